@@ -1,0 +1,63 @@
+"""Pretrain self-supervised methods on H&E tiles and compare them fairly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bench.engine.runner import RunFailed as RunFailed
+    from bench.engine.runner import run as run
+    from bench.engine.study import Study as Study
+    from bench.errors import BenchError as BenchError
+    from bench.interfaces.dataset import Dataset as Dataset
+    from bench.interfaces.dataset import DatasetInfo as DatasetInfo
+    from bench.interfaces.dataset import Sample as Sample
+    from bench.interfaces.encoder import Encoder as Encoder
+    from bench.interfaces.method import Batch as Batch
+    from bench.interfaces.method import Method as Method
+    from bench.interfaces.method import Setup as Setup
+    from bench.interfaces.method import Stage as Stage
+    from bench.interfaces.protocol import Protocol as Protocol
+    from bench.interfaces.settings import Settings as Settings
+    from bench.registry import register as register
+    from bench.results.files import Results as Results
+    from bench.results.files import read_results as read_results
+    from bench.results.leaderboard import write_leaderboard as write_leaderboard
+    from bench.results.record import Record as Record
+    from bench.tiles.catalogue import add_dataset as add_dataset
+    from bench.tiles.summary import describe_dataset as describe_dataset
+
+# Loaded on first use, so that `bench --help` does not wait for torch.
+_HOMES = {
+    "Batch": "interfaces.method",
+    "BenchError": "errors",
+    "Dataset": "interfaces.dataset",
+    "DatasetInfo": "interfaces.dataset",
+    "Encoder": "interfaces.encoder",
+    "Method": "interfaces.method",
+    "Protocol": "interfaces.protocol",
+    "Record": "results.record",
+    "Results": "results.files",
+    "RunFailed": "engine.runner",
+    "Sample": "interfaces.dataset",
+    "Settings": "interfaces.settings",
+    "Setup": "interfaces.method",
+    "Stage": "interfaces.method",
+    "Study": "engine.study",
+    "add_dataset": "tiles.catalogue",
+    "describe_dataset": "tiles.summary",
+    "read_results": "results.files",
+    "register": "registry",
+    "run": "engine.runner",
+    "write_leaderboard": "results.leaderboard",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'bench' has no attribute {name!r}")
+        return getattr(import_module(f"bench.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,48 @@
+"""The networks whose sizes a suite fixes, for any method to build on."""
+
+from functools import partial
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from bench.interfaces.settings import Architecture
+
+LayerNorm = partial(nn.LayerNorm, eps=1e-6)
+
+
+def vit(sizes: Architecture, *, learned_positions: bool = False) -> VisionTransformer:
+    """A plain timm ViT, initialised as in MAE. Its output is the class token after the last norm."""
+    network = VisionTransformer(
+        img_size=sizes.tile_size,
+        patch_size=sizes.vit.patch,
+        embed_dim=sizes.vit.width,
+        depth=sizes.vit.depth,
+        num_heads=sizes.vit.heads,
+        norm_layer=LayerNorm,
+        num_classes=0,
+        weight_init="skip",
+    )
+    assert network.cls_token is not None
+    initialise_linear_layers(network)
+    nn.init.xavier_uniform_(network.patch_embed.proj.weight.view(sizes.vit.width, -1))
+    nn.init.normal_(network.cls_token, std=0.02)
+    positions = sine_cosine_positions(sizes.vit.width, sizes.tile_size // sizes.vit.patch)
+    network.pos_embed = nn.Parameter(positions, requires_grad=learned_positions)
+    return network
+
+
+def initialise_linear_layers(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+
+def sine_cosine_positions(width: int, grid: int) -> Tensor:
+    """(1, 1 + grid², width): zeros for the class token, then for each patch its column and its row."""
+    frequencies = 10000 ** (-torch.arange(width // 4, dtype=torch.float64) / (width // 4))
+    patches = torch.arange(grid * grid)[:, None]
+    column, row = patches % grid * frequencies, patches // grid * frequencies
+    table = torch.cat([column.sin(), column.cos(), row.sin(), row.cos()], dim=1).float()
+    return torch.cat([torch.zeros(1, width), table])[None]

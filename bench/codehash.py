@@ -1,0 +1,112 @@
+"""A hash of the code behind a class or function, so that edited code never reuses a cached result."""
+
+import ast
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+import bench
+from bench.cache import digest
+
+# They print, store and look up; no number depends on them.
+INERT = frozenset(
+    f"bench.{name}" for name in ("cache", "codehash", "errors", "progress", "registry", "storage")
+)
+LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
+
+_read: dict[str, tuple[ModuleSpec | None, str, frozenset[str]]] = {}
+
+
+def code_digest(*things: object) -> str:
+    """Covers the modules that define `things` and all they import, bar comments, docstrings and layout.
+
+    An installed library counts by its version. Code without a file, as in a notebook, gets a new hash
+    every time.
+    """
+    classes = [base for thing in things if isinstance(thing, type) for base in thing.__mro__]
+    own = {"bench"} | {thing.__module__.partition(".")[0] for thing in things}
+    waiting = {thing.__module__ for thing in (*things, *classes)}
+    seen, parts = set(INERT | {"bench"}), set()
+    while waiting - seen:
+        module = min(waiting - seen)
+        seen.add(module)
+        package = module.partition(".")[0]
+        if package in sys.stdlib_module_names and package not in own:
+            continue
+        if package not in own and _is_installed(package):
+            parts.add(_version(package))
+        elif (file := _file(module)) is not None:
+            source, imports = _parse(module, file)
+            parts.add(source)
+            waiting |= imports
+        elif module in {thing.__module__ for thing in (*things, *classes)}:
+            parts.add(uuid.uuid4().hex)
+    return digest([sorted(parts), [getattr(thing, "__qualname__", "") for thing in things]])
+
+
+def _file(module: str) -> Path | None:
+    origin = getattr(sys.modules.get(module), "__file__", None)
+    if origin is None:
+        with suppress(ImportError, ValueError, AttributeError):  # it may name a function, not a module
+            origin = getattr(find_spec(module), "origin", None)
+    return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
+
+
+def _is_installed(package: str) -> bool:
+    file = _file(package)
+    return file is not None and any(
+        folder in LIBRARIES or folder.name in ("site-packages", "dist-packages") for folder in file.parents
+    )
+
+
+@cache
+def _version(package: str) -> str:
+    try:
+        return f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return package
+
+
+def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:
+    """Read once per import: what counts is the code that runs, not a later edit of its file."""
+    spec = getattr(sys.modules.get(module), "__spec__", None)
+    if module not in _read or _read[module][0] is not spec:
+        tree = ast.parse(file.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [line for line in body if not _is_prose(line)] or [ast.Pass()]
+        package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+        _read[module] = (spec, digest(ast.unparse(tree)), frozenset(_imports(tree, package)))
+    return _read[module][1:]
+
+
+def _is_prose(line: ast.AST) -> bool:
+    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module="bench", names=names, level=0):
+                yield from (_home(alias.name) for alias in names)
+            case ast.Attribute(value=ast.Name(id="bench"), attr=name):
+                yield _home(name)
+            case ast.ImportFrom(module=module, names=names, level=level) if package or not level:
+                parent = resolve_name("." * level + (module or ""), package)
+                yield parent
+                if parent.partition(".")[0] not in sys.stdlib_module_names:
+                    yield from (f"{parent}.{alias.name}" for alias in names)
+
+
+def _home(name: str) -> str:
+    """The module behind `bench.NAME`."""
+    return f"bench.{bench._HOMES.get(name, name)}"

@@ -1,0 +1,22 @@
+"""Mistakes that the user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BenchError(Exception):
+    """Its message names the cause and the cure. The command line prints it and exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> BenchError:
+    choices = sorted(known)
+    nearest = get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return BenchError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(choices) or 'nothing'}.")
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, for a message."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

@@ -1,0 +1,93 @@
+"""The Method interface."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from bench.interfaces.encoder import Encoder
+from bench.interfaces.plugin import Plugin
+from bench.interfaces.settings import Architecture, Settings
+
+
+class Setup(Architecture):
+    """What a method is told before it is built: the suite's sizes, and facts of the tiles it will see."""
+
+    tiles: int = 0
+    classes: int = 0
+    """Zero unless the method is supervised."""
+    batch_size: int = 128
+    steps: int = 0
+    """Optimiser steps of the whole run, all stages together."""
+    mean: tuple[float, float, float] = (0.6790435, 0.5052883, 0.66902906)
+    std: tuple[float, float, float] = (0.19158737, 0.2039779, 0.15648715)
+    """Of the pretraining tiles, per channel, on a scale of 0 to 1. Without a source: GCMAE's H&E constants."""
+
+
+class Batch(NamedTuple):
+    tiles: Tensor
+    """(B, 3, S, S), uint8."""
+    indices: Tensor
+    """(B,): each tile's place among the `Setup.tiles` pretraining tiles, the same in every epoch."""
+    labels: Tensor | None = None
+    """(B,), for supervised methods only."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    share: float = 1.0
+    """Stages divide the suite's steps in proportion to their shares."""
+
+
+class Method(Plugin, nn.Module):
+    """A way to get an encoder. It owns no loop, knows no device, and keeps all its state in `state_dict`."""
+
+    class Config(Settings):
+        """Defaults are the paper's. A field named `learning_rate` takes part in the suite's search."""
+
+    stages: ClassVar[tuple[Stage, ...]] = (Stage("pretrain"),)
+    """Empty for a method that does not train, which then needs only `encoder`."""
+    supervised: ClassVar[bool] = False
+    floor: ClassVar[bool] = False
+    """A floor joins every run and every board."""
+    shares_rate_with: ClassVar[str | None] = None
+    """A method whose search, at its default settings, also decides this one's rate."""
+
+    def __init__(self, config: Settings, setup: Setup) -> None:
+        super().__init__()
+        self.config = config
+        self.setup = setup
+
+    def views(self, tiles: Tensor) -> Sequence[Tensor]:
+        """Augmented inputs from a uint8 batch. Draw from torch's global generator, which the loop seeds."""
+        raise NotImplementedError(f"{type(self).__name__} trains, so it needs views()")
+
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        """Named, weighted scalars. The loop minimises their sum."""
+        raise NotImplementedError(f"{type(self).__name__} trains, so it needs losses()")
+
+    def optimiser(self) -> Optimizer:
+        """At its peak rate. Asked for at the start of each stage."""
+        raise NotImplementedError(f"{type(self).__name__} trains, so it needs optimiser()")
+
+    def schedule(self, progress: float) -> float:
+        """The fraction of the peak rate to use when `progress` (0 to 1) of the stage is done."""
+        return 1.0
+
+    def start_stage(self, stage: Stage) -> None:
+        """Called before the stage's optimiser is asked for."""
+
+    def after_step(self, progress: float) -> None:
+        """Called without gradients after each optimiser step: the place for banks and momentum copies."""
+
+    def encoder(self) -> Encoder:
+        raise NotImplementedError(f"{type(self).__name__} needs encoder()")
+
+    def forward(self, batch: Batch) -> Mapping[str, Tensor]:
+        with torch.no_grad(), torch.autocast(batch.tiles.device.type, enabled=False):
+            views = self.views(batch.tiles)
+        return self.losses(views, batch)

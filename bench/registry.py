@@ -1,0 +1,123 @@
+"""Finds methods, datasets and protocols: built in, from entry points, or in a file."""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from importlib import import_module, metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import bench
+from bench.cache import digest
+from bench.errors import BenchError, unknown
+from bench.interfaces.plugin import Plugin
+from bench.progress import note
+
+if TYPE_CHECKING:
+    from bench import Dataset, Method, Protocol
+
+P = TypeVar("P", bound=Plugin)
+
+
+def register(name: str) -> Callable[[type[P]], type[P]]:
+    """Gives a Method, Dataset or Protocol the name by which commands and records know it."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) or name == "all":
+        raise BenchError(
+            f"'{name}' cannot be a name: use lower-case letters, digits, - and _, and not 'all'."
+        )
+
+    def decorate(plugin: type[P]) -> type[P]:
+        plugin.name = name
+        return plugin
+
+    return decorate
+
+
+class Registry(Generic[P]):
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    @cached_property
+    def installed(self) -> dict[str, type[P]]:
+        """By name: those in the built-in folder, then those in the entry-point group of the same name."""
+        group = f"bench.{self.kind}s"
+        found: dict[str, type[P]] = {}
+        for module in pkgutil.iter_modules(import_module(group).__path__):
+            found |= {plugin.name: plugin for plugin in self._within(import_module(f"{group}.{module.name}"))}
+        for point in metadata.entry_points(group=group):
+            try:
+                loaded = point.load()
+                for plugin in self._within(loaded) if isinstance(loaded, ModuleType) else [loaded]:
+                    found[plugin.name] = self._checked(plugin, found)
+            except Exception as error:  # one broken package must not take the others with it
+                note(f"Skipped the {self.kind} plug-in {point.value}: {type(error).__name__}: {error}")
+        return dict(sorted(found.items()))
+
+    def find(self, wanted: str | type[P]) -> list[type[P]]:
+        """What a name, `all`, the path of a Python file or a class stands for."""
+        if not isinstance(wanted, str):
+            return [self._checked(wanted, self.installed)]
+        if wanted.endswith(".py"):
+            plugins = list(self._within(_execute(Path(wanted).expanduser())))
+            if not plugins:
+                raise BenchError(f'{wanted} defines no {self.kind}. Put @register("NAME") above its class.')
+            return [self._checked(plugin, self.installed) for plugin in plugins]
+        name = wanted.lower()
+        if name == "all":
+            return list(self.installed.values())
+        if name not in self.installed:
+            raise unknown(self.kind, wanted, self.installed)
+        return [self.installed[name]]
+
+    def get(self, wanted: str | type[P]) -> type[P]:
+        first, *others = self.find(wanted)
+        if others:
+            raise BenchError(f"'{wanted}' stands for {len(others) + 1} {self.kind}s. Name one.")
+        return first
+
+    @property
+    def _base(self) -> type[P]:
+        base: type[P] = getattr(bench, self.kind.capitalize())
+        return base
+
+    def _within(self, module: ModuleType) -> Iterator[type[P]]:
+        for value in vars(module).values():
+            if self._is_registered(value) and value.__module__ == module.__name__:
+                yield value
+
+    def _is_registered(self, value: object) -> bool:
+        return isinstance(value, type) and issubclass(value, self._base) and "name" in vars(value)
+
+    def _checked(self, plugin: type[P], taken: dict[str, type[P]]) -> type[P]:
+        if not self._is_registered(plugin):
+            raise BenchError(f'{plugin!r} must be a bench.{self._base.__name__} under @register("NAME").')
+        if taken.get(plugin.name, plugin) is not plugin:
+            raise BenchError(f"There is a {self.kind} named '{plugin.name}' already. Register another name.")
+        return plugin
+
+
+def _execute(path: Path) -> ModuleType:
+    """Runs the file's present text; an import could serve stale bytecode after a quick edit."""
+    if not path.is_file():
+        raise BenchError(f"There is no file {path}. Check the path.")
+    path = path.resolve()
+    module = module_from_spec(ModuleSpec(f"bench_plugin_{digest(str(path))}", None))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # it may import the files beside it
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise BenchError(f"{path} failed to import: {type(error).__name__}: {error}") from error
+    return module
+
+
+METHODS: "Registry[Method]" = Registry("method")
+DATASETS: "Registry[Dataset]" = Registry("dataset")
+PROTOCOLS: "Registry[Protocol]" = Registry("protocol")

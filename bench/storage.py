@@ -1,0 +1,47 @@
+"""Where files are kept, and how one is written so that it is never seen half done."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from bench.errors import BenchError
+
+
+def home() -> Path:
+    """Holds dataset registrations and the cache."""
+    return Path(os.environ.get("BENCH_HOME") or user_data_path("gcmae-bench")).expanduser()
+
+
+def flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary name, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        flush(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def require_format(path: Path, found: object, supported: object) -> None:
+    if found != supported:
+        raise BenchError(
+            f"{path} has format version {found}, and this gcmae-bench reads version {supported}. "
+            "Upgrade gcmae-bench to open it."
+        )
