@@ -1,0 +1,128 @@
+"""Seeded draws: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator, default_rng
+from numpy.typing import NDArray
+
+from bench.errors import BenchError
+from bench.tiles.manifest import UNLABELLED, Manifest, Rows
+
+TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.2
+ATTEMPTS = 200
+# Each kind of draw has its own random stream.
+FIXED_TEST, CAP, REPEAT = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """Rows of one repeat."""
+
+    fit: Rows
+    validation: Rows
+    test: Rows
+
+
+def with_fixed_test(manifest: Manifest, seed: int) -> Manifest:
+    """Sets a test part aside, unless there is an official one or there are no labels to test on."""
+    labelled = np.flatnonzero(manifest.labels != UNLABELLED)
+    if manifest.is_test.any() or not len(labelled):
+        return manifest
+    rows = _hold_out(manifest, labelled, TEST_SHARE, default_rng([seed, FIXED_TEST]), every_class=True)
+    test = np.isin(np.arange(len(manifest)), rows)
+    if manifest.is_grouped:
+        test = np.isin(manifest.groups, manifest.groups[rows])  # with their unlabelled tiles
+    return replace(manifest, splits=np.where(test, "test", "train"))
+
+
+def capped(manifest: Manifest, training: int | None, test: int | None, seed: int) -> Manifest:
+    """At most so many tiles in each part, with the classes in proportion and none lost."""
+    kept = []
+    for part, (inside, cap) in enumerate([(~manifest.is_test, training), (manifest.is_test, test)]):
+        rows = default_rng([seed, CAP, part]).permutation(np.flatnonzero(inside))
+        place = np.zeros(len(rows))  # how far into its own class a tile stands, from 0 to 1
+        for label in np.unique(manifest.labels[rows]):
+            members = manifest.labels[rows] == label
+            place[members] = np.arange(members.sum()) / members.sum()
+        kept.append(rows[np.argsort(place, kind="stable")[:cap]])
+    return manifest.take(np.sort(np.concatenate(kept)))
+
+
+def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Draw, ...]:
+    """Each repeat redraws fit and validation, and the test part too unless that is fixed."""
+    labelled = np.flatnonzero(manifest.labels != UNLABELLED)
+    draws = []
+    for repeat in range(repeats):
+        random = default_rng([seed, REPEAT, repeat])
+        if manifest.is_test.any():
+            test = labelled[manifest.is_test[labelled]]
+        else:
+            test = _hold_out(manifest, labelled, TEST_SHARE, random, every_class=True)
+        rest = labelled[~np.isin(manifest.pixels[labelled], manifest.pixels[test])]
+        if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
+            raise BenchError(
+                f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
+                "training tiles of two or more classes. Add labelled tiles or choose another target."
+            )
+        draws.append(replace(_fit_and_validation(manifest, rest, random), test=test))
+    return tuple(draws)
+
+
+def validation_draws(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Draw, ...]:
+    """Draws within `rows` that have no test part, for choosing settings. Empty if the labels allow none."""
+    labelled = rows[manifest.labels[rows] != UNLABELLED]
+    if len(np.unique(manifest.labels[labelled])) < 2:
+        return ()
+    draws = (_fit_and_validation(manifest, labelled, default_rng([seed, REPEAT, n])) for n in range(repeats))
+    return tuple(draw for draw in draws if len(draw.validation))
+
+
+def _fit_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Draw:
+    validation = _hold_out(manifest, rows, VALIDATION_SHARE, random, every_class=False)
+    return Draw(np.setdiff1d(rows, validation), validation, rows[:0])
+
+
+def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *, every_class: bool) -> Rows:
+    """About `share` of `rows`, in whole groups if there are any. What stays behind keeps every class."""
+    if not len(rows):
+        return rows
+    _, labels = np.unique(manifest.labels[rows], return_inverse=True)
+    if not manifest.is_grouped:
+        classes = [random.permutation(rows[labels == label]) for label in range(labels.max() + 1)]
+        held = [tiles[: min(len(tiles) - 1, max(1, round(share * len(tiles))))] for tiles in classes]
+        return np.sort(np.concatenate(held))
+    _, groups = np.unique(manifest.groups[rows], return_inverse=True)
+    counts = np.zeros((groups.max() + 1, labels.max() + 1), dtype=np.int64)  # (groups, classes)
+    np.add.at(counts, (groups, labels), 1)
+    splittable = ((counts > 0).sum(axis=0) > 1).sum()
+    best, most_classes = np.zeros(len(counts), dtype=bool), 0
+    for _ in range(ATTEMPTS if every_class else 1):
+        chosen = _choose_groups(counts, share, random, every_class)
+        if (covered := (counts[chosen].sum(axis=0) > 0).sum()) > most_classes:
+            best, most_classes = chosen, covered
+        if most_classes == splittable:
+            break
+    return rows[best[groups]]
+
+
+def _choose_groups(counts: Rows, share: float, random: Generator, every_class: bool) -> NDArray[np.bool_]:
+    total, held = counts.sum(axis=0), np.zeros(counts.shape[1], dtype=np.int64)
+    chosen = np.zeros(len(counts), dtype=bool)
+
+    def take(group: int) -> None:
+        if not chosen[group] and (held + counts[group] < total).all():
+            chosen[group] = True
+            held[:] += counts[group]
+
+    if every_class:
+        for label in np.argsort((counts > 0).sum(axis=0), kind="stable"):  # the rarest class first
+            for group in random.permutation(np.flatnonzero(counts[:, label])):
+                if held[label]:
+                    break
+                take(group)
+    for group in random.permutation(len(counts)):
+        if not held.any() or held.sum() + counts[group].sum() / 2 <= share * total.sum():
+            take(group)
+    return chosen

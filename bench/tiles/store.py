@@ -1,0 +1,79 @@
+"""The tile store: tiles decoded once, at a suite's size, into a memory-mapped array beside their manifest."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bench.cache import cached
+from bench.errors import BenchError
+from bench.storage import require_format
+from bench.tiles.catalogue import Holding
+from bench.tiles.images import CHUNK, decode_all, pixel_hash
+from bench.tiles.manifest import Manifest, Rows
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class TileStore:
+    tiles: NDArray[np.uint8]
+    """(N, 3, S, S), read-only, row for row with the manifest."""
+    manifest: Manifest
+    content: str
+    """A hash of the array."""
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        saved = json.loads((folder / "store.json").read_bytes())
+        require_format(folder, saved["format"], FORMAT)
+        tiles = np.load(folder / "tiles.npy", mmap_mode="r")
+        return cls(tiles, Manifest.from_json(saved["manifest"]), saved["content"])
+
+    def statistics(self, rows: Rows) -> tuple[list[float], list[float]]:
+        """Mean and deviation of each channel over `rows`, on a scale of 0 to 1."""
+        counts = np.zeros((3, 256))
+        for start in range(0, len(rows), CHUNK):
+            chunk = self.tiles[rows[start : start + CHUNK]]
+            counts += [np.bincount(chunk[:, channel].ravel(), minlength=256) for channel in range(3)]
+        shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+        mean = shares @ levels
+        deviation = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+        return mean.tolist(), np.maximum(deviation, 1 / 255).tolist()
+
+
+def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
+    """The store of the rows in `manifest`, each whole image resized to `size` x `size`."""
+    name = holding.dataset.name
+
+    def shrink(image: Image.Image) -> tuple[str, bytes]:
+        tile = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+        return pixel_hash(image), tile.transpose(2, 0, 1).tobytes()
+
+    def build(folder: Path) -> None:
+        again = f"Run `bench data add {name} PATH`."
+        if not holding.samples:
+            raise BenchError(f"The images of {name} are no longer in {holding.root}. {again}")
+        by_origin = {sample.origin: sample for sample in holding.samples}
+        samples = [by_origin[origin] for origin in manifest.origins]
+        header = {"descr": "|u1", "fortran_order": False, "shape": (len(manifest), 3, size, size)}
+        content = hashlib.sha256()
+        # Written, not mapped: a full disk then raises an error instead of killing the process.
+        with (folder / "tiles.npy").open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for row, (pixels, tile) in enumerate(decode_all(f"Storing {name}", samples, shrink)):
+                if pixels != manifest.pixels[row]:
+                    raise BenchError(f"{manifest.origins[row]} has changed since {name} was added. {again}")
+                file.write(tile)
+                content.update(tile)
+        saved = {"format": FORMAT, "content": content.hexdigest()[:32], "manifest": manifest.to_json()}
+        (folder / "store.json").write_text(json.dumps(saved))
+
+    return TileStore.open(
+        cached("tiles", {"format": FORMAT, "data": manifest.fingerprint, "size": size}, build)
+    )

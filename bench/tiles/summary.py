@@ -1,0 +1,49 @@
+"""What `bench data info` reports."""
+
+import numpy as np
+
+from bench.interfaces.dataset import Dataset, DatasetInfo
+from bench.interfaces.settings import Settings
+from bench.registry import DATASETS
+from bench.tiles.catalogue import open_dataset
+from bench.tiles.overlap import copies_of_test
+
+
+class DatasetSummary(Settings):
+    name: str
+    tiles: int
+    classes: dict[str, int]
+    splits: dict[str, int]
+    classes_by_split: dict[str, dict[str, int]]
+    groups: int | None
+    copies_of_test_tiles: int
+    """Training tiles with the pixels of a test tile. Runs leave them out."""
+    fingerprint: str
+    caveats: tuple[str, ...]
+    info: DatasetInfo
+
+
+def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
+    holding = open_dataset(DATASETS.get(name))
+    manifest = holding.manifest
+    parts = {
+        split or "unassigned": manifest.labels[manifest.splits == split]
+        for split in ("train", "val", "test", "")
+        if split in manifest.splits
+    }
+    numbered = list(enumerate(manifest.classes))
+    return DatasetSummary(
+        name=holding.dataset.name,
+        tiles=len(manifest),
+        classes={label: int((manifest.labels == number).sum()) for number, label in numbered},
+        splits={split: len(labels) for split, labels in parts.items()},
+        classes_by_split={
+            split: {label: int((labels == number).sum()) for number, label in numbered}
+            for split, labels in parts.items()
+        },
+        groups=len(np.unique(manifest.groups)) if manifest.is_grouped else None,
+        copies_of_test_tiles=int(copies_of_test(manifest).sum()),
+        fingerprint=manifest.fingerprint,
+        caveats=holding.caveats,
+        info=holding.dataset.info,
+    )

@@ -1,0 +1,1 @@
+"""The built-in datasets, installed as `bench.datasets`."""

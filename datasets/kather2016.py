@@ -1,0 +1,56 @@
+"""Kather et al.'s 2016 collection of textures in colorectal cancer histology."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from bench import BenchError, Dataset, DatasetInfo, Sample, register
+from bench.interfaces.dataset import Split
+from bench.tiles.folders import images_in, named_folders
+
+# There is no official split. EMPTY occurs on two slides only; with these three, both sides have every class.
+TEST_SLIDES = frozenset({"07", "09", "10"})
+ORIGINAL_TILES = 5000
+
+
+@register("kather2016")
+class Kather2016(Dataset):
+    """Kather 2016: eight tissue types in colorectal cancer, from ten slides."""
+
+    info = DatasetInfo(
+        disease="colorectal cancer",
+        organ="colon",
+        microns_per_pixel=0.495,
+        classes=(
+            "01_TUMOR",
+            "02_STROMA",
+            "03_COMPLEX",
+            "04_LYMPHO",
+            "05_DEBRIS",
+            "06_MUCOSA",
+            "07_ADIPOSE",
+            "08_EMPTY",
+        ),
+        licence="CC BY 4.0",
+        citation="Kather et al., Scientific Reports 6:27988, 2016, doi:10.1038/srep27988",
+        group_kind="slide",
+        layout="the class folders 01_TUMOR to 08_EMPTY, with the original file names",
+    )
+
+    def samples(self, root: Path) -> Iterator[Sample]:
+        for label, folder in named_folders(root, self.info.classes):
+            for path in images_in(folder):
+                slide = re.search(r"CRC-Prim-HE-(\d\d)", path.name, re.IGNORECASE)
+                if not slide:
+                    raise BenchError(f"{path} lacks CRC-Prim-HE-NN, which tells its slide. Restore its name.")
+                split: Split = "test" if slide[1] in TEST_SLIDES else "train"
+                yield Sample(path.relative_to(root).as_posix(), path, label, slide[1], split)
+
+    def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
+        differences = []
+        if any(PurePosixPath(sample.origin).suffix.lower() != ".tif" for sample in samples):
+            differences.append("re-encoded from the original TIFF")
+        if len(samples) != ORIGINAL_TILES:
+            differences.append(f"with {len(samples):,} tiles where the original has {ORIGINAL_TILES:,}")
+        copy = f"kather2016: a copy {', '.join(differences)}. Scores on it are not comparable with published ones."
+        return [copy] if differences else []
