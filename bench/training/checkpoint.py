@@ -1,0 +1,58 @@
+"""Weights of a finished run, and the state from which an unfinished one goes on."""
+
+import hashlib
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from bench.progress import note
+from bench.storage import replacing, require_format
+
+FORMAT = 1
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    """Steps done."""
+    seconds: float
+    log: list[dict[str, Any]]
+    method: dict[str, Tensor]
+    optimiser: dict[str, Any]
+    scaler: dict[str, Any]
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    with replacing(path) as temporary:
+        torch.save({"format": FORMAT, **checkpoint._asdict()}, temporary)
+
+
+def load_checkpoint(path: Path) -> Checkpoint | None:
+    if not path.exists():
+        return None
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        note(f"The checkpoint {path} is damaged; training from the start.")
+        return None
+    require_format(path, saved.pop("format"), FORMAT)
+    return Checkpoint(**saved)
+
+
+def save_weights(path: Path, model: nn.Module) -> str:
+    """Returns a hash of the file."""
+    # Copied, because safetensors refuses tensors that share memory.
+    state = {name: tensor.cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
+    save_file(state, path, metadata={"bench_format": str(FORMAT)})
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def load_weights(path: Path, model: nn.Module) -> None:
+    with safe_open(path, "pt") as file:
+        require_format(path, file.metadata()["bench_format"], str(FORMAT))
+    model.load_state_dict(load_file(path), strict=True)
