@@ -1,0 +1,1 @@
+"""The built-in methods, installed as `bench.methods`."""

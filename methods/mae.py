@@ -1,0 +1,126 @@
+"""Masked autoencoder: He et al., CVPR 2022, with the recipe that the GCMAE paper trains it by."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from bench import Batch, BenchError, Encoder, Method, Settings, Setup, register
+from bench.backbones import LayerNorm, initialise_linear_layers, sine_cosine_positions, vit
+from bench.training.optim import adamw, warmup_cosine
+from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
+from bench.transforms.preprocess import Preprocess, to_float
+
+
+@register("mae")
+class MAE(Method):
+    """Masked autoencoder: rebuilds the hidden patches of a tile from the visible ones."""
+
+    class Config(Settings):
+        mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.5
+        standardise_targets: bool = True
+        learned_positions: bool = False
+        learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+        warmup: Annotated[float, Field(ge=0, lt=1)] = 0.5
+        weight_decay: NonNegativeFloat = 0.05
+
+    config: Config
+    shares_rate_with: ClassVar[str | None] = "mae"
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.preprocess = Preprocess(setup.tile_size, setup.mean, setup.std)
+        self.vit = vit(setup, learned_positions=config.learned_positions)
+        self.decoder = Decoder(setup)
+        self.patches = (setup.tile_size // setup.vit.patch) ** 2
+        self.visible = int(self.patches * (1 - config.mask_ratio) + 1e-9)  # 100 * (1 - 0.9) is 9.999...
+        if not 0 < self.visible < self.patches:
+            raise BenchError(
+                f"mask_ratio {config.mask_ratio} leaves {self.visible} of {self.patches} patches visible. "
+                "Choose a ratio nearer to 0.5."
+            )
+
+    def views(self, tiles: Tensor) -> Sequence[Tensor]:
+        crops = random_resized_crop(to_float(tiles), self.setup.tile_size, area=(0.2, 1.0))
+        return [self.preprocess.normalise(random_horizontal_flip(crops))]
+
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        _, error = self.autoencode(views[0])
+        return {"reconstruction": error}
+
+    def autoencode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's tokens under a random mask, and the error in rebuilding the hidden patches."""
+        order = torch.rand(len(images), self.patches, device=images.device).argsort(dim=1)
+        visible, hidden = order[:, : self.visible], order[:, self.visible :]
+        latent = self.encode(images, visible)
+        targets = pick(patchify(images, self.setup.vit.patch), hidden)
+        predictions = self.decoder(latent, visible, hidden)
+        return latent, reconstruction_error(predictions, targets, self.config.standardise_targets)
+
+    def encode(self, images: Tensor, visible: Tensor) -> Tensor:
+        """(B, 1 + V, D): the class token, then the visible patches."""
+        positions, cls_token = self.vit.get_parameter("pos_embed"), self.vit.get_parameter("cls_token")
+        patches = pick(self.vit.patch_embed(images) + positions[:, 1:], visible)
+        first = (cls_token + positions[:, :1]).expand(len(images), -1, -1)
+        latent: Tensor = self.vit.norm(self.vit.blocks(torch.cat([first, patches], dim=1)))
+        return latent
+
+    def optimiser(self) -> Optimizer:
+        rate = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self, rate, self.config.weight_decay, betas=(0.9, 0.95))
+
+    def schedule(self, progress: float) -> float:
+        return warmup_cosine(progress, self.config.warmup)
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.vit, self.preprocess)
+
+
+class Decoder(nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        size, grid = setup.decoder, setup.tile_size // setup.vit.patch
+        self.embed = nn.Linear(setup.vit.width, size.width)
+        self.mask_token = nn.Parameter(torch.randn(1, 1, size.width) * 0.02)
+        self.pos_embed = nn.Parameter(sine_cosine_positions(size.width, grid), requires_grad=False)
+        blocks = (
+            Block(size.width, size.heads, qkv_bias=True, norm_layer=LayerNorm) for _ in range(size.depth)
+        )
+        self.blocks = nn.Sequential(*blocks)
+        self.norm = LayerNorm(size.width)
+        self.pred = nn.Linear(size.width, 3 * setup.vit.patch**2)
+        initialise_linear_layers(self)
+
+    def forward(self, latent: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
+        """(B, H, 3p²): the pixels of the hidden patches.
+
+        Attention is blind to order, so each token gets its position and none is sorted back into place.
+        """
+        masks = self.mask_token.expand(*hidden.shape, -1)
+        places = torch.cat([torch.zeros_like(visible[:, :1]), visible + 1, hidden + 1], dim=1)
+        tokens = torch.cat([self.embed(latent).to(masks.dtype), masks], dim=1) + self.pos_embed[0, places]
+        pixels: Tensor = self.pred(self.norm(self.blocks(tokens)[:, latent.shape[1] :]))
+        return pixels
+
+
+def patchify(images: Tensor, patch: int) -> Tensor:
+    """(B, C, S, S) to (B, patches, p·p·C): patches row by row, each as (row, column, channel)."""
+    grid = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # (B, C, rows, p, columns, p)
+    return grid.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
+
+
+def pick(tokens: Tensor, indices: Tensor) -> Tensor:
+    """(B, N, D) and (B, K) to (B, K, D)."""
+    return tokens.gather(1, indices[..., None].expand(-1, -1, tokens.shape[-1]))
+
+
+def reconstruction_error(predictions: Tensor, targets: Tensor, standardise: bool) -> Tensor:
+    """L_MSE, in fp32."""
+    if standardise:
+        variance, mean = torch.var_mean(targets, dim=-1, keepdim=True)  # the unbiased variance
+        targets = (targets - mean) / (variance + 1e-6).sqrt()
+    return (predictions.float() - targets).square().mean()
