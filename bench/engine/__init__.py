@@ -1,0 +1,1 @@
+"""From a request to records, by way of cached steps."""

@@ -1,0 +1,134 @@
+"""A run's sources and targets: split, capped, stored, and cleared of overlap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bench.cache import digest
+from bench.engine.plan import Plan
+from bench.errors import BenchError
+from bench.interfaces.dataset import Dataset, DatasetInfo
+from bench.tiles.catalogue import Holding, open_dataset
+from bench.tiles.manifest import Manifest, Rows
+from bench.tiles.overlap import copies_of_test, touches_test
+from bench.tiles.splits import Draw, capped, monte_carlo, with_fixed_test
+from bench.tiles.store import TileStore, tile_store
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """A dataset as the suite uses it."""
+
+    name: str
+    info: DatasetInfo
+    store: TileStore
+    notes: tuple[str, ...]
+    """What a reader of scores on it should know."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source(Tiles):
+    rows: Rows
+    """The pretraining tiles."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.store.manifest.take(self.rows).fingerprint
+
+
+@dataclass(frozen=True, eq=False)
+class Target(Tiles):
+    draws: tuple[Draw, ...]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the draws, so equal fingerprints mean the same tiles on the same sides."""
+        return digest([self.store.manifest.fingerprint, fingerprint_of(self.draws)])
+
+
+def fingerprint_of(draws: Sequence[Draw]) -> str:
+    return digest([[rows.tolist() for rows in (draw.fit, draw.validation, draw.test)] for draw in draws])
+
+
+def prepare_data(plan: Plan) -> tuple[tuple[Source, ...], tuple[Target, ...]]:
+    holdings = {dataset: open_dataset(dataset) for dataset in dict.fromkeys((*plan.sources, *plan.targets))}
+    # Overlap is judged before any cap, which must not decide whether a leak is seen.
+    whole = {
+        dataset: with_fixed_test(holding.manifest, plan.suite.split_seed)
+        if dataset.name in {name.lower() for name in plan.suite.sources}
+        else holding.manifest
+        for dataset, holding in holdings.items()
+    }
+    tiles = {dataset: _stored(holding, whole[dataset], plan) for dataset, holding in holdings.items()}
+    targets = tuple(_target(tiles[dataset], plan) for dataset in plan.targets)
+    tested = {dataset: whole[dataset] for dataset in plan.targets}
+    return tuple(_source(tiles[dataset], tested) for dataset in plan.sources), targets
+
+
+def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
+    name, suite, notes = holding.dataset.name, plan.suite, list(holding.caveats)
+    copies = copies_of_test(whole)
+    if copies.any():
+        notes.append(f"{name}: {copies.sum():,} training tiles are copies of test tiles and were left out.")
+    clean = whole.take(~copies)
+    used = capped(clean, suite.max_training_tiles, suite.max_test_tiles, suite.split_seed)
+    if len(used) < len(clean):
+        notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
+    if not len(used):
+        raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
+    return Tiles(name, holding.dataset.info, tile_store(holding, used, suite.tile_size), tuple(notes))
+
+
+def _target(tiles: Tiles, plan: Plan) -> Target:
+    name, manifest, notes = tiles.name, tiles.store.manifest, list(tiles.notes)
+    draws = monte_carlo(name, manifest, plan.suite.repeats, plan.suite.split_seed)
+    if manifest.is_test.any():
+        notes.append(
+            f"{name}: all repeats share one test set of {len(draws[0].test):,} tiles, "
+            "so the deviation reflects only the choice of fit and validation tiles."
+        )
+    if not manifest.is_grouped:
+        notes.append(
+            f"{name}: no patient or slide ids are known, so drawn splits are by tile and may share slides."
+        )
+    for part, rows, consequence in [
+        ("test", [draw.test for draw in draws], "averages over classes leave it out"),
+        ("fit", [draw.fit for draw in draws], "it is never predicted"),
+    ]:
+        for number, label in enumerate(manifest.classes):
+            if lacking := sum(number not in manifest.labels[side] for side in rows):
+                notes.append(
+                    f"{name}: {label} has no {part} tile in {lacking} of {len(draws)} repeats; {consequence}."
+                )
+    if lacking := sum(not len(draw.validation) for draw in draws):
+        notes.append(
+            f"{name}: {lacking} of {len(draws)} repeats can spare no validation part and use the middle C."
+        )
+    return Target(name, tiles.info, tiles.store, tuple(notes), draws)
+
+
+def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
+    name, manifest, notes = tiles.name, tiles.store.manifest, list(tiles.notes)
+    usable = ~manifest.is_test
+    for target, theirs in tested.items():
+        if target.name == name:
+            continue  # its own test part is set aside, with the copies of it
+        same_cohort = tiles.info.cohort is not None and tiles.info.cohort == target.info.cohort
+        touching = usable & touches_test(manifest, theirs, same_cohort=same_cohort)
+        if touching.any():
+            notes.append(
+                f"{name}: {touching.sum():,} tiles overlap test tiles of {target.name} and were not pretrained on."
+            )
+        if same_cohort and not (manifest.is_grouped and theirs.is_grouped):
+            notes.append(
+                f"{name} and {target.name} are cut from the same slides; without ids, only pixels were compared."
+            )
+        usable &= ~touching
+    if usable.sum() < 2:
+        raise BenchError(
+            f"{name} cannot be a source: {usable.sum()} of its tiles remain once the test tiles of "
+            f"{', '.join(dict.fromkeys([name, *(target.name for target in tested)]))} are set aside. Choose another source."
+        )
+    return Source(name, tiles.info, tiles.store, tuple(notes), np.flatnonzero(usable))

@@ -1,0 +1,141 @@
+"""Turns names and overrides into classes and settings, so that mistakes are found before any work starts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from bench.errors import BenchError, unknown
+from bench.interfaces.dataset import Dataset
+from bench.interfaces.method import Method
+from bench.interfaces.plugin import Plugin
+from bench.interfaces.protocol import Protocol
+from bench.interfaces.settings import Settings
+from bench.progress import note
+from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
+from bench.suites.overrides import changed, differences, keys_of, validated
+from bench.suites.suite import Suite, load_suite
+
+P = TypeVar("P", bound=Plugin)
+Wanted = str | os.PathLike[str] | type[P] | Sequence[str | os.PathLike[str] | type[P]]
+"""Names (also joined by commas), `all`, Python files or classes."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A method with its settings."""
+
+    method: type[Method]
+    config: Settings
+    variant: Mapping[str, Any]
+    """The settings that are not the method's own defaults. They label its row."""
+    given: frozenset[str] = frozenset()
+    """The keys that the suite or the user set, even if to their defaults."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite_name: str
+    suite: Suite
+    changes: Mapping[str, Any]
+    """What `--set` changed of the suite and the protocols."""
+    entrants: tuple[Entrant, ...]
+    protocols: tuple[Protocol, ...]
+    sources: tuple[type[Dataset], ...]
+    targets: tuple[type[Dataset], ...]
+    seed: int
+
+
+def make_plan(
+    method: Wanted[Method],
+    protocol: Wanted[Protocol],
+    suite: str,
+    source: Wanted[Dataset] | None,
+    target: Wanted[Dataset] | None,
+    settings: Mapping[str, object],
+    seed: int,
+) -> Plan:
+    if seed < 0:
+        raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
+    name, original = load_suite(suite)
+    methods, protocols = _resolve(METHODS, method), _resolve(PROTOCOLS, protocol)
+    _check_keys(settings, methods, protocols)
+    _check_tables(original, methods, protocols)
+    final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
+    changes = differences(original, final)
+
+    configured = []
+    for kind in protocols:
+        config = _suite_config(kind, final.protocols, "protocols")
+        configured.append(kind(changed(config, _scoped(settings, "protocol"), "protocol.")))
+        changes |= {
+            f"protocol.{key}": value for key, value in differences(config, configured[-1].config).items()
+        }
+
+    floors = [kind for kind in METHODS.installed.values() if kind.floor and kind not in methods]
+    entrants = [enter(kind, final, _scoped(settings, "method")) for kind in methods]
+    entrants += [enter(kind, final, {}) for kind in floors]
+    datasets: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
+    sources, targets = (
+        tuple(datasets.setdefault(kind.name, kind) for kind in _resolve(DATASETS, wanted, flag))
+        if needed
+        else ()
+        for wanted, flag, needed in [
+            (final.sources if source is None else source, "source", any(kind.stages for kind in methods)),
+            (final.targets if target is None else target, "target", True),
+        ]
+    )
+    declared = _resolve(DATASETS, final.sources) if final.sources and source is not None else sources
+    final = final.model_copy(
+        update={"sources": (*final.sources, *(kind.name for kind in (*declared, *sources)))}
+    )
+    return Plan(name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed)
+
+
+def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> Entrant:
+    config = changed(_suite_config(method, suite.methods, "methods"), settings, "method.")
+    if lacking := settings.keys() - keys_of(method.Config).keys():
+        note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
+    given = frozenset({*settings, *suite.methods.get(method.name, {})} - lacking)
+    return Entrant(method, config, differences(method.Config(), config), given)
+
+
+def _resolve(registry: Registry[P], wanted: Wanted[P], flag: str | None = None) -> list[type[P]]:
+    found: dict[str, type[P]] = {}
+    for item in [wanted] if isinstance(wanted, str | os.PathLike | type) else wanted:
+        parts = [item] if isinstance(item, type) else [part.strip() for part in os.fspath(item).split(",")]
+        for plugin in (plugin for part in parts if part for plugin in registry.find(part)):
+            if found.setdefault(plugin.name, plugin).__module__ != plugin.__module__:
+                raise BenchError(f"Two {registry.kind}s are named '{plugin.name}'. Register another name.")
+    if not found:
+        raise BenchError(f"No {flag or registry.kind} is given. Name one with --{flag or registry.kind}.")
+    return list(found.values())
+
+
+def _scoped(settings: Mapping[str, object], scope: str) -> dict[str, object]:
+    return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{scope}.")}
+
+
+def _suite_config(plugin: type[Method] | type[Protocol], tables: Mapping[str, Any], section: str) -> Settings:
+    model: type[Settings] = plugin.Config
+    return validated(model, tables.get(plugin.name, {}), "in the suite", f"{section}.{plugin.name}.")
+
+
+def _check_keys(
+    settings: Mapping[str, object], methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]
+) -> None:
+    known = set(keys_of(Suite)) - {"description", "sources", "targets"}
+    known |= {f"method.{key}" for kind in methods for key in keys_of(kind.Config)}
+    known |= {f"protocol.{key}" for kind in protocols for key in keys_of(kind.Config)}
+    for key in sorted(settings.keys() - known):
+        raise unknown("--set key", key, known)
+
+
+def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]) -> None:
+    """A misspelt name would leave its settings unused."""
+    for what, names, known in [
+        ("method", suite.methods, {*METHODS.installed, *(kind.name for kind in methods)}),
+        ("protocol", suite.protocols, {*PROTOCOLS.installed, *(kind.name for kind in protocols)}),
+    ]:
+        for name in sorted(names.keys() - known):
+            raise unknown(f"{what} in the suite:", name, known)

@@ -1,0 +1,135 @@
+"""The pretraining step."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bench.cache import cached
+from bench.codehash import code_digest
+from bench.engine.data import Source
+from bench.errors import BenchError
+from bench.interfaces.encoder import Encoder
+from bench.interfaces.method import Method, Setup
+from bench.interfaces.settings import Architecture, Settings
+from bench.suites.suite import Budget
+from bench.tiles.manifest import UNLABELLED, Rows
+from bench.training.checkpoint import load_weights, save_weights
+from bench.training.feed import Feed
+from bench.training.hardware import Hardware
+from bench.training.loop import Diverged, History, reseed, train
+
+VERSION = 1
+"""Of this step. Raise it with any change in this file that can move a weight."""
+
+
+class Outcome(Settings):
+    """What a finished pretraining says of itself."""
+
+    setup: Setup
+    parameters: int
+    """Of the encoder."""
+    seconds: float
+    device: str
+    content: str
+    """A hash of the weights. Later steps key on it, since training on a GPU is not exactly repeatable."""
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A finished pretraining. The model is built only if a later step needs it."""
+
+    method: type[Method]
+    config: Settings
+    folder: Path
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.model_validate_json((self.folder / "outcome.json").read_bytes())
+
+    def load(self) -> Method:
+        model = self.method(self.config, self.outcome.setup)
+        load_weights(self.folder / "weights.safetensors", model)
+        return model
+
+    def encoder(self) -> Encoder:
+        return self.load().encoder().eval()
+
+
+def pretrain(
+    method: type[Method],
+    config: Settings,
+    source: Source | None,
+    budget: Budget,
+    hardware: Hardware,
+    seed: int,
+    *,
+    title: str,
+    length: float = 1.0,
+    rows: Rows | None = None,
+) -> Weights:
+    """Without a source the method is only initialised. `length` and `rows` cut a search's trials down."""
+    setup = Setup(**{name: getattr(budget, name) for name in Architecture.model_fields})
+    inputs: dict[str, object] = {"version": VERSION, "code": code_digest(method, train)}
+    inputs |= {"method": method.name, "config": config, "seed": seed}
+    feed = None
+    if source:
+        feed = _feed(method, source, source.rows if rows is None else rows, budget.batch_size)
+        manifest = feed.store.manifest
+        setup = setup.model_copy(
+            update={
+                "tiles": len(feed.rows),
+                "classes": len(manifest.classes) if feed.labelled else 0,
+                "batch_size": feed.batch_size,
+                "steps": max(len(method.stages), round(length * budget.epochs * feed.steps_per_epoch)),
+            }
+        )
+        inputs |= {
+            "tiles": feed.store.content,
+            "rows": manifest.take(feed.rows).fingerprint,
+            "hardware": hardware,
+        }
+
+    def build(folder: Path) -> None:
+        verdict = folder / "diverged.txt"
+        if verdict.exists():  # the same inputs would end the same way
+            raise Diverged(verdict.read_text())
+        checkpoint, history, told = folder / "checkpoint.pt", History(), setup
+        if feed:
+            mean, std = feed.store.statistics(feed.rows)
+            told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+        with hardware.private_randomness():
+            reseed(seed)
+            model = method(config, told)
+            try:
+                if feed:
+                    history = train(model, feed, hardware, seed, checkpoint, title)
+            except Diverged as error:
+                kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
+                verdict.write_text(f"{error}. Lower method.learning_rate or use --precision fp32.{kept}")
+                raise Diverged(verdict.read_text()) from None
+            parameters = sum(parameter.numel() for parameter in model.encoder().parameters())
+        content = save_weights(folder / "weights.safetensors", model)
+        outcome = Outcome(
+            setup=told,
+            parameters=parameters,
+            seconds=history.seconds,
+            device=hardware.description,
+            content=content,
+        )
+        (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
+        (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
+        checkpoint.unlink(missing_ok=True)
+
+    return Weights(method, config, cached("pretraining", inputs | {"setup": setup}, build, resumes=True))
+
+
+def _feed(method: type[Method], source: Source, rows: Rows, batch_size: int) -> Feed:
+    if method.supervised:
+        rows = rows[source.store.manifest.labels[rows] != UNLABELLED]
+        if len(np.unique(source.store.manifest.labels[rows])) < 2:
+            raise BenchError(
+                f"{method.name} trains on labels, and {source.name} has too few. Choose another source."
+            )
+    return Feed(source.store, rows, min(batch_size, len(rows)), labelled=method.supervised)

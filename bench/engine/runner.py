@@ -1,0 +1,79 @@
+"""`bench.run()`."""
+
+import os
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+from bench.engine.data import prepare_data
+from bench.engine.plan import Wanted, make_plan
+from bench.engine.study import Study
+from bench.errors import BenchError
+from bench.interfaces.dataset import Dataset
+from bench.interfaces.method import Method
+from bench.interfaces.protocol import Protocol
+from bench.progress import note
+from bench.results.files import Results, write_record
+from bench.training.hardware import choose_hardware
+from bench.training.loop import Diverged
+
+
+class RunFailed(Exception):
+    """Some methods failed. The others ran, and their records are saved and kept in `results`."""
+
+    def __init__(self, results: Results, failures: Mapping[str, Exception]) -> None:
+        super().__init__("\n".join(f"{name} failed: {error}" for name, error in failures.items()))
+        self.results = results
+        self.failures = failures
+
+
+def run(
+    method: Wanted[Method],
+    protocol: Wanted[Protocol],
+    *,
+    suite: str | os.PathLike[str] = "demo",
+    source: Wanted[Dataset] | None = None,
+    target: Wanted[Dataset] | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+    out: str | os.PathLike[str] | None = "results",
+) -> Results:
+    """Runs each protocol for each method and for the floors, computing only what is not cached.
+
+    `settings` takes the keys of `--set`. Each record is written under `out` as soon as it is known; with
+    `out=None`, none is. Raises BenchError for a mistake in the request and RunFailed if a method fails.
+    """
+    hardware = choose_hardware(device, precision)
+    plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed)
+    sources, targets = prepare_data(plan)
+    folder = None if out is None else _writable(Path(out))
+    results, failures = Results(), {}
+    for experiment in plan.protocols:
+        for entrant in plan.entrants:
+            try:
+                for record in experiment.run(Study(plan, experiment, entrant, hardware, sources, targets)):
+                    results.append(record)
+                    if folder:
+                        write_record(folder, record)
+            except Exception as error:  # days of other methods' work should not end with it
+                name = f"{entrant.method.name} under {experiment.name}"
+                expected = isinstance(error, BenchError | Diverged | OSError)
+                note(f"{name} failed: {error if expected else traceback.format_exc()}")
+                failures[name] = error.with_traceback(None)  # which would hold its tensors
+    if failures:
+        raise RunFailed(results, failures)
+    return results
+
+
+def _writable(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BenchError(
+            f"Cannot make the folder {folder}: {error.strerror}. Choose another --out."
+        ) from error
+    if not os.access(folder, os.W_OK):
+        raise BenchError(f"Cannot write to {folder}. Choose another --out.")
+    return folder

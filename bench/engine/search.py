@@ -1,0 +1,89 @@
+"""The learning-rate search: the same short trials for every method, judged without any test tile."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from bench.engine.data import Source
+from bench.engine.plan import Entrant, enter
+from bench.engine.pretraining import pretrain
+from bench.engine.probing import features, probe
+from bench.evaluation.probe import CS
+from bench.interfaces.settings import Settings
+from bench.progress import note
+from bench.registry import METHODS
+from bench.results.record import RateSearch
+from bench.suites.suite import Suite
+from bench.tiles.splits import validation_draws
+from bench.training.hardware import Hardware
+from bench.training.loop import Diverged
+from bench.training.spread import COLLAPSED_BELOW
+
+RATE = "learning_rate"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    config: Settings
+    search: RateSearch | None = None
+    notes: tuple[str, ...] = ()
+
+
+def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> Tuned:
+    """Trials use the suite's seed, so that all training seeds of a method get one rate."""
+    name, factors = entrant.method.name, sorted(suite.search.factors)
+    if not factors or RATE in entrant.given:
+        return Tuned(entrant.config)
+    if RATE not in type(entrant.config).model_fields:
+        return Tuned(entrant.config, notes=(f"{name} has no setting {RATE}, so its rate was not searched.",))
+    draws = validation_draws(source.store.manifest, source.rows, suite.search.repeats, suite.split_seed)
+    if not draws:
+        factor = factors[(len(factors) - 1) // 2]
+        reason = (
+            f"{source.name} has no validation labels for the search; rates are {factor:g} times the recipe's."
+        )
+        return Tuned(_scaled(entrant.config, factor), notes=(reason,))
+
+    shared = entrant.method.shares_rate_with
+    tried = enter(METHODS.get(shared), suite, {}) if shared else entrant
+    if RATE in tried.given:  # the suite fixes the rate that this method shares
+        return Tuned(entrant.config.model_copy(update={RATE: getattr(tried.config, RATE)}))
+    # Trials leave out the validation tiles if they would learn their labels.
+    draws, rows = (draws[:1], draws[0].fit) if tried.method.supervised else (draws, source.rows)
+
+    def trial(factor: float) -> float | None:
+        title = f"{tried.method.name} on {source.name} (trial at rate x{factor:g})"
+        config = _scaled(tried.config, factor)
+        try:
+            weights = pretrain(
+                tried.method,
+                config,
+                source,
+                suite,
+                hardware,
+                suite.split_seed,
+                title=f"Pretraining {title}",
+                length=suite.search.length,
+                rows=rows,
+            )
+        except Diverged:
+            note(f"Pretraining {title}: diverged")
+            return None
+        scores = probe(
+            features(weights, source, hardware, title, source.rows), source, draws, CS, hardware, title
+        ).scores
+        return (
+            None
+            if scores.feature_spread < COLLAPSED_BELOW
+            else fmean(r.validation or 0 for r in scores.repeats)
+        )
+
+    scores = [trial(factor) for factor in factors]
+    factor = factors[int(np.argmax([-1 if score is None else score for score in scores]))]
+    search = RateSearch(method=tried.method.name, factors=tuple(factors), scores=tuple(scores), chosen=factor)
+    return Tuned(_scaled(entrant.config, factor), search)
+
+
+def _scaled(config: Settings, factor: float) -> Settings:
+    return config.model_copy(update={RATE: getattr(config, RATE) * factor})

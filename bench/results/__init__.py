@@ -1,0 +1,1 @@
+"""Records, and the tables made from them."""

@@ -1,0 +1,115 @@
+"""A board as rows of plain text, for any renderer."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bench.results.boards import Board
+from bench.results.record import Metric, Record
+
+METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced", "auc": "AUC"}
+RANKED_BY = "balanced_accuracy"
+HEADER = ("Method", "Pretrained on", *METRICS.values(), "Params", "Time")
+TEXT_COLUMNS = 2
+BELOW_FLOOR = "†"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    sections: Sequence[Sequence[Sequence[str]]]
+    """Rows by source, best first, and then the methods without a source."""
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    tables: Sequence[Table]
+    notes: Sequence[str]
+
+
+def lay_out(board: Board) -> Page:
+    first = board[0]
+    title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
+    if first.provenance.changes:
+        title += f", changed by {_assignments(first.provenance.changes)}"
+    cells = defaultdict(list)
+    for record in board:
+        cells[record.target, _assignments(record.setting)].append(record)
+    seeds = any(record.provenance.seed for record in board)
+    tables = [
+        _table(f"Target {target} ({setting})", cells[target, setting], seeds)
+        for target, setting in sorted(cells)
+    ]
+    return Page(title, tables, _notes(board, tables))
+
+
+def _table(title: str, records: Sequence[Record], seeds: bool) -> Table:
+    floor = max((_rank(record) for record in records if record.floor), default=None)
+    sections = defaultdict(list)
+    for record in sorted(records, key=lambda record: (record.source is None, record.source, -_rank(record))):
+        failing = floor is not None and not record.floor and _rank(record) <= floor
+        sections[record.source].append(_row(record, failing, seeds))
+    if any(record.synthetic for record in records):
+        title += ": SYNTHETIC"
+    return Table(title, list(sections.values()))
+
+
+def _row(record: Record, failing: bool, seeds: bool) -> tuple[str, ...]:
+    labels = [
+        _assignments(record.variant),
+        f"seed {record.provenance.seed}" * seeds,
+        "COLLAPSED" * record.collapsed,
+    ]
+    label = ", ".join(filter(None, labels))
+    name = record.method + f" ({label})" * bool(label) + f" {BELOW_FLOOR}" * failing
+    origin = f"{record.source} {record.relation}" if record.source else "floor" if record.floor else "frozen"
+    scores = (_percent(record.metrics.get(metric)) for metric in METRICS)
+    return (
+        name,
+        origin,
+        *scores,
+        _count(record.cost.parameters),
+        _time(record.cost.seconds) if record.source else "-",
+    )
+
+
+def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
+    suite = board[0].provenance.config["suite"]
+    machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
+    notes = [
+        f"Percent on test tiles, mean ± deviation over {suite['repeats']} repeats. Balanced is balanced accuracy. "
+        f"Params counts the encoder. Time is its pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
+    ]
+    if any(record.synthetic for record in board):
+        notes.insert(
+            0, "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
+        )
+    if any(row[0].endswith(BELOW_FLOOR) for table in tables for section in table.sections for row in section):
+        notes.append(f"{BELOW_FLOOR} Its balanced accuracy does not exceed the best floor's.")
+    if unfloored := {record.target for record in board} - {record.target for record in board if record.floor}:
+        notes.append(f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them.")
+    return notes + sorted({note for record in board for note in record.notes})
+
+
+def _rank(record: Record) -> float:
+    metric = record.metrics.get(RANKED_BY)
+    return -1 if metric is None or metric.mean is None else metric.mean
+
+
+def _assignments(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(settings.items()))
+
+
+def _percent(metric: Metric | None) -> str:
+    if metric is None or metric.mean is None:
+        return "n/a"
+    return f"{100 * metric.mean:.1f}" + ("" if metric.std is None else f"±{100 * metric.std:.1f}")
+
+
+def _count(parameters: int) -> str:
+    return f"{parameters / 1e6:.{1 if parameters >= 1e7 else 2}f}M" if parameters else "0"
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.0f}s" if seconds < 1000 else f"{seconds / 3600:.1f}h"

@@ -1,0 +1,1 @@
+"""Suites: TOML files that fix the datasets, backbones, tile size and budget."""

@@ -1,0 +1,78 @@
+"""Reading a suite file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from bench.errors import BenchError, unknown
+from bench.interfaces.settings import Architecture, Settings
+from bench.suites.overrides import merged, validated
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+class Search(Settings):
+    """The learning-rate search that every method gets."""
+
+    factors: tuple[PositiveFloat, ...] = ()
+    """Multiples of the method's own rate to try. None: no search."""
+    length: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """Of each trial, as a fraction of the full run."""
+    repeats: PositiveInt = 3
+
+
+class Budget(Architecture):
+    """The part of a suite on which rows must agree to share a board."""
+
+    epochs: PositiveInt = 80
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    repeats: PositiveInt = 10
+    max_training_tiles: PositiveInt | None = None
+    max_test_tiles: PositiveInt | None = None
+    split_seed: NonNegativeInt = 0
+    search: Search = Search()
+
+
+class Suite(Budget):
+    description: str = ""
+    sources: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Settings by method name."""
+    protocols: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(Budget.model_fields))
+
+
+def load_suite(name: str) -> tuple[str, Suite]:
+    """A built-in suite or a file, with the name that its records bear."""
+    path = _locate(name, Path())
+    return path.stem, validated(Suite, _read(path, ()), f"in the suite {name}")
+
+
+def _locate(name: str, beside: Path) -> Path:
+    if name.lower() in BUILT_IN:
+        return BUILT_IN[name.lower()]
+    if not name.lower().endswith(".toml"):
+        raise unknown("suite", name, [*BUILT_IN, "FILE.toml"])
+    path = beside / Path(name).expanduser()
+    if not path.is_file():
+        raise BenchError(f"There is no suite file {path}. Check the path.")
+    return path.resolve()
+
+
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path in extended_by:
+        raise BenchError(f"The suite {path} extends itself. Remove one `extends`.")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
+    if "extends" not in table:
+        return table
+    parent = _locate(str(table.pop("extends")), path.parent)
+    return merged(_read(parent, (*extended_by, path)), table)

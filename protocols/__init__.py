@@ -1,0 +1,1 @@
+"""The built-in protocols, installed as `bench.protocols`."""
