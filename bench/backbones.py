@@ -1,17 +1,20 @@
 """The networks whose sizes a suite fixes, for any method to build on."""
 
 from functools import partial
+from typing import Any, TypeVar
 
 import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from bench.interfaces.settings import Architecture
 
+M = TypeVar("M", bound=nn.Module)
 LayerNorm = partial(nn.LayerNorm, eps=1e-6)
 
 
-def vit(sizes: Architecture, *, learned_positions: bool = False) -> VisionTransformer:
+def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> VisionTransformer:
     """A plain timm ViT, initialised as in MAE. Its output is the class token after the last norm."""
     network = VisionTransformer(
         img_size=sizes.tile_size,
@@ -22,6 +25,7 @@ def vit(sizes: Architecture, *, learned_positions: bool = False) -> VisionTransf
         norm_layer=LayerNorm,
         num_classes=0,
         weight_init="skip",
+        **options,
     )
     assert network.cls_token is not None
     initialise_linear_layers(network)
@@ -30,6 +34,32 @@ def vit(sizes: Architecture, *, learned_positions: bool = False) -> VisionTransf
     positions = sine_cosine_positions(sizes.vit.width, sizes.tile_size // sizes.vit.patch)
     network.pos_embed = nn.Parameter(positions, requires_grad=learned_positions)
     return network
+
+
+def resnet(sizes: Architecture, **options: Any) -> ResNet:
+    """A plain timm ResNet, initialised as in torchvision. Its output is the pooled last stage.
+
+    The usual 7x7 stem has 64 channels and would cost a narrow network more than all its blocks, so those
+    get the stem of three 3x3 convolutions, at their own width.
+    """
+    size = sizes.resnet
+    network = ResNet(
+        BasicBlock if size.block == "basic" else Bottleneck,  # type: ignore[arg-type]
+        size.depths,
+        channels=tuple(size.width * 2**stage for stage in range(4)),
+        stem_type="" if size.width == 64 else "deep",
+        stem_width=size.width // 2,
+        zero_init_last=False,
+        num_classes=0,
+        **options,
+    )
+    return channels_last(network)
+
+
+def channels_last(network: M) -> M:
+    """The memory layout in which convolutions are fastest."""
+    moved: M = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return moved
 
 
 def initialise_linear_layers(network: nn.Module) -> None:

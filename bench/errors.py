@@ -8,6 +8,14 @@ class BenchError(Exception):
     """Its message names the cause and the cure. The command line prints it and exits with 2."""
 
 
+class Unavailable(BenchError):
+    """A download or an optional package is out of reach. Under `--method all`, the method is skipped."""
+
+
+class ImportFailed(BenchError):
+    """A plug-in's file raised an error."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> BenchError:
     choices = sorted(known)
     nearest = get_close_matches(name.lower(), choices, n=1)

@@ -9,12 +9,13 @@ from importlib import import_module, metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import bench
 from bench.cache import digest
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.plugin import Plugin
 from bench.progress import note
 
@@ -25,8 +26,11 @@ P = TypeVar("P", bound=Plugin)
 
 
 def register(name: str) -> Callable[[type[P]], type[P]]:
-    """Gives a Method, Dataset or Protocol the name by which commands and records know it."""
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) or name == "all":
+    """Gives a Method, Dataset or Protocol the name by which commands and records know it.
+
+    `hub:MODEL` names a family: `hub:x` is then a subclass whose `argument()` is `x`.
+    """
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*(:[A-Z]+)?", name) or name == "all":
         raise BenchError(
             f"'{name}' cannot be a name: use lower-case letters, digits, - and _, and not 'all'."
         )
@@ -47,14 +51,14 @@ class Registry(Generic[P]):
         """By name: those in the built-in folder, then those in the entry-point group of the same name."""
         group = f"bench.{self.kind}s"
         found: dict[str, type[P]] = {}
-        for module in pkgutil.iter_modules(import_module(group).__path__):
-            found |= {plugin.name: plugin for plugin in self._within(import_module(f"{group}.{module.name}"))}
-        for point in metadata.entry_points(group=group):
+        modules = [module.name for module in pkgutil.iter_modules(import_module(group).__path__)]
+        built_in = [metadata.EntryPoint(module, f"{group}.{module}", group) for module in modules]
+        for point in (*built_in, *metadata.entry_points(group=group)):
             try:
                 loaded = point.load()
                 for plugin in self._within(loaded) if isinstance(loaded, ModuleType) else [loaded]:
                     found[plugin.name] = self._checked(plugin, found)
-            except Exception as error:  # one broken package must not take the others with it
+            except (Exception, SystemExit) as error:  # one broken package must not take the others with it
                 note(f"Skipped the {self.kind} plug-in {point.value}: {type(error).__name__}: {error}")
         return dict(sorted(found.items()))
 
@@ -69,7 +73,14 @@ class Registry(Generic[P]):
             return [self._checked(plugin, self.installed) for plugin in plugins]
         name = wanted.lower()
         if name == "all":
-            return list(self.installed.values())
+            return [plugin for name, plugin in self.installed.items() if ":" not in name]
+        prefix, _, argument = wanted.partition(":")
+        for pattern, family in self.installed.items():
+            if pattern.startswith(f"{prefix.lower()}:"):
+                if argument in ("", family.argument()):
+                    raise BenchError(f"Write {pattern} with your own {family.argument()} after the colon.")
+                own = {"name": f"{prefix.lower()}:{argument}", "__module__": family.__module__}
+                return [type(family.__name__, (family,), own)]
         if name not in self.installed:
             raise unknown(self.kind, wanted, self.installed)
         return [self.installed[name]]
@@ -113,8 +124,10 @@ def _execute(path: Path) -> ModuleType:
         sys.path.append(str(path.parent))  # it may import the files beside it
     try:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        raise BenchError(f"{path} failed to import: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise ImportFailed(f"{path} failed to import{place}: {type(error).__name__}: {error}") from error
     return module
 
 

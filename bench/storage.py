@@ -1,9 +1,11 @@
 """Where files are kept, and how one is written so that it is never seen half done."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -45,3 +47,19 @@ def require_format(path: Path, found: object, supported: object) -> None:
             f"{path} has format version {found}, and this gcmae-bench reads version {supported}. "
             "Upgrade gcmae-bench to open it."
         )
+
+
+def content_hash(path: Path) -> str:
+    """Of a file, or of the names and files in a folder."""
+    if path.is_dir():
+        entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
+        listing = [(entry.name, content_hash(entry)) for entry in entries]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()[:32]
+    status = path.stat()
+    return _file_hash(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@cache
+def _file_hash(path: Path, version: object) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

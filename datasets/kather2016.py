@@ -52,5 +52,5 @@ class Kather2016(Dataset):
             differences.append("re-encoded from the original TIFF")
         if len(samples) != ORIGINAL_TILES:
             differences.append(f"with {len(samples):,} tiles where the original has {ORIGINAL_TILES:,}")
-        copy = f"kather2016: a copy {', '.join(differences)}. Scores on it are not comparable with published ones."
-        return [copy] if differences else []
+        copy = f"kather2016: a copy {', '.join(differences)}."
+        return [f"{copy} Scores on it are not comparable with published ones."] if differences else []

@@ -5,14 +5,15 @@ It is MAE plus a memory bank and one loss term: L = λ₁·L_MSE + λ₂·L_NCE.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bench import Batch, Setup, register
+from bench.interfaces.settings import Share
 
 from .mae import MAE
 
@@ -25,12 +26,13 @@ class GCMAE(MAE):
         learned_positions: bool = True
         contrast: Literal["info-nce", "binary-nce"] = "info-nce"
         temperature: PositiveFloat = 0.07  # τ
-        momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5  # t
+        momentum: Share = 0.5  # t
         negatives: PositiveInt = 8192  # K
         reconstruction_weight: NonNegativeFloat = 1.0  # λ₁
         contrast_weight: NonNegativeFloat = 0.1  # λ₂
 
     config: Config
+    checkpoint_statistics: ClassVar = Setup().mean, Setup().std
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)

@@ -1,6 +1,7 @@
 """Masked autoencoder: He et al., CVPR 2022, with the recipe that the GCMAE paper trains it by."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 import torch
@@ -11,9 +12,11 @@ from torch.optim import Optimizer
 
 from bench import Batch, BenchError, Encoder, Method, Settings, Setup, register
 from bench.backbones import LayerNorm, initialise_linear_layers, sine_cosine_positions, vit
+from bench.interfaces.settings import Architecture, Share, VitSize
 from bench.training.optim import adamw, warmup_cosine
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
-from bench.transforms.preprocess import Preprocess, to_float
+from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
+from bench.weights.checkpoints import load_strictly
 
 
 @register("mae")
@@ -25,11 +28,14 @@ class MAE(Method):
         standardise_targets: bool = True
         learned_positions: bool = False
         learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
-        warmup: Annotated[float, Field(ge=0, lt=1)] = 0.5
+        warmup: Share = 0.5
         weight_decay: NonNegativeFloat = 0.05
+        checkpoint: Path | None = None
 
     config: Config
     shares_rate_with: ClassVar[str | None] = "mae"
+    checkpoint_sizes = (Architecture(), Architecture(vit=VitSize(patch=16, width=1024, depth=24, heads=16)))
+    checkpoint_statistics: ClassVar = IMAGENET
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -44,8 +50,8 @@ class MAE(Method):
                 "Choose a ratio nearer to 0.5."
             )
 
-    def views(self, tiles: Tensor) -> Sequence[Tensor]:
-        crops = random_resized_crop(to_float(tiles), self.setup.tile_size, area=(0.2, 1.0))
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        crops = random_resized_crop(to_float(batch.tiles), self.setup.tile_size, area=(0.2, 1.0))
         return [self.preprocess.normalise(random_horizontal_flip(crops))]
 
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -78,6 +84,10 @@ class MAE(Method):
 
     def encoder(self) -> Encoder:
         return Encoder(self.vit, self.preprocess)
+
+    def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
+        load_strictly(self.vit, tensors, unused=("mask_token", "decoder_", "lemniscate.", "head."))
+        self.preprocess = Preprocess(self.setup.tile_size, *self.checkpoint_statistics)
 
 
 class Decoder(nn.Module):

@@ -58,6 +58,8 @@ def command(
         print_json([record.to_json() for record in results])
     else:
         print_boards(stdout(), results)
+    for name, reason in results.skipped.items():
+        print(f"- Skipped {name}: {reason}", file=sys.stderr if json else sys.stdout)
     note(f"\nWrote {len(results)} records to {out}.")
     if failure:
         note(f"Error: {failure}")

@@ -57,7 +57,7 @@ def prepare_data(plan: Plan) -> tuple[tuple[Source, ...], tuple[Target, ...]]:
     # Overlap is judged before any cap, which must not decide whether a leak is seen.
     whole = {
         dataset: with_fixed_test(holding.manifest, plan.suite.split_seed)
-        if dataset.name in {name.lower() for name in plan.suite.sources}
+        if dataset.name in plan.suite.sources
         else holding.manifest
         for dataset, holding in holdings.items()
     }
@@ -119,16 +119,19 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
         touching = usable & touches_test(manifest, theirs, same_cohort=same_cohort)
         if touching.any():
             notes.append(
-                f"{name}: {touching.sum():,} tiles overlap test tiles of {target.name} and were not pretrained on."
+                f"{name}: {touching.sum():,} tiles overlap test tiles of {target.name} "
+                "and were not pretrained on."
             )
         if same_cohort and not (manifest.is_grouped and theirs.is_grouped):
             notes.append(
-                f"{name} and {target.name} are cut from the same slides; without ids, only pixels were compared."
+                f"{name} and {target.name} are cut from the same slides; "
+                "without ids, only pixels were compared."
             )
         usable &= ~touching
     if usable.sum() < 2:
+        names = ", ".join(dict.fromkeys([name, *(target.name for target in tested)]))
         raise BenchError(
             f"{name} cannot be a source: {usable.sum()} of its tiles remain once the test tiles of "
-            f"{', '.join(dict.fromkeys([name, *(target.name for target in tested)]))} are set aside. Choose another source."
+            f"{names} are set aside. Choose another source."
         )
     return Source(name, tiles.info, tiles.store, tuple(notes), np.flatnonzero(usable))

@@ -1,11 +1,11 @@
 """Turns names and overrides into classes and settings, so that mistakes are found before any work starts."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
 from bench.interfaces.plugin import Plugin
@@ -31,6 +31,12 @@ class Entrant:
     """The settings that are not the method's own defaults. They label its row."""
     given: frozenset[str] = frozenset()
     """The keys that the suite or the user set, even if to their defaults."""
+    optional: bool = False
+    """It came with `all`, so it is skipped if it is unavailable."""
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.method.stages) and getattr(self.config, "checkpoint", None) is None
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Plan:
     sources: tuple[type[Dataset], ...]
     targets: tuple[type[Dataset], ...]
     seed: int
+    broken: Mapping[str, ImportFailed]
+    """Methods' files that did not import."""
 
 
 def make_plan(
@@ -58,7 +66,8 @@ def make_plan(
     if seed < 0:
         raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
     name, original = load_suite(suite)
-    methods, protocols = _resolve(METHODS, method), _resolve(PROTOCOLS, protocol)
+    broken: dict[str, ImportFailed] = {}
+    methods, protocols = _resolve(METHODS, method, broken=broken), _resolve(PROTOCOLS, protocol)
     _check_keys(settings, methods, protocols)
     _check_tables(original, methods, protocols)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
@@ -73,23 +82,27 @@ def make_plan(
         }
 
     floors = [kind for kind in METHODS.installed.values() if kind.floor and kind not in methods]
-    entrants = [enter(kind, final, _scoped(settings, "method")) for kind in methods]
+    asked = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
+    implied = METHODS.installed.keys() - asked if "all" in asked else set()
+    own = _scoped(settings, "method")
+    entrants = [replace(enter(kind, final, own), optional=kind.name in implied) for kind in methods]
     entrants += [enter(kind, final, {}) for kind in floors]
-    datasets: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
-    sources, targets = (
-        tuple(datasets.setdefault(kind.name, kind) for kind in _resolve(DATASETS, wanted, flag))
-        if needed
-        else ()
-        for wanted, flag, needed in [
-            (final.sources if source is None else source, "source", any(kind.stages for kind in methods)),
-            (final.targets if target is None else target, "target", True),
-        ]
-    )
-    declared = _resolve(DATASETS, final.sources) if final.sources and source is not None else sources
-    final = final.model_copy(
-        update={"sources": (*final.sources, *(kind.name for kind in (*declared, *sources)))}
-    )
-    return Plan(name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed)
+
+    known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
+
+    def datasets(wanted: Wanted[Dataset], flag: str) -> tuple[type[Dataset], ...]:
+        return tuple(known.setdefault(kind.name, kind) for kind in _resolve(DATASETS, wanted, flag))
+
+    declared = datasets(final.sources, "source") if final.sources else ()
+    sources = declared if source is None else datasets(source, "source")
+    # Whatever may be pretrained on keeps a fixed test part, also in a run that pretrains on less.
+    final = final.model_copy(update={"sources": tuple(kind.name for kind in (*declared, *sources))})
+    if not any(entrant.trains for entrant in entrants):
+        sources = ()
+    elif not sources:
+        raise BenchError("No source is given. Name one with --source.")
+    targets = datasets(final.targets if target is None else target, "target")
+    return Plan(name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed, broken)
 
 
 def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> Entrant:
@@ -97,16 +110,39 @@ def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) ->
     if lacking := settings.keys() - keys_of(method.Config).keys():
         note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
     given = frozenset({*settings, *suite.methods.get(method.name, {})} - lacking)
-    return Entrant(method, config, differences(method.Config(), config), given)
+    shown = config.model_dump(mode="json", include=set(method.always_shown))
+    return Entrant(method, config, shown | differences(method.Config(), config), given)
 
 
-def _resolve(registry: Registry[P], wanted: Wanted[P], flag: str | None = None) -> list[type[P]]:
-    found: dict[str, type[P]] = {}
+def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:
     for item in [wanted] if isinstance(wanted, str | os.PathLike | type) else wanted:
-        parts = [item] if isinstance(item, type) else [part.strip() for part in os.fspath(item).split(",")]
-        for plugin in (plugin for part in parts if part for plugin in registry.find(part)):
+        if isinstance(item, type):
+            yield item
+        else:
+            yield from filter(None, (part.strip() for part in os.fspath(item).split(",")))
+
+
+def _resolve(
+    registry: Registry[P],
+    wanted: Wanted[P],
+    flag: str | None = None,
+    broken: dict[str, ImportFailed] | None = None,
+) -> list[type[P]]:
+    """Given `broken`, files that fail to import go there, as long as something else can run."""
+    found: dict[str, type[P]] = {}
+    for part in _parts(wanted):
+        try:
+            plugins = registry.find(part)
+        except ImportFailed as error:
+            if broken is None:
+                raise
+            broken[str(part)] = error
+            continue
+        for plugin in plugins:
             if found.setdefault(plugin.name, plugin).__module__ != plugin.__module__:
                 raise BenchError(f"Two {registry.kind}s are named '{plugin.name}'. Register another name.")
+    if broken and not found:
+        raise ImportFailed("\n".join(map(str, broken.values())))
     if not found:
         raise BenchError(f"No {flag or registry.kind} is given. Name one with --{flag or registry.kind}.")
     return list(found.values())

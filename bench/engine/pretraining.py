@@ -13,12 +13,14 @@ from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Architecture, Settings
+from bench.storage import content_hash
 from bench.suites.suite import Budget
 from bench.tiles.manifest import UNLABELLED, Rows
 from bench.training.checkpoint import load_weights, save_weights
 from bench.training.feed import Feed
 from bench.training.hardware import Hardware
 from bench.training.loop import Diverged, History, reseed, train
+from bench.weights.checkpoints import Mismatch, read_tensors
 
 VERSION = 1
 """Of this step. Raise it with any change in this file that can move a weight."""
@@ -34,6 +36,7 @@ class Outcome(Settings):
     device: str
     content: str
     """A hash of the weights. Later steps key on it, since training on a GPU is not exactly repeatable."""
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +76,18 @@ def pretrain(
     setup = Setup(**{name: getattr(budget, name) for name in Architecture.model_fields})
     inputs: dict[str, object] = {"version": VERSION, "code": code_digest(method, train)}
     inputs |= {"method": method.name, "config": config, "seed": seed}
+    inputs |= {"downloads": [content_hash(path) for path in method.downloads(config)]}
     feed = None
     if source:
         feed = _feed(method, source, source.rows if rows is None else rows, budget.batch_size)
         manifest = feed.store.manifest
+        steps = max(len(method.stages), round(length * budget.epochs * feed.steps_per_epoch))
         setup = setup.model_copy(
             update={
                 "tiles": len(feed.rows),
                 "classes": len(manifest.classes) if feed.labelled else 0,
                 "batch_size": feed.batch_size,
-                "steps": max(len(method.stages), round(length * budget.epochs * feed.steps_per_epoch)),
+                "steps": steps if budget.epochs else 0,
             }
         )
         inputs |= {
@@ -101,9 +106,9 @@ def pretrain(
             told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
         with hardware.private_randomness():
             reseed(seed)
-            model = method(config, told)
+            model = _start(method, config, told)
             try:
-                if feed:
+                if feed and told.steps:
                     history = train(model, feed, hardware, seed, checkpoint, title)
             except Diverged as error:
                 kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
@@ -112,17 +117,37 @@ def pretrain(
             parameters = sum(parameter.numel() for parameter in model.encoder().parameters())
         content = save_weights(folder / "weights.safetensors", model)
         outcome = Outcome(
-            setup=told,
+            setup=model.setup,
             parameters=parameters,
             seconds=history.seconds,
             device=hardware.description,
             content=content,
+            notes=tuple(model.notes()),
         )
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
         checkpoint.unlink(missing_ok=True)
 
     return Weights(method, config, cached("pretraining", inputs | {"setup": setup}, build, resumes=True))
+
+
+def _start(method: type[Method], config: Settings, setup: Setup) -> Method:
+    if (path := getattr(config, "checkpoint", None)) is None:
+        return method(config, setup)
+    tensors, mismatches = read_tensors(path), []
+    for sizes in dict.fromkeys([setup, *(Setup(**dict(sizes)) for sizes in method.checkpoint_sizes)]):
+        model = method(config, sizes)
+        try:
+            model.load_checkpoint(tensors)
+        except Mismatch as error:
+            mismatches.append(error.with_traceback(None))
+        else:
+            return model
+    nearest = min(mismatches, key=lambda error: error.count)
+    raise BenchError(
+        f"{path} does not fit {method.name}: {nearest}. Give a whole checkpoint of this method, "
+        "or --set the backbone's sizes to the file's."
+    )
 
 
 def _feed(method: type[Method], source: Source, rows: Rows, batch_size: int) -> Feed:

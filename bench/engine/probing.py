@@ -49,7 +49,7 @@ class Evaluation:
 def features(
     weights: Weights, tiles: Tiles, hardware: Hardware, title: str, rows: Rows | None = None
 ) -> Path:
-    """An array file with a row for each stored tile. Given `rows`, no other tile is read, and theirs are NaN."""
+    """An array file with a row for each stored tile. Given `rows`, the others are not read and get NaN."""
 
     def build(folder: Path) -> None:
         stored = tiles.store.tiles

@@ -12,6 +12,7 @@ import bench
 
 PACKAGES = (
     "gcmae-bench",
+    "lightly",
     "numpy",
     "pillow",
     "pytorch-lightning",
@@ -19,6 +20,7 @@ PACKAGES = (
     "timm",
     "torch",
     "torchvision",
+    "transformers",
 )
 
 

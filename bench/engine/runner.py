@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.engine.data import prepare_data
 from bench.engine.plan import Wanted, make_plan
 from bench.engine.study import Study
-from bench.errors import BenchError
+from bench.errors import BenchError, Unavailable
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
@@ -49,7 +49,10 @@ def run(
     plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed)
     sources, targets = prepare_data(plan)
     folder = None if out is None else _writable(Path(out))
-    results, failures = Results(), {}
+    results = Results()
+    failures: dict[str, Exception] = dict(plan.broken)
+    for problem in plan.broken.values():
+        note(f"{problem}\nGoing on with the other methods.")
     for experiment in plan.protocols:
         for entrant in plan.entrants:
             try:
@@ -58,6 +61,9 @@ def run(
                     if folder:
                         write_record(folder, record)
             except Exception as error:  # days of other methods' work should not end with it
+                if entrant.optional and isinstance(error, Unavailable):
+                    results.skipped[entrant.method.name] = str(error)
+                    continue
                 name = f"{entrant.method.name} under {experiment.name}"
                 expected = isinstance(error, BenchError | Diverged | OSError)
                 note(f"{name} failed: {error if expected else traceback.format_exc()}")

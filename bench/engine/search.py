@@ -33,7 +33,7 @@ class Tuned:
 def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> Tuned:
     """Trials use the suite's seed, so that all training seeds of a method get one rate."""
     name, factors = entrant.method.name, sorted(suite.search.factors)
-    if not factors or RATE in entrant.given:
+    if not factors or not suite.epochs or RATE in entrant.given:
         return Tuned(entrant.config)
     if RATE not in type(entrant.config).model_fields:
         return Tuned(entrant.config, notes=(f"{name} has no setting {RATE}, so its rate was not searched.",))
@@ -70,14 +70,11 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> 
         except Diverged:
             note(f"Pretraining {title}: diverged")
             return None
-        scores = probe(
-            features(weights, source, hardware, title, source.rows), source, draws, CS, hardware, title
-        ).scores
-        return (
-            None
-            if scores.feature_spread < COLLAPSED_BELOW
-            else fmean(r.validation or 0 for r in scores.repeats)
-        )
+        values = features(weights, source, hardware, title, source.rows)
+        scores = probe(values, source, draws, CS, hardware, title).scores
+        if scores.feature_spread < COLLAPSED_BELOW:
+            return None
+        return fmean(repeat.validation or 0 for repeat in scores.repeats)
 
     scores = [trial(factor) for factor in factors]
     factor = factors[int(np.argmax([-1 if score is None else score for score in scores]))]

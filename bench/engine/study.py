@@ -26,7 +26,7 @@ class Pretrained:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One method under one protocol. Every step is cached, so protocols that ask for the same one share it."""
+    """One method under one protocol. Steps are cached, so protocols that ask for the same one share it."""
 
     plan: Plan
     protocol: Protocol
@@ -38,7 +38,7 @@ class Study:
     @property
     def sources(self) -> Sequence[Source | None]:
         """A method that does not train has the one source `None`."""
-        return self.all_sources if self.entrant.method.stages else [None]
+        return self.all_sources if self.entrant.trains else [None]
 
     def pretrain(self, source: Source | None) -> Pretrained:
         method, suite = self.entrant.method, self.plan.suite
@@ -60,11 +60,16 @@ class Study:
         """`setting` tells this record from the protocol's others for the same source and target."""
         source, outcome, scores = model.source, model.weights.outcome, evaluation.scores
         notes = (*(source.notes if source else ()), *target.notes, *model.tuned.notes)
+        method = self.entrant.method
+        if outcome.notes:
+            subject = f"{method.name} on {source.name}" if source else method.name
+            notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
+        from_checkpoint = bool(method.stages) and not self.entrant.trains
         record = Record(
             suite=self.plan.suite_name,
             protocol=self.protocol.name,
             protocol_version=self.protocol.version,
-            method=self.entrant.method.name,
+            method=method.name,
             variant=dict(self.entrant.variant),
             source=source.name if source else None,
             target=target.name,
@@ -74,7 +79,9 @@ class Study:
                 name: Metric.of([r.test[name] for r in scores.repeats]) for name in scores.repeats[0].test
             },
             chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
-            floor=self.entrant.method.floor,
+            floor=method.floor,
+            supervised=method.supervised and source is not None,
+            outside_data="a checkpoint" if from_checkpoint else method.outside_data,
             synthetic=target.info.synthetic or bool(source and source.info.synthetic),
             feature_spread=scores.feature_spread,
             collapsed=scores.feature_spread < COLLAPSED_BELOW,

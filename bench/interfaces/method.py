@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ class Setup(Architecture):
     """Optimiser steps of the whole run, all stages together."""
     mean: tuple[float, float, float] = (0.6790435, 0.5052883, 0.66902906)
     std: tuple[float, float, float] = (0.19158737, 0.2039779, 0.15648715)
-    """Of the pretraining tiles, per channel, on a scale of 0 to 1. Without a source: GCMAE's H&E constants."""
+    """Of the pretraining tiles' channels, on a scale of 0 to 1. Without a source: the paper's constants."""
 
 
 class Batch(NamedTuple):
@@ -47,7 +48,11 @@ class Method(Plugin, nn.Module):
     """A way to get an encoder. It owns no loop, knows no device, and keeps all its state in `state_dict`."""
 
     class Config(Settings):
-        """Defaults are the paper's. A field named `learning_rate` takes part in the suite's search."""
+        """Defaults are the paper's.
+
+        A field named `learning_rate` takes part in the suite's search. One named `checkpoint`, once it is
+        set, replaces pretraining by `load_checkpoint`.
+        """
 
     stages: ClassVar[tuple[Stage, ...]] = (Stage("pretrain"),)
     """Empty for a method that does not train, which then needs only `encoder`."""
@@ -56,14 +61,25 @@ class Method(Plugin, nn.Module):
     """A floor joins every run and every board."""
     shares_rate_with: ClassVar[str | None] = None
     """A method whose search, at its default settings, also decides this one's rate."""
+    outside_data: ClassVar[str | None] = None
+    """What its starting weights were trained on, if they come from elsewhere. Its rows say so."""
+    always_shown: ClassVar[tuple[str, ...]] = ()
+    """Settings that label its rows even at their defaults."""
+    checkpoint_sizes: ClassVar[tuple[Architecture, ...]] = (Architecture(),)
+    """Tried in turn for a checkpoint that does not have the suite's sizes."""
 
     def __init__(self, config: Settings, setup: Setup) -> None:
         super().__init__()
         self.config = config
         self.setup = setup
 
-    def views(self, tiles: Tensor) -> Sequence[Tensor]:
-        """Augmented inputs from a uint8 batch. Draw from torch's global generator, which the loop seeds."""
+    @classmethod
+    def downloads(cls, config: Settings) -> Sequence[Path]:
+        """Fetches the files that the method starts from. Their content joins the cache key."""
+        return ()
+
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        """Augmented inputs, in full precision. Draw from torch's global generator, which the loop seeds."""
         raise NotImplementedError(f"{type(self).__name__} trains, so it needs views()")
 
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -81,13 +97,24 @@ class Method(Plugin, nn.Module):
     def start_stage(self, stage: Stage) -> None:
         """Called before the stage's optimiser is asked for."""
 
+    def before_step(self, optimiser: Optimizer, progress: float) -> None:
+        """Called with the true gradients in place: the place for clipping them, or for other schedules."""
+
     def after_step(self, progress: float) -> None:
         """Called without gradients after each optimiser step: the place for banks and momentum copies."""
 
     def encoder(self) -> Encoder:
         raise NotImplementedError(f"{type(self).__name__} needs encoder()")
 
+    def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
+        """Fills the encoder from the tensors of `config.checkpoint`."""
+        raise NotImplementedError(f"{type(self).__name__} has a checkpoint, so it needs load_checkpoint()")
+
+    def notes(self) -> Sequence[str]:
+        """Asked for after training: what its records and tables should say, such as a scaled recipe."""
+        return ()
+
     def forward(self, batch: Batch) -> Mapping[str, Tensor]:
         with torch.no_grad(), torch.autocast(batch.tiles.device.type, enabled=False):
-            views = self.views(batch.tiles)
+            views = self.views(batch)
         return self.losses(views, batch)

@@ -1,12 +1,41 @@
 """Typed, frozen settings, and the model sizes that a suite fixes."""
 
-from typing import Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from bench.storage import content_hash
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(BaseModel):
+    """A `Path` among them is an input: cache keys and records hold its name and content, never its place."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*")
+    @classmethod
+    def _existing(cls, value: object) -> object:
+        if not isinstance(value, Path):
+            return value
+        if not value.expanduser().exists():
+            raise ValueError("There is no such file or folder. Check the path")
+        return value.expanduser().absolute()
+
+    @field_serializer("*", mode="wrap", when_used="json")
+    def _by_content(self, value: object, serialise: SerializerFunctionWrapHandler) -> object:
+        return f"{value.name}@{content_hash(value)[:12]}" if isinstance(value, Path) else serialise(value)
 
 
 class TransformerSize(Settings):
@@ -25,12 +54,20 @@ class VitSize(TransformerSize):
     patch: PositiveInt
 
 
+class ResNetSize(Settings):
+    block: Literal["basic", "bottleneck"]
+    depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+    width: Annotated[int, Field(gt=0, multiple_of=8)]
+    """Of the first stage. Each later one doubles it."""
+
+
 class Architecture(Settings):
-    """The defaults are the paper's: ViT-B/16 at 224 px, with an 8-block decoder."""
+    """The defaults are the paper's: ViT-B/16 with an 8-block decoder, and ResNet-50, at 224 px."""
 
     tile_size: PositiveInt = 224
     vit: VitSize = VitSize(patch=16, width=768, depth=12, heads=12)
     decoder: TransformerSize = TransformerSize(width=512, depth=8, heads=16)
+    resnet: ResNetSize = ResNetSize(block="bottleneck", depths=(3, 4, 6, 3), width=64)
 
     @model_validator(mode="after")
     def _tiles_into_patches(self) -> Self:

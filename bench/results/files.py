@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
@@ -19,13 +20,20 @@ if TYPE_CHECKING:
 
 
 class Results(list[Record]):
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        super().__init__(records)
+        self.skipped: dict[str, str] = {}
+        """Methods that came with `all` and could not run here, each with the reason."""
+
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each record, with each metric's mean under its name and its deviation under `NAME_std`."""
+        """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`."""
         import pandas as pd
 
         plain = {"suite", "protocol", "protocol_version", "method", "variant", "source", "target", "relation"}
         return pd.DataFrame(
-            record.model_dump(include=plain | {"floor", "synthetic", "collapsed"})
+            record.model_dump(
+                include=plain | {"floor", "supervised", "outside_data", "synthetic", "collapsed"}
+            )
             | {"seed": record.provenance.seed}
             | record.setting
             | {name: metric.mean for name, metric in record.metrics.items()}

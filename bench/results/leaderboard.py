@@ -30,9 +30,7 @@ def write_leaderboard(
     real = [record for record in records if not record.synthetic]
     note(f"Read {len(records)} records from {folder}.")
     if len(real) < len(records):
-        note(
-            f"Left out {len(records) - len(real)} synthetic records: generated tiles say nothing about real tissue."
-        )
+        note(f"Left out {len(records) - len(real)} synthetic records, which say nothing about real tissue.")
     lines = [line for board in boards(real) for line in markdown_lines(board)]
     empty = ["No results on real tiles yet. Synthetic scores stay off the leaderboard.", ""]
     write_text(page, "\n".join([MARK, "", "# Leaderboard", "", *(lines or empty)]))

@@ -75,7 +75,7 @@ class Record(Settings):
     protocol_version: int
     method: str
     variant: dict[str, Any]
-    """The method's settings that differ from its defaults."""
+    """The method's settings that differ from its defaults, and those that it always shows."""
     source: str | None
     target: str
     relation: Relation | None
@@ -84,6 +84,10 @@ class Record(Settings):
     chosen: dict[str, list[float]]
     """Settings picked on validation, for each repeat."""
     floor: bool
+    supervised: bool
+    """It was trained with the source's labels."""
+    outside_data: str | None
+    """What its starting weights had seen, if they came from elsewhere."""
     synthetic: bool
     feature_spread: float
     collapsed: bool

@@ -11,7 +11,7 @@ METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced", "auc": "AUC"
 RANKED_BY = "balanced_accuracy"
 HEADER = ("Method", "Pretrained on", *METRICS.values(), "Params", "Time")
 TEXT_COLUMNS = 2
-BELOW_FLOOR = "†"
+BELOW_FLOOR, OUTSIDE = "†", "‡"
 
 
 @dataclass(frozen=True)
@@ -63,23 +63,29 @@ def _row(record: Record, failing: bool, seeds: bool) -> tuple[str, ...]:
     ]
     label = ", ".join(filter(None, labels))
     name = record.method + f" ({label})" * bool(label) + f" {BELOW_FLOOR}" * failing
-    origin = f"{record.source} {record.relation}" if record.source else "floor" if record.floor else "frozen"
     scores = (_percent(record.metrics.get(metric)) for metric in METRICS)
     return (
         name,
-        origin,
+        _origin(record),
         *scores,
         _count(record.cost.parameters),
         _time(record.cost.seconds) if record.source else "-",
     )
 
 
+def _origin(record: Record) -> str:
+    outside = [f"{record.outside_data} {OUTSIDE}"] if record.outside_data else []
+    own = [f"{record.source}{' labels' * record.supervised}, {record.relation}"] if record.source else []
+    return ", ".join(outside + own) or ("floor" if record.floor else "frozen")
+
+
 def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
     suite = board[0].provenance.config["suite"]
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
     notes = [
-        f"Percent on test tiles, mean ± deviation over {suite['repeats']} repeats. Balanced is balanced accuracy. "
-        f"Params counts the encoder. Time is its pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
+        f"Percent on test tiles, mean ± deviation over {suite['repeats']} repeats. "
+        "Balanced is balanced accuracy. Params counts the encoder. "
+        f"Time is its pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     ]
     if any(record.synthetic for record in board):
         notes.insert(
@@ -87,6 +93,11 @@ def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
         )
     if any(row[0].endswith(BELOW_FLOOR) for table in tables for section in table.sections for row in section):
         notes.append(f"{BELOW_FLOOR} Its balanced accuracy does not exceed the best floor's.")
+    if any(record.outside_data for record in board):
+        notes.append(
+            f"{OUTSIDE} Trained elsewhere, at a size and budget that the suite does not limit (see Params), "
+            "on outside data that could not be checked for test tiles."
+        )
     if unfloored := {record.target for record in board} - {record.target for record in board if record.floor}:
         notes.append(f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them.")
     return notes + sorted({note for record in board for note in record.notes})

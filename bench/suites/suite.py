@@ -26,7 +26,8 @@ class Search(Settings):
 class Budget(Architecture):
     """The part of a suite on which rows must agree to share a board."""
 
-    epochs: PositiveInt = 80
+    epochs: NonNegativeInt = 80
+    """Zero scores each method's own backbone untrained."""
     batch_size: Annotated[int, Field(ge=2)] = 128
     repeats: PositiveInt = 10
     max_training_tiles: PositiveInt | None = None

@@ -1,6 +1,5 @@
 """Weights of a finished run, and the state from which an unfinished one goes on."""
 
-import hashlib
 import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from bench.progress import note
-from bench.storage import replacing, require_format
+from bench.storage import content_hash, replacing, require_format
 
 FORMAT = 1
 
@@ -48,8 +47,7 @@ def save_weights(path: Path, model: nn.Module) -> str:
     # Copied, because safetensors refuses tensors that share memory.
     state = {name: tensor.cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
     save_file(state, path, metadata={"bench_format": str(FORMAT)})
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return content_hash(path)
 
 
 def load_weights(path: Path, model: nn.Module) -> None:

@@ -20,7 +20,7 @@ def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """The only way by which tiles reach a method. Each epoch has a new order and drops its last part batch."""
+    """The only way for tiles to reach a method. Each epoch has a new order and drops its part batch."""
 
     store: TileStore
     rows: Rows

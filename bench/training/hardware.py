@@ -75,7 +75,8 @@ def _fastest_precision(device: str) -> str:
     """16 bits only where the chip computes in them: emulation is slower than fp32."""
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()  # torch has no public test
+    return "bf16" if device == "cpu" and native else "fp32"
 
 
 def _keep_freed_memory() -> None:

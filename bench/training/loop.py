@@ -85,6 +85,10 @@ def train(method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint:
                     group["lr"] = peak * method.schedule(fraction)
                 losses = model(batch)
                 fabric.backward(torch.stack(list(losses.values())).sum())
+                if scaler := getattr(fabric.strategy.precision, "scaler", None):
+                    scaler.unscale_(optimiser)
+                with torch.no_grad():
+                    method.before_step(optimiser, fraction)
                 stepper.step()
                 stepper.zero_grad()
                 with torch.no_grad():
@@ -105,10 +109,8 @@ def train(method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint:
                 if (now := time.monotonic()) - clock >= SECONDS_BETWEEN_CHECKPOINTS:
                     history.seconds, clock = history.seconds + now - clock, now
                     state = _finite_state(method, done), optimiser.state_dict()
-                    scaler = fabric.strategy.precision.state_dict()
-                    save_checkpoint(
-                        checkpoint, Checkpoint(done, history.seconds, history.log, *state, scaler)
-                    )
+                    scale = fabric.strategy.precision.state_dict()
+                    save_checkpoint(checkpoint, Checkpoint(done, history.seconds, history.log, *state, scale))
         _finite_state(method, done)
     history.seconds += time.monotonic() - clock
     return history

@@ -1,10 +1,13 @@
 """Optimisers and schedules that several methods share."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
+import torch
 from timm.optim import param_groups_weight_decay
 from torch import nn
-from torch.optim import AdamW
+from torch.optim import SGD, AdamW, Optimizer
 
 
 def adamw(model: nn.Module, rate: float, weight_decay: float, betas: tuple[float, float]) -> AdamW:
@@ -13,6 +16,43 @@ def adamw(model: nn.Module, rate: float, weight_decay: float, betas: tuple[float
     groups = param_groups_weight_decay(model, weight_decay, no_weight_decay_list=positions)
     fused = next(model.parameters()).device.type in ("cpu", "cuda")
     return AdamW(groups, lr=rate, betas=betas, fused=fused)
+
+
+def sgd(model: nn.Module, rate: float, weight_decay: float) -> SGD:
+    """With momentum 0.9, and decay on every parameter that trains."""
+    training = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return SGD(training, lr=rate, momentum=0.9, weight_decay=weight_decay)
+
+
+class LARS(Optimizer):
+    """v ← 0.9·v + rate·0.001·‖w‖·g/‖g‖ and w ← w - v, where g includes the decay.
+
+    Biases and norms get neither decay nor adaptation. lightly's LARS keeps the rate outside v, which
+    differs under a schedule, and stops adapting when the decay is zero.
+    """
+
+    def __init__(self, model: nn.Module, rate: float, weight_decay: float) -> None:
+        defaults = {"lr": rate, "weight_decay": weight_decay, "momentum": 0.9, "trust": 0.001}
+        super().__init__(model.parameters(), defaults)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if (update := weight.grad) is None:
+                    continue
+                if weight.ndim > 1:
+                    update = update.add(weight, alpha=group["weight_decay"])
+                    size, length = weight.norm(), update.norm()
+                    update *= torch.where((size > 0) & (length > 0), group["trust"] * size / length, 1)
+                if not self.state[weight]:
+                    self.state[weight]["velocity"] = torch.zeros_like(weight)
+                weight -= (
+                    self.state[weight]["velocity"].mul_(group["momentum"]).add_(update, alpha=group["lr"])
+                )
+        return loss
 
 
 def warmup_cosine(progress: float, warmup: float) -> float:

@@ -15,7 +15,7 @@ def random_resized_crop(images: Tensor, size: int, area: tuple[float, float]) ->
 
 
 def random_boxes(count: int, side: int, area: tuple[float, float], device: torch.device) -> Tensor:
-    """(count, 4): top, left, height, width. Each is the first of ten draws that fits, else the whole image."""
+    """(count, 4): top, left, height, width. The first of ten draws that fits, else the whole image."""
     pixels = torch.empty(count, ATTEMPTS, device=device).uniform_(*area) * side**2
     aspect = torch.empty(count, ATTEMPTS, device=device).uniform_(-math.log(ASPECT), math.log(ASPECT)).exp()
     extents = torch.stack([pixels / aspect, pixels * aspect], dim=-1).sqrt().round()  # (count, 10, 2)
@@ -40,9 +40,8 @@ def _bicubic_weights(start: Tensor, length: Tensor, side: int, size: int) -> Ten
     start, length = start[:, None, None], length[:, None, None]
     sources = torch.arange(side, device=start.device) + 0.5
     centres = start + (torch.arange(size, device=start.device)[:, None] + 0.5) * length / size
-    x = (sources - centres).abs() / (length / size).clamp(
-        min=1
-    )  # a wider kernel when shrinking: antialiasing
+    stretch = (length / size).clamp(min=1)  # a wider kernel when shrinking: antialiasing
+    x = (sources - centres).abs() / stretch
     # Keys' cubic with a = -0.5, as in Pillow.
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((-0.5 * x + 2.5) * x - 4) * x + 2)
     weights = weights * ((x < 2) & (sources > start) & (sources < start + length))
@@ -56,3 +55,15 @@ def sometimes(probability: float, changed: Tensor, images: Tensor) -> Tensor:
 
 def random_horizontal_flip(images: Tensor) -> Tensor:
     return sometimes(0.5, images.flip(-1), images)
+
+
+def random_vertical_flip(images: Tensor) -> Tensor:
+    return sometimes(0.5, images.flip(-2), images)
+
+
+def random_centre_crop(images: Tensor, sides: tuple[float, float]) -> Tensor:
+    """A centred square, its side a fraction within `sides` of the image's, resized back."""
+    side = images.shape[-1]
+    extent = (torch.empty(len(images), 1, device=images.device).uniform_(*sides) * side).round()
+    corner = ((side - extent) / 2).floor()
+    return resized_crop(images, torch.cat([corner, corner, extent, extent], dim=1), side)

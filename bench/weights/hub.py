@@ -1,0 +1,59 @@
+"""Files of a model on the Hugging Face hub, or in a folder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from bench.errors import BenchError, Unavailable
+
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
+    """The first of `names` that the model has. A copy in the hub's cache serves without the network."""
+    if folder:
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
+        raise BenchError(f"{folder} has no {' or '.join(names)}. Copy the files of {repository} into it.")
+
+    from huggingface_hub import errors, hf_hub_download
+
+    problems: list[Exception] = []
+    try:
+        for name in names:
+            with suppress(errors.LocalEntryNotFoundError):
+                return Path(hf_hub_download(repository, name, local_files_only=True))
+    except errors.HFValidationError as error:
+        raise BenchError(
+            f"'{repository}' is not a model's name on the hub. Write it as OWNER/NAME; "
+            "for a copy on disk, add --set method.folder=DIR."
+        ) from error
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except errors.GatedRepoError as error:
+            raise Unavailable(
+                f"{repository} is gated. Ask for access on its Hugging Face page, "
+                "then run `hf auth login` or set HF_TOKEN."
+            ) from error
+        except errors.RepositoryNotFoundError as error:
+            raise Unavailable(
+                f"The Hugging Face hub has no model {repository} that you may see. Check its name; "
+                "if it is private or gated, run `hf auth login` or set HF_TOKEN."
+            ) from error
+        except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
+            problems.append(error)
+    if not any(isinstance(error, OSError) and _status(error) != 404 for error in problems):
+        raise Unavailable(f"Cannot get {' or '.join(names)} of {repository}: {_line(problems[0])}")
+    raise Unavailable(
+        f"Cannot download {repository} ({_line(problems[0].__cause__ or problems[0])}). Check its name, "
+        "the network and, if it is gated, HF_TOKEN. Or copy its files here and add --set method.folder=DIR."
+    ) from problems[0]
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0] or type(error).__name__
