@@ -1,0 +1,117 @@
+"""DINO: Caron et al., ICCV 2021. It is not in the GCMAE paper; today's pathology encoders descend from it."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import torch
+from lightly.loss import DINOLoss
+from lightly.models.modules import DINOProjectionHead
+from lightly.models.utils import update_momentum
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench.backbones import vit
+from bench.interfaces.settings import Share
+from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
+from bench.training.optim import adamw, warmup_cosine
+from bench.transforms.blur import random_blur
+from bench.transforms.colour import Jitter, random_grey, random_jitter, random_solarise
+from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
+from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
+
+
+@register("dino")
+class DINO(Method):
+    """Self-distillation: from any crop, a ViT predicts what its own moving average makes of a large one."""
+
+    class Config(Settings):
+        prototypes: PositiveInt = 65_536
+        local_crops: NonNegativeInt = 8
+        teacher_temperature: PositiveFloat = 0.04
+        student_temperature: PositiveFloat = 0.1
+        momentum: Share = 0.996  # at the start; it rises to 1
+        longest_memory: PositiveFloat = LONGEST_MEMORY
+        learning_rate: PositiveFloat = 5e-4  # at batch 256; scaled linearly
+        warmup: Share = 0.1
+        weight_decay: PositiveFloat = 0.04
+        final_weight_decay: PositiveFloat = 0.4
+        longest_gradient: PositiveFloat = 3.0  # of each tensor
+        frozen_prototypes: Share = 0.01  # of the run
+
+    config: Config
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.preprocess = Preprocess(setup.tile_size, *IMAGENET)
+        self.student, self.teacher = self.network(drop_path=0.1), self.network(drop_path=0.0)
+        self.teacher.requires_grad_(False).load_state_dict(self.student.state_dict())
+        self.loss = DINOLoss(
+            config.prototypes,
+            teacher_temp=config.teacher_temperature,
+            student_temp=config.student_temperature,
+        )
+        self.momentum = momentum_for(config.momentum, setup.steps, config.longest_memory)
+
+    def network(self, drop_path: float) -> nn.Sequential:
+        backbone = vit(self.setup, learned_positions=True, dynamic_img_size=True, drop_path_rate=drop_path)
+        width = self.setup.vit.width
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # lightly's older weight_norm
+            head = DINOProjectionHead(width, min(2048, 4 * width), 256, self.config.prototypes)
+        return nn.Sequential(backbone, head)
+
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        """Two large crops, then the local ones: 96 px at 224, in whole patches."""
+        images, size, patch = to_float(batch.tiles), self.setup.tile_size, self.setup.vit.patch
+        views = [
+            self.crop(images, size, area=(0.4, 1), blur=1.0),
+            random_solarise(self.crop(images, size, area=(0.4, 1), blur=0.1), 0.2),
+        ]
+        if count := self.config.local_crops:
+            local = patch * max(1, round(size * 96 / 224 / patch))
+            views += self.crop(images.repeat(count, 1, 1, 1), local, area=(0.05, 0.4), blur=0.5).chunk(count)
+        return [self.preprocess.normalise(view) for view in views]
+
+    def crop(self, images: Tensor, size: int, area: tuple[float, float], blur: float) -> Tensor:
+        images = random_horizontal_flip(random_resized_crop(images, size, area))
+        images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.2, 0.1), 0.8), 0.2)
+        return random_blur(images, blur, scale=self.setup.tile_size / 224)
+
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        by_size = [torch.cat(list(alike)) for alike in (views[:2], views[2:]) if alike]
+        teacher = self.teacher(by_size[0]).float().chunk(2)
+        student = torch.cat([self.student(images) for images in by_size]).float().chunk(len(views))
+        with torch.autocast(batch.tiles.device.type, enabled=False):
+            return {"distillation": self.loss(teacher, student)}
+
+    def before_step(self, optimiser: Optimizer, progress: float) -> None:
+        for name, parameter in self.student.named_parameters():
+            if "last_layer" in name and progress < self.config.frozen_prototypes:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad *= (self.config.longest_gradient / (parameter.grad.norm() + 1e-6)).clamp(max=1)
+        decay = along_cosine(self.config.weight_decay, self.config.final_weight_decay, progress)
+        for group in optimiser.param_groups:
+            if group["weight_decay"]:  # biases and norms have none
+                group["weight_decay"] = decay
+
+    def after_step(self, progress: float) -> None:
+        update_momentum(self.student, self.teacher, along_cosine(self.momentum, 1.0, progress))
+
+    def optimiser(self) -> Optimizer:
+        rate = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self.student, rate, self.config.weight_decay, betas=(0.9, 0.999))
+
+    def schedule(self, progress: float) -> float:
+        return warmup_cosine(progress, self.config.warmup)
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.teacher[0], self.preprocess)
+
+    def notes(self) -> Sequence[str]:
+        return momentum_note(self.config.momentum, self.momentum) if self.setup.steps else []
+
+
+def along_cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * warmup_cosine(progress, warmup=0)

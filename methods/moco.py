@@ -1,0 +1,165 @@
+"""Momentum contrast: He et al., CVPR 2020 (v1), and Chen et al., arXiv:2003.04297 (v2)."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from lightly.models.modules import MoCoProjectionHead
+from lightly.models.utils import update_momentum
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench.backbones import resnet
+from bench.interfaces.settings import Share
+from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
+from bench.training.optim import sgd, warmup_cosine
+from bench.transforms.blur import random_blur
+from bench.transforms.colour import Jitter, random_grey, random_jitter
+from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
+from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
+from bench.weights.checkpoints import load_strictly
+
+KEY_WIDTH = 128
+
+
+@register("moco-v1")
+class MoCoV1(Method):
+    """Momentum contrast: a ResNet tells a tile's other view from a queue of earlier keys."""
+
+    class Config(Settings):
+        temperature: PositiveFloat = 0.07
+        queue: PositiveInt = 65_536
+        momentum: Share = 0.999
+        longest_memory: PositiveFloat = LONGEST_MEMORY
+        batch_norm_groups: PositiveInt = 8
+        learning_rate: PositiveFloat = 0.03  # at batch 256; scaled linearly
+        weight_decay: NonNegativeFloat = 1e-4
+        checkpoint: Path | None = None
+
+    config: Config
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.preprocess = Preprocess(setup.tile_size, *IMAGENET)
+        backbone = resnet(setup, norm_layer=partial(SplitBatchNorm, groups=config.batch_norm_groups))
+        self.query = nn.Sequential(backbone, self.head(backbone.num_features))
+        self.key = frozen_copy(self.query)
+        # In a queue as long as the dataset, a tile's old key would be its own negative at every step.
+        self.queue = Queue(min(config.queue, max(1, setup.tiles // 2)), KEY_WIDTH)
+        self.momentum = momentum_for(config.momentum, setup.steps, config.longest_memory)
+
+    def head(self, features: int) -> nn.Module:
+        return nn.Linear(features, KEY_WIDTH)
+
+    def recolour(self, images: Tensor) -> Tensor:
+        return random_jitter(random_grey(images, 0.2), Jitter(0.4, 0.4, 0.4, 0.4))
+
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        crops = random_resized_crop(to_float(batch.tiles).repeat(2, 1, 1, 1), self.setup.tile_size, (0.2, 1))
+        return self.preprocess.normalise(random_horizontal_flip(self.recolour(crops))).chunk(2)
+
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        queries = F.normalize(self.query(views[0]).float(), dim=1)
+        # Shuffled, so that a key's BatchNorm group, which could give it away, is not its query's.
+        order = torch.randperm(len(queries), device=queries.device)
+        self.keys = F.normalize(self.key(views[1][order])[order.argsort()].float(), dim=1)
+        with torch.autocast(queries.device.type, enabled=False):
+            return {"contrast": info_nce(queries, self.keys, self.queue.keys, self.config.temperature)}
+
+    def after_step(self, progress: float) -> None:
+        self.queue.push(self.keys)
+        update_momentum(self.query, self.key, self.momentum)
+
+    def optimiser(self) -> Optimizer:
+        return sgd(self, self.config.learning_rate * self.setup.batch_size / 256, self.config.weight_decay)
+
+    def schedule(self, progress: float) -> float:
+        return 0.1 ** ((progress >= 0.6) + (progress >= 0.8))  # epochs 120 and 160 of 200
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.query[0], self.preprocess)
+
+    def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
+        load_strictly(self.query[0], tensors, prefix="encoder_q.", unused=("fc.",))
+
+    def notes(self) -> Sequence[str]:
+        if not self.setup.steps:
+            return []
+        keys = len(self.queue.keys)
+        capped = [f"the queue is capped at {keys:,} keys, half the tiles"] * (keys < self.config.queue)
+        return capped + momentum_note(self.config.momentum, self.momentum)
+
+
+@register("moco-v2")
+class MoCoV2(MoCoV1):
+    """MoCo with a two-layer head, blur, a higher temperature and a cosine schedule."""
+
+    class Config(MoCoV1.Config):
+        temperature: PositiveFloat = 0.2
+
+    def head(self, features: int) -> nn.Module:
+        head: nn.Module = MoCoProjectionHead(features, features, KEY_WIDTH)
+        return head
+
+    def recolour(self, images: Tensor) -> Tensor:
+        images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.4, 0.1), 0.8), 0.2)
+        return random_blur(images, 0.5, scale=self.setup.tile_size / 224)
+
+    def schedule(self, progress: float) -> float:
+        return warmup_cosine(progress, warmup=0)
+
+
+def info_nce(queries: Tensor, keys: Tensor, negatives: Tensor, temperature: float) -> Tensor:
+    """Cross-entropy of [q·k, q·queue]/τ, whose first entry is the right one."""
+    logits = torch.cat([(queries * keys).sum(dim=1, keepdim=True), queries @ negatives.T], dim=1)
+    return -(logits / temperature).log_softmax(dim=1)[:, 0].mean()
+
+
+class Queue(nn.Module):
+    """A ring of the latest keys, of any length. Unlike lightly's, it is part of the state dict."""
+
+    keys: Tensor
+    pointer: Tensor
+
+    def __init__(self, length: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("keys", F.normalize(torch.randn(length, width), dim=1))
+        self.register_buffer("pointer", torch.tensor(0))
+
+    def push(self, keys: Tensor) -> None:
+        length = len(self.keys)
+        keys = keys[-length:]
+        self.keys[(self.pointer + torch.arange(len(keys), device=keys.device)) % length] = keys
+        self.pointer.add_(len(keys)).remainder_(length)
+
+
+class SplitBatchNorm(nn.BatchNorm2d):
+    """In training, each group of the batch has its own statistics, as if it were on its own GPU.
+
+    Unlike lightly's, it takes a batch of any size and keeps the state of an ordinary BatchNorm.
+    """
+
+    def __init__(self, channels: int, groups: int, **placement: None) -> None:
+        super().__init__(channels)
+        self.groups = groups
+
+    def forward(self, images: Tensor) -> Tensor:
+        groups = min(self.groups, len(images) // 2)
+        if not self.training or groups < 2:
+            return super().forward(images)
+        assert self.running_mean is not None and self.running_var is not None
+        means, variances = (
+            [kept.clone() for _ in range(groups)] for kept in (self.running_mean, self.running_var)
+        )
+        sizes = [(len(images) + group) // groups for group in range(groups)]
+        parts = [
+            F.batch_norm(part, mean, variance, self.weight, self.bias, training=True, eps=self.eps)
+            for part, mean, variance in zip(images.split(sizes), means, variances, strict=True)
+        ]
+        self.running_mean.copy_(torch.stack(means).mean(dim=0))
+        self.running_var.copy_(torch.stack(variances).mean(dim=0))
+        return torch.cat(parts)

@@ -1,0 +1,72 @@
+"""The suite's backbones, trained from scratch on the source's labels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import ClassVar
+
+from pydantic import NonNegativeFloat, PositiveFloat
+from timm.models import ResNet, VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench.backbones import resnet, vit
+from bench.interfaces.settings import Share
+from bench.training.optim import adamw, warmup_cosine
+from bench.transforms.colour import Jitter, random_jitter
+from bench.transforms.geometry import random_horizontal_flip, random_resized_crop, random_vertical_flip
+from bench.transforms.preprocess import Preprocess, to_float
+
+
+class Supervised(Method):
+    class Config(Settings):
+        label_smoothing: Share = 0.1
+        learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+        warmup: Share = 0.1
+        weight_decay: NonNegativeFloat = 0.05
+
+    config: Config
+    supervised = True
+    build: ClassVar[Callable[[Setup], ResNet | VisionTransformer]]
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.preprocess = Preprocess(setup.tile_size, setup.mean, setup.std)
+        self.backbone = type(self).build(setup)
+        self.head = nn.Linear(self.backbone.num_features, setup.classes)
+
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        # Large crops only: a small one would often miss what the label describes.
+        images = random_resized_crop(to_float(batch.tiles), self.setup.tile_size, area=(0.5, 1))
+        images = random_vertical_flip(random_horizontal_flip(images))
+        return [self.preprocess.normalise(random_jitter(images, Jitter(0.2, 0.2, 0.2, 0.05), 0.8))]
+
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        assert batch.labels is not None
+        logits = self.head(self.backbone(views[0])).float()
+        return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
+
+    def optimiser(self) -> Optimizer:
+        rate = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self, rate, self.config.weight_decay, betas=(0.9, 0.999))
+
+    def schedule(self, progress: float) -> float:
+        return warmup_cosine(progress, self.config.warmup)
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.backbone, self.preprocess)
+
+
+@register("vit-supervised")
+class SupervisedViT(Supervised):
+    """The suite's ViT, trained on the source's labels."""
+
+    build = partial(vit, learned_positions=True, drop_path_rate=0.1)
+
+
+@register("resnet-supervised")
+class SupervisedResNet(Supervised):
+    """The suite's ResNet, trained on the source's labels."""
+
+    build = resnet
