@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from bench.contract import check_method as check_method
     from bench.engine.runner import RunFailed as RunFailed
     from bench.engine.runner import run as run
     from bench.engine.study import Study as Study
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from bench.results.files import read_results as read_results
     from bench.results.leaderboard import write_leaderboard as write_leaderboard
     from bench.results.record import Record as Record
+    from bench.scaffold import new_method as new_method
     from bench.tiles.catalogue import add_dataset as add_dataset
     from bench.tiles.summary import describe_dataset as describe_dataset
 
@@ -44,7 +46,9 @@ _HOMES = {
     "Stage": "interfaces.method",
     "Study": "engine.study",
     "add_dataset": "tiles.catalogue",
+    "check_method": "contract",
     "describe_dataset": "tiles.summary",
+    "new_method": "scaffold",
     "read_results": "results.files",
     "register": "registry",
     "run": "engine.runner",

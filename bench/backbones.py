@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bench.interfaces.settings import Architecture
 
 M = TypeVar("M", bound=nn.Module)
-LayerNorm = partial(nn.LayerNorm, eps=1e-6)
+LayerNorm: Any = partial(nn.LayerNorm, eps=1e-6)
 
 
 def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> VisionTransformer:
@@ -58,8 +58,7 @@ def resnet(sizes: Architecture, **options: Any) -> ResNet:
 
 def channels_last(network: M) -> M:
     """The memory layout in which convolutions are fastest."""
-    moved: M = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return moved
+    return network.to(memory_format=torch.channels_last)
 
 
 def initialise_linear_layers(network: nn.Module) -> None:

@@ -15,9 +15,9 @@ from pathlib import Path
 import bench
 from bench.cache import digest
 
-# They print, store and look up; no number depends on them.
+# They print, store, check and look up; no number depends on them.
 INERT = frozenset(
-    f"bench.{name}" for name in ("cache", "codehash", "errors", "progress", "registry", "storage")
+    f"bench.{name}" for name in ("cache", "codehash", "contract", "errors", "progress", "registry", "storage")
 )
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 

@@ -45,6 +45,8 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 class Registry(Generic[P]):
     def __init__(self, kind: str) -> None:
         self.kind = kind
+        self.broken: dict[str, str] = {}
+        """By entry point, those that failed to load, with the reason."""
 
     @cached_property
     def installed(self) -> dict[str, type[P]]:
@@ -59,7 +61,11 @@ class Registry(Generic[P]):
                 for plugin in self._within(loaded) if isinstance(loaded, ModuleType) else [loaded]:
                     found[plugin.name] = self._checked(plugin, found)
             except (Exception, SystemExit) as error:  # one broken package must not take the others with it
-                note(f"Skipped the {self.kind} plug-in {point.value}: {type(error).__name__}: {error}")
+                reason = (
+                    f"The {self.kind} plug-in {point.value} failed to load: {type(error).__name__}: {error}"
+                )
+                self.broken[point.name.replace("_", "-")] = reason
+                note(f"{reason}. It is left out.")
         return dict(sorted(found.items()))
 
     def find(self, wanted: str | type[P]) -> list[type[P]]:
@@ -82,6 +88,8 @@ class Registry(Generic[P]):
                 own = {"name": f"{prefix.lower()}:{argument}", "__module__": family.__module__}
                 return [type(family.__name__, (family,), own)]
         if name not in self.installed:
+            if reason := self.broken.get(name.replace("_", "-")):
+                raise ImportFailed(reason)
             raise unknown(self.kind, wanted, self.installed)
         return [self.installed[name]]
 

@@ -119,7 +119,7 @@ class Decoder(nn.Module):
 
 def patchify(images: Tensor, patch: int) -> Tensor:
     """(B, C, S, S) to (B, patches, p·p·C): patches row by row, each as (row, column, channel)."""
-    grid = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # (B, C, rows, p, columns, p)
+    grid: Tensor = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # (B, C, rows, p, columns, p)
     return grid.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
 
 

@@ -87,7 +87,7 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = tokens + self.attn(self.attention_norm(tokens))
-        return tokens.add(self.ffn(self.ffn_norm(tokens)))
+        return torch.add(tokens, self.ffn(self.ffn_norm(tokens)))
 
 
 class Attention(nn.Module):

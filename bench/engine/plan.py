@@ -170,7 +170,7 @@ def _check_keys(
 def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]) -> None:
     """A misspelt name would leave its settings unused."""
     for what, names, known in [
-        ("method", suite.methods, {*METHODS.installed, *(kind.name for kind in methods)}),
+        ("method", suite.methods, {*METHODS.installed, *METHODS.broken, *(kind.name for kind in methods)}),
         ("protocol", suite.protocols, {*PROTOCOLS.installed, *(kind.name for kind in protocols)}),
     ]:
         for name in sorted(names.keys() - known):

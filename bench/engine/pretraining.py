@@ -12,7 +12,7 @@ from bench.engine.data import Source
 from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
-from bench.interfaces.settings import Architecture, Settings
+from bench.interfaces.settings import Settings
 from bench.storage import content_hash
 from bench.suites.suite import Budget
 from bench.tiles.manifest import UNLABELLED, Rows
@@ -73,7 +73,7 @@ def pretrain(
     rows: Rows | None = None,
 ) -> Weights:
     """Without a source the method is only initialised. `length` and `rows` cut a search's trials down."""
-    setup = Setup(**{name: getattr(budget, name) for name in Architecture.model_fields})
+    setup = Setup(**dict(budget.architecture))
     inputs: dict[str, object] = {"version": VERSION, "code": code_digest(method, train)}
     inputs |= {"method": method.name, "config": config, "seed": seed}
     inputs |= {"downloads": [content_hash(path) for path in method.downloads(config)]}

@@ -100,7 +100,7 @@ class Study:
                 },
                 changes=dict(self.plan.changes),
                 search=model.tuned.search,
-                data={"target": target.fingerprint} | ({"source": source.fingerprint} if source else {}),
+                data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
                 seed=self.plan.seed,
                 weights=outcome.content,
                 commit=commit(),

@@ -63,7 +63,7 @@ def _minimise(
     wanted = F.one_hot(targets, len(bias)).T.contiguous().double()  # (classes, N): softmax is quicker so
 
     def objective() -> Tensor:
-        weight, bias = (solution * scale).split([len(variances), 1])
+        weight, bias = (solution * scale).tensor_split([len(variances)])
         log_probabilities = torch.addmm(bias.T, weight.T, inputs.T).log_softmax(dim=0)
         error = (log_probabilities.exp() - wanted) / len(inputs)
         solution.grad = torch.cat([(error @ inputs).T + penalty * weight, error.sum(dim=1)[None]]) * scale

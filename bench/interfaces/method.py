@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -74,7 +74,7 @@ class Method(Plugin, nn.Module):
         self.setup = setup
 
     @classmethod
-    def downloads(cls, config: Settings) -> Sequence[Path]:
+    def downloads(cls, config: Any) -> Sequence[Path]:
         """Fetches the files that the method starts from. Their content joins the cache key."""
         return ()
 

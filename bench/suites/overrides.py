@@ -23,7 +23,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
 
 def keys_of(model: type[BaseModel]) -> dict[str, Any]:
     """Every dotted key that names one value, with its type."""
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         kind = field.annotation
         if isinstance(kind, type) and issubclass(kind, BaseModel):

@@ -35,6 +35,10 @@ class Budget(Architecture):
     split_seed: NonNegativeInt = 0
     search: Search = Search()
 
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
+
 
 class Suite(Budget):
     description: str = ""

@@ -66,7 +66,7 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
     if _listing(dataset, samples) != listing:
         now = scan(dataset, samples)
         if now.fingerprint != manifest.fingerprint:
-            changed = sorted({row[0] for row in _rows(now) ^ _rows(manifest)})
+            changed = sorted({str(row[0]) for row in _rows(now) ^ _rows(manifest)})
             raise BenchError(
                 f"{dataset.name} has changed since it was added: {some(changed) or 'its classes'}. "
                 f"Restore {root}, or run `{again}` to use it as it is now."

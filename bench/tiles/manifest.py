@@ -86,8 +86,8 @@ def _check(dataset: type[Dataset], samples: Sequence[Sample]) -> None:
         raise BenchError(
             f"{name} has the labels {some(sorted(map(repr, strange)))}. Add them to its classes."
         )
-    if strange := {sample.split for sample in samples} - {None, *get_args(Split)}:
-        raise BenchError(f"{name} has the splits {some(sorted(map(repr, strange)))}. Use train, val or test.")
+    if splits := {sample.split for sample in samples} - {None, *get_args(Split)}:
+        raise BenchError(f"{name} has the splits {some(sorted(map(repr, splits)))}. Use train, val or test.")
     ungrouped = [sample.origin for sample in samples if not _text(sample.group)]
     if 0 < len(ungrouped) < len(samples):
         raise BenchError(

@@ -119,7 +119,7 @@ def train(method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint:
 def _fabric(hardware: Hardware) -> "Fabric":
     from lightning_fabric import Fabric
     from lightning_fabric.plugins import MixedPrecision, Precision
-    from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 
     precision = Precision()
     if hardware.precision != "fp32":

@@ -21,7 +21,7 @@ class Jitter(NamedTuple):
 
 def grey(images: Tensor) -> Tensor:
     """(B, 1, H, W)."""
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
@@ -66,7 +66,7 @@ def _change(images: Tensor, change: int, amount: Tensor) -> Tensor:
 
 
 def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = images.chunk(3, dim=1)
     value = red.maximum(green).maximum(blue)
     chroma = value - red.minimum(green).minimum(blue)
     from_green_or_blue = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)

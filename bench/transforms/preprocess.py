@@ -18,10 +18,19 @@ def to_float(tiles: Tensor) -> Tensor:
     return tiles.float() / 255
 
 
-class Preprocess(nn.Module):
-    """Resizes whole uint8 tiles and standardises each channel.
+def resize(tiles: Tensor, side: int, mode: str = "bilinear") -> Tensor:
+    """uint8 to uint8, rounding after each direction as Pillow does: trained networks notice that grain."""
+    for shape in ((tiles.shape[-2], side), (side, side)):
+        if tiles.shape[-2:] != shape:
+            resized = F.interpolate(tiles.float(), shape, mode=mode, antialias=True)
+            tiles = resized.add_(0.5).clamp_(0, 255).to(tiles.dtype)
+    return tiles
 
-    Given `resize`, tiles are brought to that side first, and their central `size` pixels are kept.
+
+class Preprocess(nn.Module):
+    """Resizes whole uint8 tiles to `size` and standardises each channel.
+
+    With `margins`, they are resized to so many pixels more, which are then cut off before and after.
     """
 
     mean: Tensor
@@ -33,11 +42,11 @@ class Preprocess(nn.Module):
         mean: Sequence[float],
         std: Sequence[float],
         *,
-        resize: int | None = None,
+        margins: tuple[int, int] = (0, 0),
         mode: str = "bilinear",
     ) -> None:
         super().__init__()
-        self.size, self.resize, self.mode = size, max(size, resize or size), mode
+        self.size, self.margins, self.mode = size, margins, mode
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
@@ -46,8 +55,7 @@ class Preprocess(nn.Module):
         return (images - self.mean) / self.std
 
     def forward(self, tiles: Tensor) -> Tensor:
-        images = to_float(tiles)
-        if images.shape[-2:] != (self.resize, self.resize):
-            images = F.interpolate(images, self.resize, mode=self.mode, antialias=True).clamp_(0, 1)
-        margin = (self.resize - self.size) // 2
-        return self.normalise(images.narrow(2, margin, self.size).narrow(3, margin, self.size))
+        kept = slice(self.margins[0], self.margins[0] + self.size)
+        return self.normalise(
+            to_float(resize(tiles, self.size + sum(self.margins), self.mode)[..., kept, kept])
+        )

@@ -84,7 +84,7 @@ def _best_vectors(density: Tensor, amounts: Tensor, vectors: Tensor) -> Tensor:
 def _luminance(levels: Tensor) -> Tensor:
     encoded = levels / 255
     linear = torch.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
-    red, green, blue = linear.split(1, dim=1)
+    red, green, blue = linear.chunk(3, dim=1)
     return 0.212671 * red + 0.71516 * green + 0.072169 * blue
 
 
@@ -92,7 +92,7 @@ def concentrations(levels: Tensor, vectors: Tensor) -> Tensor:
     """(B, 2, H, W): C = max(pinv(W)·V, 0)."""
     inverse = torch.linalg.solve_ex(vectors.mT @ vectors, vectors.mT).result
     amounts: Tensor = (inverse @ optical_density(levels).flatten(2)).nan_to_num_().relu_()
-    return amounts.unflatten(2, levels.shape[2:])
+    return amounts.view(len(levels), 2, *levels.shape[2:])
 
 
 def stain_images(levels: Tensor, vectors: Tensor) -> Tensor:

@@ -43,8 +43,8 @@ def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
             ) from error
         except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
             problems.append(error)
-    if not any(isinstance(error, OSError) and _status(error) != 404 for error in problems):
-        raise Unavailable(f"Cannot get {' or '.join(names)} of {repository}: {_line(problems[0])}")
+    if all(_status(error) == 404 for error in problems):
+        raise BenchError(f"{repository} has no {' or '.join(names)}. Choose an image encoder that has.")
     raise Unavailable(
         f"Cannot download {repository} ({_line(problems[0].__cause__ or problems[0])}). Check its name, "
         "the network and, if it is gated, HF_TOKEN. Or copy its files here and add --set method.folder=DIR."

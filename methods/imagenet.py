@@ -1,0 +1,107 @@
+"""The paper's two baselines with ImageNet weights."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import timm
+import torch
+from pydantic import Field
+from timm.layers import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from bench import Setup, register
+from bench.backbones import channels_last
+from bench.transforms.preprocess import IMAGENET, Preprocess
+from bench.weights.checkpoints import load_strictly, read_tensors
+from bench.weights.hub import WEIGHTS, fetch
+
+from .frozen import Frozen
+
+
+class ImageNet(Frozen):
+    """It sees whole tiles, as the suite's own backbones do."""
+
+    class Config(Frozen.Config):
+        input_size: Annotated[int, Field(gt=0, multiple_of=16)] | None = None
+        """By default twice the suite's tile size, and at most the 224 px of its training."""
+
+    config: Config
+    repository: ClassVar[str]
+
+    @classmethod
+    def downloads(cls, config: Config) -> Sequence[Path]:
+        return [fetch(cls.repository, *WEIGHTS, folder=config.folder)]
+
+    @property
+    def side(self) -> int:
+        return self.config.input_size or min(224, 16 * max(2, self.setup.tile_size // 8))
+
+    def tensors(self) -> Mapping[str, Tensor]:
+        return read_tensors(self.downloads(self.config)[0])
+
+
+@register("resnet-imagenet")
+class ImageNetResNet(ImageNet):
+    """ResNet-50, trained on the labels of ImageNet-1k (timm/resnet50.a1_in1k)."""
+
+    repository = "timm/resnet50.a1_in1k"
+    outside_data = "ImageNet-1k"
+
+    def __init__(self, config: ImageNet.Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.network = channels_last(timm.create_model("resnet50", num_classes=0))
+        load_strictly(self.network, self.tensors(), unused=("fc.",))
+        self.preprocess = Preprocess(self.side, *IMAGENET, mode="bicubic")
+
+
+@register("vit-imagenet")
+class ImageNetViT(ImageNet):
+    """ViT-B/16, trained on the labels of ImageNet-21k and then 1k (google/vit-base-patch16-224)."""
+
+    repository = "google/vit-base-patch16-224"
+    outside_data = "ImageNet-21k"
+
+    def __init__(self, config: ImageNet.Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        norm = partial(nn.LayerNorm, eps=1e-12)
+        self.network = timm.create_model(
+            "vit_base_patch16_224", img_size=self.side, num_classes=0, norm_layer=norm
+        )
+        tensors = in_timm_layout(self.tensors())
+        if "pos_embed" in tensors:
+            tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [self.side // 16] * 2)
+        load_strictly(self.network, tensors, unused=("classifier.", "pooler."))
+        self.preprocess = Preprocess(self.side, mean=(0.5,) * 3, std=(0.5,) * 3)
+
+
+RENAMED = {
+    r"^vit\.": "",
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer": "blocks",
+    r"^layernorm\.": "norm.",
+    r"layernorm_before": "norm1",
+    r"layernorm_after": "norm2",
+    r"attention\.attention": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+}
+
+
+def in_timm_layout(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """From the layout of transformers' ViT, so that this baseline does not need that package."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        for pattern, replacement in RENAMED.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    for name in [name for name in renamed if ".query." in name]:
+        parts = [name.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in renamed for part in parts):
+            renamed[name.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
+    return renamed
