@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from bench.evaluation.logistic import fit_path
+from bench.evaluation.metrics import score
+from bench.evaluation.probe import CS, fit_probe
+from bench.tiles.splits import Draw
+
+DRAW = Draw(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
+
+
+def problem(classes):
+    options = {"n_informative": 10, "n_redundant": 10, "scale": None, "shift": None, "random_state": 0}
+    features, labels = make_classification(3000, 30, n_classes=classes, **options)
+    return torch.from_numpy(features).float(), labels
+
+
+def reference(features, labels, c):
+    regression = LogisticRegression(C=c, tol=1e-10, max_iter=10_000)
+    return make_pipeline(StandardScaler(), regression).fit(features[DRAW.fit].double(), labels[DRAW.fit])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_probabilities_agree_with_scikit_learn(classes, device):
+    features, labels = problem(classes)
+    path = fit_path(features[DRAW.fit].to(device), torch.from_numpy(labels[DRAW.fit]).to(device), classes, CS)
+    for c, ours in zip(CS, path, strict=True):
+        theirs = reference(features, labels, c).predict_proba(features[DRAW.test].double())
+        assert np.abs(ours.probabilities(features[DRAW.test].to(device)).cpu().numpy() - theirs).max() < 1e-3
+
+
+def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
+    features, labels = problem(5)
+    predicted = [reference(features, labels, c).predict(features[DRAW.validation].double()) for c in CS]
+    scores = [metrics.balanced_accuracy_score(labels[DRAW.validation], each) for each in predicted]
+    features[DRAW.test], labels[DRAW.test] = torch.nan, 99
+    probe = fit_probe(features, labels, 5, DRAW, CS)
+    assert (probe.c, probe.validation_score) == pytest.approx((CS[np.argmax(scores)], max(scores)))
+
+
+def test_shuffled_labels_fall_to_chance():
+    features, labels = problem(4)
+    scores = []
+    for given in (labels, np.random.default_rng(0).permutation(labels)):
+        probabilities = fit_probe(features, given, 4, DRAW, CS).classifier.probabilities(features[DRAW.test])
+        scores.append(score(given[DRAW.test], probabilities.numpy()))
+    assert scores[0]["accuracy"] > 0.45
+    assert scores[1] == pytest.approx({"accuracy": 0.25, "balanced_accuracy": 0.25, "auc": 0.5}, abs=0.03)
+
+
+def test_a_class_absent_from_fit_keeps_its_column_and_constant_features_do_no_harm():
+    labels = torch.tensor([0, 2] * 10)
+    features = torch.stack([labels.float(), torch.ones(20), torch.zeros(20)], dim=1)
+    probabilities = next(fit_path(features, labels, 3, [1.0])).probabilities(features)
+    assert torch.equal(probabilities.argmax(dim=1), labels)
+    assert not probabilities[:, 1].any()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_metrics_agree_with_scikit_learn(classes):
+    random = np.random.default_rng(0)
+    probabilities = random.dirichlet(np.arange(1, classes + 1), 500)
+    labels = np.array([random.choice(classes, p=row) for row in probabilities])
+    predicted, scores = probabilities.argmax(axis=1), probabilities[:, 1] if classes == 2 else probabilities
+    assert score(labels, probabilities) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(labels, predicted),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
+            "auc": metrics.roc_auc_score(labels, scores, multi_class="ovr"),
+        }
+    )
+
+
+def test_classes_absent_from_test():
+    assert set(score(np.array([0, 2]), np.eye(3)[[0, 2]]).values()) == {1}
+    assert score(np.array([2, 2]), np.eye(3)[[0, 2]]) == {
+        "accuracy": 0.5,
+        "balanced_accuracy": 0.5,
+        "auc": None,
+    }

@@ -1,0 +1,98 @@
+import json
+import socket
+import statistics
+from pathlib import Path
+
+import pytest
+
+import bench
+import toys
+from bench.results.boards import boards
+from bench.results.files import write_record
+from bench.results.record import Metric
+from bench.results.tables import lay_out
+
+
+@pytest.fixture
+def results():
+    return toys.run(toys.Linear, out="results")
+
+
+def altered(record, provenance=None, **changes):
+    return record.model_copy(update=changes | {"provenance": record.provenance.model_copy(update=provenance)})
+
+
+def test_records_come_back_whole_and_hold_no_path(results, home, tmp_path):
+    read = bench.read_results("results")
+    assert {r.method: r.to_json() for r in read} == {r.method: r.to_json() for r in results}
+    text = "".join(file.read_text() for file in Path("results").glob("*.json"))
+    assert not any(str(place) in text for place in (home, tmp_path, Path(toys.SUITE).parent))
+    assert f'"{socket.gethostname()}"' not in text
+    assert read.to_frame().set_index("method").loc["linear", "auc"] == results[0].metrics["auc"].mean
+
+
+def test_stored_predictions_give_the_scores(results):
+    for record in bench.read_results("results"):
+        right, accuracy = record.predictions.label == record.predictions.predicted, record.metrics["accuracy"]
+        values = [right[record.predictions.repeat == repeat].mean() for repeat in range(2)]
+        assert list(accuracy.values) == pytest.approx(values)
+        assert (accuracy.mean, accuracy.std) == pytest.approx(
+            (statistics.mean(values), statistics.stdev(values))
+        )
+
+
+def test_an_undefined_score_is_null():
+    assert Metric.of([None, 0.5]).model_dump() == {"mean": 0.5, "std": None, "values": (None, 0.5)}
+    assert Metric.of([None]).mean is None
+
+
+def test_rows_share_a_board_only_under_equal_conditions(results):
+    first = results[0]
+    config, data = first.provenance.config, first.provenance.data
+    for other in [
+        altered(first, suite="other"),
+        altered(first, protocol_version=2),
+        altered(first, {"config": config | {"suite": config["suite"] | {"epochs": 9}}}),
+        altered(first, {"data": data | {"target": "x"}}),
+        altered(first, {"data": data | {"source": "x"}}),
+    ]:
+        assert len(boards([first, other])) == 2
+    assert len(boards([*results, altered(first, {"seed": 1})])) == 1
+
+
+@pytest.mark.parametrize(("score", "name"), [(0.0, "linear †"), (0.7, "linear †"), (0.71, "linear")])
+def test_a_method_that_does_not_beat_the_best_floor_is_marked(results, score, name):
+    scored = [
+        altered(record, metrics={"balanced_accuracy": Metric.of([value])})
+        for record, value in zip(results, [score, 0.5, 0.7, 0.6], strict=True)
+    ]
+    assert lay_out(scored).tables[0].sections[0][0][0] == name
+
+
+def test_synthetic_scores_stay_off_the_leaderboard(results):
+    assert "linear" not in bench.write_leaderboard().read_text()
+    write_record(Path("results"), altered(results[0], synthetic=False))
+    assert f"| {100 * results[0].metrics['accuracy'].mean:.1f}±" in bench.write_leaderboard().read_text()
+
+
+def test_a_name_stays_text_in_markdown_and_in_file_names(results):
+    written = write_record(Path("odd"), altered(results[0], synthetic=False, method="../a|<b>*\n[x](y)"))
+    assert written.parent == Path("odd")
+    assert r"../a\|\<b\>\* \[x\](y)" in bench.write_leaderboard("odd").read_text()
+
+
+def test_someone_s_readme_is_not_replaced(results):
+    Path("README.md").write_text("mine")
+    with pytest.raises(bench.BenchError, match="is not a leaderboard"):
+        bench.write_leaderboard(out=".")
+    assert Path("README.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"schema": 2}, "Upgrade"), ({"cost": None}, "damaged record"), ({"metrics": {}}, "different scores")],
+)
+def test_a_bad_record_is_named(results, change, message):
+    Path("results/zz.json").write_text(json.dumps(results[0].to_json() | change))
+    with pytest.raises(bench.BenchError, match=rf"zz\.json.*{message}"):
+        bench.read_results("results")

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+
+import bench
+import toys
+from bench.engine.plan import make_plan
+from bench.suites.suite import BUILT_IN, load_suite
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_suites_plan_every_method(name):
+    plan = make_plan("all", "all", name, None, None, {}, 0)
+    assert (plan.suite.repeats, plan.changes) == (10, {})
+    assert {entrant.method.name for entrant in plan.entrants} > set(toys.LOCAL)
+
+
+def test_a_file_extends_a_suite_also_as_windows_saves_it():
+    Path("mine.toml").write_bytes(b'\xef\xbb\xbfextends = "small"\r\nepochs = 3\r\n[vit]\r\ndepth = 2\r\n')
+    name, suite = load_suite("mine.toml")
+    assert (name, suite.epochs, suite.vit.depth, suite.vit.width, suite.tile_size) == ("mine", 3, 2, 128, 64)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 3", "Did you mean 'epochs'"),
+        ("epochs = -1", "epochs = -1"),
+        ("epochs: 3", "is not TOML"),
+        ("tile_size = 30", "must be 2 or more times vit.patch"),
+        ("[methods.gcmea]\nmomentum = 0.1", "Did you mean 'gcmae'"),
+        ("[methods.gcmae]\nmomentun = 0.1", "Did you mean 'methods.gcmae.momentum'"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(text, message):
+    Path("mine.toml").write_text(f'extends = "demo"\n{text}')
+    with pytest.raises(bench.BenchError, match=message):
+        bench.run("gcmae", "transfer", suite="mine.toml")
+
+
+def test_set_reaches_nested_keys_and_only_the_methods_that_were_asked_for():
+    settings = {
+        "vit.depth": "3",
+        "resnet.depths": "1,2,1,1",
+        "method.negatives": "16",
+        "protocol.cs": "[1, 2]",
+    }
+    plan = make_plan("gcmae,mae", "transfer", "demo", None, None, settings, 0)
+    assert plan.changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.cs": [1, 2]}
+    assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {"gcmae": {"negatives": 16}}

@@ -1,0 +1,56 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bench
+import toys
+from bench.tiles.splits import capped, monte_carlo, with_fixed_test
+
+# Each class lies in at least two groups, and some groups mix classes.
+GROUPED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=60).map(
+    lambda rows: toys.manifest(
+        *zip(*rows, *((label, 10 + n) for n, label in enumerate([0, 1, 2] * 2)), strict=True)
+    )
+)
+
+
+@given(GROUPED, st.integers(0, 100))
+def test_groups_stay_on_one_side_and_every_class_is_fitted_and_tested(manifest, seed):
+    for draw in monte_carlo("x", manifest, 3, seed):
+        parts = (draw.fit, draw.validation, draw.test)
+        assert sorted(np.concatenate(parts)) == list(range(len(manifest)))
+        assert not any(set(manifest.groups[a]) & set(manifest.groups[b]) for a, b in combinations(parts, 2))
+        assert set(manifest.labels[draw.fit]) == set(manifest.labels[draw.test]) == {0, 1, 2}
+
+
+def test_a_fixed_test_part_stays_and_the_rest_is_redrawn():
+    free = toys.manifest([0, 1] * 100)
+    for manifest, test_sets in [(free, 10), (with_fixed_test(free, 0), 1)]:
+        draws = monte_carlo("x", manifest, 10, 0)
+        assert len({tuple(draw.test) for draw in draws}) == test_sets
+        assert len({tuple(draw.validation) for draw in draws}) == 10
+        assert {(len(draw.fit), len(draw.validation), len(draw.test)) for draw in draws} == {(128, 32, 40)}
+
+
+def test_copies_of_a_drawn_test_tile_are_not_fitted_on():
+    manifest = toys.manifest([0, 1] * 50)
+    manifest.pixels[50:] = manifest.pixels[:50]
+    for draw in monte_carlo("x", manifest, 3, 0):
+        assert not set(manifest.pixels[draw.test]) & set(manifest.pixels[[*draw.fit, *draw.validation]])
+
+
+def test_a_cap_keeps_proportions_rare_classes_and_sides():
+    manifest = toys.manifest(
+        [0] * 800 + [1] * 199 + [2] + [0, 1] * 50, splits=["train"] * 1000 + ["test"] * 100
+    )
+    kept = capped(manifest, 101, 20, seed=0)
+    assert np.bincount(kept.labels[~kept.is_test]).tolist() == [80, 20, 1]
+    assert np.bincount(kept.labels[kept.is_test]).tolist() == [10, 10]
+
+
+def test_one_class_cannot_be_a_target():
+    with pytest.raises(bench.BenchError, match="two or more classes"):
+        monte_carlo("x", toys.manifest([0] * 20), 1, 0)

@@ -1,0 +1,93 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bench
+import toys
+from bench.registry import METHODS
+from bench.training import loop
+from bench.training.hardware import choose_hardware
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=1, max_size=4), st.integers(4, 1000))
+def test_stages_share_the_steps_and_none_is_empty(shares, steps):
+    parts = [part for _, part in loop.stage_steps([bench.Stage("", share) for share in shares], steps)]
+    assert all(parts)
+    assert [step for part in parts for step in part] == list(range(steps))
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [("gcmae-released", 3), ("moco-v2", 3), ("simclr", 3), ("dino", 3), ("cs-co", 4), ("cs-co", 6)],
+)
+def test_a_resumed_run_equals_the_uninterrupted_one(name, stop, monkeypatch, tmp_path, capsys):
+    whole = toys.record_of(toys.run(name), name)
+    monkeypatch.setenv("BENCH_HOME", str(tmp_path / "other"))
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "STEPS_BETWEEN_LOGS", 1)
+    method, calls = METHODS.get(name), []
+    views = method.views
+
+    def interrupted(self, batch):
+        calls.append(batch)
+        if len(calls) == stop:
+            raise KeyboardInterrupt
+        return views(self, batch)
+
+    monkeypatch.setattr(method, "views", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        toys.run(name)
+    resumed = toys.record_of(toys.run(name), name)
+    assert f"resuming after step {stop - 1} of 6" in capsys.readouterr().err
+    assert len(calls) == 7
+    assert resumed.provenance.weights == whole.provenance.weights
+
+
+def test_a_loss_that_is_not_finite_stops_that_method_alone():
+    with pytest.raises(
+        bench.RunFailed, match=r"linear under transfer failed: .*Lower method\.learning_rate"
+    ) as stop:
+        toys.run([toys.Linear], settings={"method.learning_rate": 1e30})
+    assert {record.floor for record in stop.value.results} == {True}
+
+
+def test_the_schedule_sets_each_step_s_rate():
+    rates = []
+    hooks = {
+        "schedule": lambda self, at: at,
+        "before_step": lambda s, o, at: rates.append(o.param_groups[0]["lr"]),
+    }
+    toys.run(toys.spy(**hooks)[0])
+    assert rates == pytest.approx([0.01 * (step + 0.5) / 6 for step in range(6)])
+
+
+def test_each_epoch_shows_each_tile_once_under_its_own_index():
+    method, seen = toys.spy()
+    toys.run(method)
+    first, second = (torch.cat([batch.indices for batch in epoch]) for epoch in (seen[:3], seen[3:]))
+    assert (
+        sorted(first.tolist())
+        == sorted(second.tolist())
+        == list(range(72))
+        != first.tolist()
+        != second.tolist()
+    )
+    tiles = torch.cat([batch.tiles for batch in seen])
+    assert torch.equal(tiles[:72][first.argsort()], tiles[72:][second.argsort()])
+
+
+@pytest.mark.cuda
+def test_a_gpu_is_chosen_and_learns_what_the_cpu_does():
+    assert choose_hardware().device == "cuda"
+    gpu, cpu = (toys.record_of(toys.run(toys.Linear, device=device), "linear") for device in ("cuda", "cpu"))
+    assert gpu.provenance.device == torch.cuda.get_device_name()
+    assert gpu.metrics["auc"].mean == pytest.approx(cpu.metrics["auc"].mean, abs=0.02)
+
+
+@pytest.mark.cuda
+def test_hooks_see_true_gradients_under_loss_scaling():
+    norms = []
+    method, _ = toys.spy(before_step=lambda self, *_: norms.append(self.network[2].weight.grad.norm().item()))
+    toys.run(method, device="cuda", precision="fp16")
+    assert 0 < min(norms) < 100

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+import toys
+
+
+def test_colour_histogram_agrees_with_numpy():
+    tiles = toys.batch().tiles
+    expected = [
+        [np.histogram(channel, 16, (0, 256))[0] / 32**2 for channel in tile] for tile in tiles.numpy()
+    ]
+    assert np.allclose(toys.build("colour-histogram").encoder()(tiles), np.reshape(expected, (8, 48)))
+
+
+@pytest.mark.parametrize(
+    ("floor", "method"), [("vit-random", "gcmae"), ("resnet-random", "simclr"), ("resnet-random", "moco-v2")]
+)
+def test_a_floor_has_the_weights_that_training_starts_from(floor, method):
+    first, second = (toys.build(name).encoder().network.state_dict() for name in (floor, method))
+    assert first.keys() == second.keys()
+    assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_the_full_resnet_is_torchvision_s():
+    theirs, ours = (
+        torchvision.models.resnet50().eval(),
+        toys.build("resnet-random", suite=None).backbone.eval(),
+    )
+    theirs.fc = torch.nn.Identity()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.randn(1, 3, 64, 64)
+    torch.testing.assert_close(ours(images), theirs(images), atol=1e-2, rtol=1e-3)

@@ -1,0 +1,139 @@
+"""Datasets, methods and a suite that are small enough to run in a moment."""
+
+import dataclasses
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+import bench
+from bench.registry import METHODS
+from bench.suites.suite import load_suite
+from bench.tiles.manifest import Manifest
+from bench.transforms.preprocess import Preprocess, to_float
+
+SUITE = str(Path(__file__).with_name("toy.toml"))
+INFO = bench.DatasetInfo(
+    disease="toy",
+    organ="none",
+    microns_per_pixel=None,
+    classes=("blue", "red"),
+    licence="CC0",
+    citation="none",
+    synthetic=True,
+)
+TRAINABLE = [name for name, method in METHODS.installed.items() if method.stages]
+LOCAL = [name for name, method in METHODS.installed.items() if not method.outside_data]
+
+
+def picture(seed, red=False, side=32):
+    """Noise whose mean colour tells its class, most of the time."""
+    random = np.random.default_rng(seed)
+    tint = random.normal(128, 12, 3) + np.array([15, 0, -15]) * (1 if red else -1)
+    return Image.fromarray(random.normal(tint, 30, (side, side, 3)).clip(0, 255).astype(np.uint8))
+
+
+def samples(seed=0, groups=8, each=12, tested=2):
+    return [
+        bench.Sample(
+            f"{group}/{tile}",
+            partial(picture, [seed, group, tile], red=tile % 2),
+            INFO.classes[tile % 2],
+            f"slide{group}",
+            ("test" if group < tested else "train") if tested else None,
+        )
+        for group in range(groups)
+        for tile in range(each)
+    ]
+
+
+def dataset(name, listed=None, **info):
+    listed = samples() if listed is None else listed
+    body = {"info": INFO.model_copy(update=info), "samples": lambda self, root: listed}
+    return bench.register(name)(type(name, (bench.Dataset,), body))
+
+
+def changed(listed, **changes):
+    return [dataclasses.replace(sample, **changes) for sample in listed]
+
+
+TOY = dataset("toy")
+
+
+def run(method, source=TOY, target=TOY, **options):
+    options = {"suite": SUITE, "out": None, "device": "cpu", "precision": "fp32"} | options
+    return bench.run(method, "transfer", source=source, target=target, **options)
+
+
+def record_of(results, method):
+    [record] = [record for record in results if record.method == method]
+    return record
+
+
+def manifest(labels, groups=None, splits=None):
+    blank = [""] * len(labels)
+    return Manifest(
+        classes=tuple(map(str, range(max(labels) + 1))),
+        origins=np.arange(len(labels)).astype(str),
+        labels=np.array(labels),
+        groups=np.array(blank if groups is None else groups).astype(str),
+        splits=np.array(blank if splits is None else splits),
+        pixels=np.arange(len(labels)).astype(str),
+    )
+
+
+def build(name, suite=SUITE, seed=0, facts=None, **settings):
+    """A method at the suite's sizes, or without a suite at the paper's."""
+    sizes = dict(load_suite(suite)[1].architecture) if suite else {}
+    facts = {"tiles": 64, "classes": 2, "batch_size": 8, "steps": 100} | (facts or {})
+    method = METHODS.get(name)
+    torch.manual_seed(seed)
+    return method(method.Config(**settings), bench.Setup(**sizes, **facts))
+
+
+def batch(count=8, side=32):
+    tiles = np.stack([picture(number, number % 2, side) for number in range(count)]).transpose(0, 3, 1, 2)
+    return bench.Batch(torch.from_numpy(tiles.copy()), torch.arange(count), torch.arange(count) % 2)
+
+
+def parameters(module, trainable=False):
+    return sum(p.numel() for p in module.parameters() if p.requires_grad or not trainable)
+
+
+@bench.register("linear")
+class Linear(bench.Method):
+    """Regresses a tile's mean colour."""
+
+    class Config(bench.Settings):
+        learning_rate: float = 0.01
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+        self.preprocess = Preprocess(setup.tile_size, setup.mean, setup.std)
+
+    def views(self, batch):
+        return [self.preprocess.normalise(to_float(batch.tiles))]
+
+    def losses(self, views, batch):
+        return {"error": (self.network(views[0]) - views[0].mean(dim=(2, 3))).square().mean()}
+
+    def optimiser(self):
+        return torch.optim.SGD(self.parameters(), self.config.learning_rate)
+
+    def encoder(self):
+        return bench.Encoder(self.network, self.preprocess)
+
+
+def spy(name="spy", **attributes):
+    """A method, and the list that receives every batch it is trained on."""
+    seen = []
+
+    def views(self, batch):
+        seen.append(batch)
+        return Linear.views(self, batch)
+
+    return bench.register(name)(type(name, (Linear,), {"views": views, **attributes})), seen

@@ -1,0 +1,85 @@
+"""The rules that keep imports pointing one way."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import bench
+from bench.registry import DATASETS, METHODS, PROTOCOLS
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = ("methods", "datasets", "protocols")
+LAYERS = ("cli", "engine", "results", "evaluation", "training", "transforms", "tiles", "interfaces")
+
+
+def trees(*folders):
+    files = [file for folder in folders for file in sorted((ROOT / folder).rglob("*.py"))]
+    assert files
+    return [(file.relative_to(ROOT), ast.parse(file.read_text(encoding="utf-8"))) for file in files]
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ("." * node.level + f"{node.module or ''}.{alias.name}" for alias in node.names)
+
+
+def test_nothing_imports_a_plug_in_folder_but_its_own_files():
+    for file, tree in trees("bench", *FOLDERS):
+        for name in imports(tree):
+            assert not re.match(rf"(bench\.)?({'|'.join(FOLDERS)})\b|\.\.", name), (file, name)
+
+
+def test_plug_ins_use_neither_the_engine_nor_private_names():
+    for file, tree in trees(*FOLDERS):
+        for name in imports(tree):
+            assert not re.match(r"bench\.(engine|cli|registry|cache)\b|bench.*\._", name), (file, name)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_down(layer):
+    above = LAYERS[: LAYERS.index(layer)]
+    for file, tree in trees(f"bench/{layer}"):
+        for name in imports(tree):
+            assert not any(name.startswith(f"bench.{higher}.") for higher in above), (file, name)
+
+
+@pytest.mark.parametrize(
+    ("folder", "registries"), [("bench", [METHODS, DATASETS, PROTOCOLS]), ("protocols", [METHODS, DATASETS])]
+)
+def test_code_names_no_plug_in(folder, registries):
+    names = "|".join(re.escape(name) for registry in registries for name in registry.installed)
+    for file, tree in trees(folder):
+        prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        for node in set(ast.walk(tree)) - prose:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                # The command that `bench new` suggests has to name a protocol.
+                text = node.value.replace("--protocol transfer", "")
+                assert not re.search(rf"(?<![\w-])({names})(?![\w-])", text), (file, node.value)
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [".".join(file.parent.relative_to(ROOT).parts) for file in ROOT.glob("bench/**/__init__.py")]
+    assert sorted(listed) == sorted(found + [f"bench.{folder}" for folder in FOLDERS])
+
+
+def test_every_built_in_loads():
+    for registry in (METHODS, DATASETS, PROTOCOLS):
+        assert registry.installed
+        assert not registry.broken
+    assert all(getattr(bench, name) for name in bench.__all__)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "bench", "run", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--method" in re.sub(r"\x1b\[[\d;]*m", "", done.stdout)
+    assert not re.search(r"\| +(torch|numpy|pandas|timm)$", done.stderr, re.MULTILINE)
