@@ -66,7 +66,7 @@ def check_method(
             "the state dict does not restore the features; make the encoder's networks in __init__",
         )
         alone = torch.cat(
-            [_features(model, batch.tiles[:1]), _features(model, batch.tiles[1:].flip(0)).flip(0)]
+            [_features(model, batch.tiles[:2]), _features(model, batch.tiles[2:].flip(0)).flip(0)]
         )
         _require(_alike(features, alone), "a tile's features depend on chance or on the rest of its batch")
         _require(bool((untrained != untrained[0]).any()), "all tiles get the same features")

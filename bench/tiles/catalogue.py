@@ -13,9 +13,11 @@ from bench.interfaces.dataset import Dataset, Sample
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.storage import home, require_format, write_text
+from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan
 
 FORMAT = 1
+SPOT_CHECKS = 32
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,13 @@ def _generated(dataset: type[Dataset]) -> Holding:
     def build(folder: Path) -> None:
         (folder / "manifest.json").write_text(json.dumps(scan(dataset, samples).to_json()))
 
-    entry = cached("generated", {"dataset": dataset.name, "code": code_digest(dataset, scan)}, build)
+    inputs = {
+        "code": code_digest(dataset, scan),
+        "listing": _listing(dataset, samples),
+        # The code may draw on values that its text does not show.
+        "pixels": [pixel_hash(load(sample)) for sample in samples[:: max(1, len(samples) // SPOT_CHECKS)]],
+    }
+    entry = cached("generated", inputs, build)
     manifest = Manifest.from_json(json.loads((entry / "manifest.json").read_bytes()))
     return Holding(dataset, manifest, tuple(dataset().caveats(samples)), Path(), samples)
 

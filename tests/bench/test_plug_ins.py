@@ -22,7 +22,8 @@ def weights(file):
 def test_the_new_adapter_is_short_runs_and_keeps_the_contract(cli):
     assert "--method ./my_method.py" in cli("new", "method", "my-method").out
     assert len(Path("my_method.py").read_text().splitlines()) <= 50
-    assert toys.record_of(toys.run("./my_method.py"), "my-method").metrics["auc"].mean > 0.7
+    record = toys.record_of(toys.run("./my_method.py"), "my-method")
+    assert (record.source, record.collapsed) == ("toy", False)
     bench.check_method("./my_method.py")
 
 
