@@ -21,6 +21,7 @@ INERT = frozenset(
 )
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
+_distributions = cache(metadata.packages_distributions)
 _read: dict[str, tuple[ModuleSpec | None, str, frozenset[str]]] = {}
 
 
@@ -68,10 +69,7 @@ def _is_installed(package: str) -> bool:
 
 @cache
 def _version(package: str) -> str:
-    try:
-        return f"{package} {metadata.version(package)}"
-    except metadata.PackageNotFoundError:
-        return package
+    return " ".join([package, *sorted(map(metadata.version, set(_distributions().get(package, ()))))])
 
 
 def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:

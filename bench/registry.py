@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import bench
 from bench.cache import digest
+from bench.codehash import code_digest
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.plugin import Plugin
 from bench.progress import note
@@ -37,6 +38,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
     def decorate(plugin: type[P]) -> type[P]:
         plugin.name = name
+        code_digest(plugin)  # reads its files now, while they still hold the code that will run
         return plugin
 
     return decorate

@@ -89,6 +89,10 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
             f"{name}: all repeats share one test set of {len(draws[0].test):,} tiles, "
             "so the deviation reflects only the choice of fit and validation tiles."
         )
+    if (different := len({draw.key for draw in draws})) < len(draws):
+        notes.append(
+            f"{name}: its groups allow only {different} different splits, so some repeats are equal."
+        )
     if not manifest.is_grouped:
         notes.append(
             f"{name}: no patient or slide ids are known, so drawn splits are by tile and may share slides."

@@ -24,6 +24,7 @@ from bench.weights.checkpoints import Mismatch, read_tensors
 
 VERSION = 1
 """Of this step. Raise it with any change in this file that can move a weight."""
+LOOP_CODE = code_digest(train)
 
 
 class Outcome(Settings):
@@ -74,7 +75,7 @@ def pretrain(
 ) -> Weights:
     """Without a source the method is only initialised. `length` and `rows` cut a search's trials down."""
     setup = Setup(**dict(budget.architecture))
-    inputs: dict[str, object] = {"version": VERSION, "code": code_digest(method, train)}
+    inputs: dict[str, object] = {"version": VERSION, "code": [code_digest(method), LOOP_CODE]}
     inputs |= {"method": method.name, "config": config, "seed": seed}
     inputs |= {"downloads": [content_hash(path) for path in method.downloads(config)]}
     feed = None

@@ -25,6 +25,8 @@ from bench.training.spread import feature_spread
 
 VERSION = 1
 """Of these steps. Raise it with any change in this file that can move a score."""
+FEATURE_CODE = code_digest(extract_features)
+PROBE_CODE = code_digest(fit_probe, score, feature_spread, Predictions)
 
 
 class Repeat(Settings):
@@ -63,7 +65,7 @@ def features(
 
     inputs = {
         "version": VERSION,
-        "code": code_digest(extract_features),
+        "code": FEATURE_CODE,
         "weights": weights.outcome.content,
         "pretraining": weights.folder.name,
         "tiles": tiles.store.content,
@@ -102,7 +104,7 @@ def probe(
 
     inputs = {
         "version": VERSION,
-        "code": code_digest(fit_probe, score, feature_spread, Predictions),
+        "code": PROBE_CODE,
         "features": features.parent.name,
         "data": manifest.fingerprint,
         "draws": fingerprint_of(draws),

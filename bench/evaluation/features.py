@@ -1,8 +1,11 @@
 """Features of stored tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from bench.interfaces.encoder import Encoder
 from bench.progress import progress
@@ -11,16 +14,22 @@ from bench.training.feed import to_device
 from bench.training.hardware import Hardware
 
 BATCH_SIZE = 128
+TILES_FOR_ROUNDING = 16
+TOLERATED_ROUNDING = 0.03
 
 
 @torch.no_grad()
 def extract_features(
     encoder: Encoder, tiles: NDArray[np.uint8], hardware: Hardware, title: str, rows: Rows | None = None
 ) -> NDArray[np.float32]:
-    """(N, D), from whole tiles without augmentation."""
+    """(N, D), from whole tiles without augmentation. In fp32 if 16 bits would blur this encoder's."""
     device = torch.device(hardware.device)
     encoder.to(device).eval()
     rows = np.arange(len(tiles)) if rows is None else rows
+    if hardware.precision != "fp32" and not _bears_rounding(
+        encoder, to_device(tiles[rows[:TILES_FOR_ROUNDING]], device), hardware
+    ):
+        hardware = replace(hardware, precision="fp32")
     parts = []
     with progress(title, len(rows)) as advance, hardware.autocast():
         for start in range(0, len(rows), BATCH_SIZE):
@@ -33,3 +42,11 @@ def extract_features(
                 raise ValueError(f"the encoder gave features that are not finite in {hardware.precision}")
             advance(len(batch))
     return np.concatenate(parts)
+
+
+def _bears_rounding(encoder: Encoder, tiles: Tensor, hardware: Hardware) -> bool:
+    """The error is set against how much tiles differ, which is what a probe reads, not against the mean."""
+    exact = encoder(tiles)
+    with hardware.autocast():
+        error = encoder(tiles) - exact
+    return bool(error.norm() <= TOLERATED_ROUNDING * (exact - exact.mean(dim=0)).norm())

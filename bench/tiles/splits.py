@@ -1,6 +1,9 @@
 """Seeded draws: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator, default_rng
@@ -23,6 +26,11 @@ class Draw:
     fit: Rows
     validation: Rows
     test: Rows
+
+    @property
+    def key(self) -> bytes:
+        """Equal for equal splits."""
+        return np.concatenate([self.validation, [-1], self.test]).tobytes()
 
 
 def with_fixed_test(manifest: Manifest, seed: int) -> Manifest:
@@ -53,9 +61,8 @@ def capped(manifest: Manifest, training: int | None, test: int | None, seed: int
 def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Draw, ...]:
     """Each repeat redraws fit and validation, and the test part too unless that is fixed."""
     labelled = np.flatnonzero(manifest.labels != UNLABELLED)
-    draws = []
-    for repeat in range(repeats):
-        random = default_rng([seed, REPEAT, repeat])
+
+    def draw(random: Generator) -> Draw:
         if manifest.is_test.any():
             test = labelled[manifest.is_test[labelled]]
         else:
@@ -66,8 +73,9 @@ def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple
                 f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
                 "training tiles of two or more classes. Add labelled tiles or choose another target."
             )
-        draws.append(replace(_fit_and_validation(manifest, rest, random), test=test))
-    return tuple(draws)
+        return replace(_fit_and_validation(manifest, rest, random), test=test)
+
+    return _different(draw, repeats, seed)
 
 
 def validation_draws(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Draw, ...]:
@@ -75,8 +83,25 @@ def validation_draws(manifest: Manifest, rows: Rows, repeats: int, seed: int) ->
     labelled = rows[manifest.labels[rows] != UNLABELLED]
     if len(np.unique(manifest.labels[labelled])) < 2:
         return ()
-    draws = (_fit_and_validation(manifest, labelled, default_rng([seed, REPEAT, n])) for n in range(repeats))
+    draws = _different(partial(_fit_and_validation, manifest, labelled), repeats, seed)
     return tuple(draw for draw in draws if len(draw.validation))
+
+
+def _different(draw: Callable[[Generator], Draw], repeats: int, seed: int) -> tuple[Draw, ...]:
+    """With few groups chance repeats a split, which then counts twice. Each is used as rarely as can be."""
+    draws: list[Draw] = []
+    uses: Counter[bytes] = Counter()
+    allowed = 1
+    for repeat in range(repeats):
+        random = default_rng([seed, REPEAT, repeat])
+        for _ in range(ATTEMPTS):
+            if uses[(candidate := draw(random)).key] < allowed:
+                break
+        else:
+            allowed += 1
+        uses[candidate.key] += 1
+        draws.append(candidate)
+    return tuple(draws)
 
 
 def _fit_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Draw:

@@ -18,6 +18,7 @@ from bench.tiles.images import CHUNK, decode_all, pixel_hash
 from bench.tiles.manifest import Manifest, Rows
 
 FORMAT = 1
+"""No code hash keys a store, since it may outlive its images. Raise this with any change to its pixels."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,13 @@ def test_an_edit_retrains_and_a_comment_does_not(capsys):
     assert weights(file) != first
 
 
+def test_an_edit_after_loading_does_not_lend_its_key_to_the_old_code():
+    file = bench.new_method("my-method")
+    loaded = METHODS.get(str(file))
+    file.write_text(file.read_text().replace("area=(0.2,", "area=(0.3,"))
+    assert toys.record_of(toys.run(loaded), "my-method").provenance.weights != weights(file)
+
+
 def test_an_edit_of_a_file_that_it_imports_retrains():
     file = bench.new_method("my-method")
     file.write_text("import beside\n" + file.read_text().replace("area=(0.2,", "area=(beside.AREA,"))

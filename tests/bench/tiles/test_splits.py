@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import combinations
 
 import numpy as np
@@ -54,3 +55,11 @@ def test_a_cap_keeps_proportions_rare_classes_and_sides():
 def test_one_class_cannot_be_a_target():
     with pytest.raises(bench.BenchError, match="two or more classes"):
         monte_carlo("x", toys.manifest([0] * 20), 1, 0)
+
+
+@pytest.mark.parametrize(("groups", "uses"), [(5, [2] * 5), (7, [1] * 4 + [2] * 3)])
+def test_few_groups_are_held_out_evenly(groups, uses):
+    slides = np.repeat(np.arange(groups + 1), 10)
+    manifest = toys.manifest([0, 1] * 5 * (groups + 1), slides, np.where(slides, "train", "test"))
+    held = Counter(tuple(draw.validation) for draw in monte_carlo("x", manifest, 10, 0))
+    assert sorted(held.values()) == uses
