@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+# What a GPU host that has torch, timm, Lightning and the usual scientific packages may still lack.
+CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
+HOST_PYTHON ?= 3.12
+
+.PHONY: run test lint install wheels gpu
 
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
@@ -13,6 +17,21 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict bench methods datasets protocols
+
+# Run where there is a network; then take the checkout, with .whl/, to the host.
+wheels:
+	rm -rf .whl
+	$(PYTHON) -m pip download --constraint constraints.txt --no-deps --only-binary=:all: --dest .whl \
+		--python-version $(HOST_PYTHON) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 $(CARRIED)
+
+# Uses the host's own Python and no network, and installs only under build/.
+gpu: export PYTHONPATH := $(CURDIR)/build/site
+gpu:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make gpu needs a GPU that torch can use.")'
+	rm -rf build
+	$(if $(wildcard .whl/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target build/site .whl/*.whl)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site .
+	$(PYTHON) -P -m pytest -m cuda
 
 install: .venv/installed
 

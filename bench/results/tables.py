@@ -82,8 +82,9 @@ def _origin(record: Record) -> str:
 def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
     suite = board[0].provenance.config["suite"]
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
+    spread = f"mean ± deviation over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
     notes = [
-        f"Percent on test tiles, mean ± deviation over {suite['repeats']} repeats. "
+        f"Percent on test tiles, {spread}. "
         "Balanced is balanced accuracy. Params counts the encoder. "
         f"Time is its pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     ]

@@ -27,4 +27,4 @@ def print_boards(console: Console, records: Iterable[Record]) -> None:
             console.print(grid)
         console.print()
         for note in page.notes:
-            console.print(f"- {note}")
+            console.print(f"- {note}", soft_wrap=not console.is_terminal)
