@@ -11,17 +11,20 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import bench
 from bench.cache import digest
 
 # They print, store, check and look up; no number depends on them.
 INERT = frozenset(
-    f"bench.{name}" for name in ("cache", "codehash", "contract", "errors", "progress", "registry", "storage")
+    f"bench.{name}"
+    for name in ("cache", "codehash", "contract", "errors", "plugin_files", "progress", "registry", "storage")
 )
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 _distributions = cache(metadata.packages_distributions)
+_pinned: WeakKeyDictionary[object, frozenset[str | None]] = WeakKeyDictionary()
 _read: dict[str, tuple[ModuleSpec | None, str, frozenset[str]]] = {}
 
 
@@ -31,10 +34,29 @@ def code_digest(*things: object) -> str:
     An installed library counts by its version. Code without a file, as in a notebook, gets a new hash
     every time.
     """
-    classes = [base for thing in things if isinstance(thing, type) for base in thing.__mro__]
-    own = {"bench"} | {thing.__module__.partition(".")[0] for thing in things}
-    waiting = {thing.__module__ for thing in (*things, *classes)}
-    seen, parts = set(INERT | {"bench"}), set()
+    parts = {part for thing in things for part in _pinned.get(thing) or _parts(thing).values()}
+    hashes = sorted(uuid.uuid4().hex if part is None else part for part in parts)
+    return digest([hashes, [getattr(thing, "__qualname__", "") for thing in things]])
+
+
+def pin(plugin: type) -> None:
+    """Fixes its hash now, while its files and their module names still stand for the code that will run."""
+    _pinned[plugin] = frozenset(_parts(plugin).values())
+
+
+def own_files(plugin: type) -> dict[str, Path]:
+    """By module, the files that its hash covers."""
+    return {
+        module: file for module in _parts(plugin) if not _is_installed(module) and (file := _file(module))
+    }
+
+
+def _parts(thing: object) -> dict[str, str | None]:
+    """By module, its hash or its library's version. `None` if it has no file."""
+    defining = {base.__module__ for base in getattr(thing, "__mro__", [thing])}
+    own = {"bench", thing.__module__.partition(".")[0]}
+    waiting, seen = set(defining), set(INERT | {"bench"})
+    parts: dict[str, str | None] = {}
     while waiting - seen:
         module = min(waiting - seen)
         seen.add(module)
@@ -42,14 +64,13 @@ def code_digest(*things: object) -> str:
         if package in sys.stdlib_module_names and package not in own:
             continue
         if package not in own and _is_installed(package):
-            parts.add(_version(package))
+            parts[package] = _version(package)
         elif (file := _file(module)) is not None:
-            source, imports = _parse(module, file)
-            parts.add(source)
+            parts[module], imports = _parse(module, file)
             waiting |= imports
-        elif module in {thing.__module__ for thing in (*things, *classes)}:
-            parts.add(uuid.uuid4().hex)
-    return digest([sorted(parts), [getattr(thing, "__qualname__", "") for thing in things]])
+        elif module in defining:
+            parts[module] = None
+    return parts
 
 
 def _file(module: str) -> Path | None:

@@ -2,22 +2,19 @@
 
 import pkgutil
 import re
-import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib import import_module, metadata
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from pathlib import Path
-from traceback import extract_tb
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import bench
-from bench.cache import digest
-from bench.codehash import code_digest
+from bench.codehash import pin
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.plugin import Plugin
+from bench.interfaces.settings import Settings
+from bench.plugin_files import execute, require_own_helpers
 from bench.progress import note
 
 if TYPE_CHECKING:
@@ -31,6 +28,8 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
     `hub:MODEL` names a family: `hub:x` is then a subclass whose `argument()` is `x`.
     """
+    if not isinstance(name, str):
+        raise BenchError('@register needs a name. Write @bench.register("NAME").')
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*(:[A-Z]+)?", name) or name == "all":
         raise BenchError(
             f"'{name}' cannot be a name: use lower-case letters, digits, - and _, and not 'all'."
@@ -38,7 +37,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
 
     def decorate(plugin: type[P]) -> type[P]:
         plugin.name = name
-        code_digest(plugin)  # reads its files now, while they still hold the code that will run
+        pin(plugin)
         return plugin
 
     return decorate
@@ -75,9 +74,12 @@ class Registry(Generic[P]):
         if not isinstance(wanted, str):
             return [self._checked(wanted, self.installed)]
         if wanted.endswith(".py"):
-            plugins = list(self._within(_execute(Path(wanted).expanduser())))
+            path = Path(wanted).expanduser()
+            plugins = list(self._within(execute(path)))
             if not plugins:
                 raise BenchError(f'{wanted} defines no {self.kind}. Put @register("NAME") above its class.')
+            for plugin in plugins:
+                require_own_helpers(path, plugin)
             return [self._checked(plugin, self.installed) for plugin in plugins]
         name = wanted.lower()
         if name == "all":
@@ -92,6 +94,8 @@ class Registry(Generic[P]):
         if name not in self.installed:
             if reason := self.broken.get(name.replace("_", "-")):
                 raise ImportFailed(reason)
+            if Path(file := f"{wanted.replace('-', '_')}.py").is_file():
+                raise BenchError(f"Unknown {self.kind} '{wanted}'. For the file, write {file}.")
             raise unknown(self.kind, wanted, self.installed)
         return [self.installed[name]]
 
@@ -119,26 +123,16 @@ class Registry(Generic[P]):
             raise BenchError(f'{plugin!r} must be a bench.{self._base.__name__} under @register("NAME").')
         if taken.get(plugin.name, plugin) is not plugin:
             raise BenchError(f"There is a {self.kind} named '{plugin.name}' already. Register another name.")
+        config = getattr(plugin, "Config", Settings)
+        if not issubclass(config, Settings):
+            raise ImportFailed(
+                f"The Config of {plugin.name} has no base. Write `class Config(bench.Settings)`."
+            )
+        if required := [key for key, field in config.model_fields.items() if field.is_required()]:
+            raise ImportFailed(
+                f"The setting {required[0]} of {plugin.name} has no default. Give it one, such as None."
+            )
         return plugin
-
-
-def _execute(path: Path) -> ModuleType:
-    """Runs the file's present text; an import could serve stale bytecode after a quick edit."""
-    if not path.is_file():
-        raise BenchError(f"There is no file {path}. Check the path.")
-    path = path.resolve()
-    module = module_from_spec(ModuleSpec(f"bench_plugin_{digest(str(path))}", None))
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # it may import the files beside it
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f" at line {lines[-1]}" if lines else ""
-        raise ImportFailed(f"{path} failed to import{place}: {type(error).__name__}: {error}") from error
-    return module
 
 
 METHODS: "Registry[Method]" = Registry("method")

@@ -33,6 +33,7 @@ class GCMAE(MAE):
 
     config: Config
     checkpoint_statistics: ClassVar = Setup().mean, Setup().std
+    checkpoint_extras = (*MAE.checkpoint_extras, "lemniscate.")  # the bank
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)

@@ -113,6 +113,15 @@ def _from_transformers(folder: Path, pooling: Pooling) -> tuple[nn.Module, Prepr
     # transformers fills what is missing with random numbers. An absent pooler is only not used.
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
         raise BenchError(f"The weights in {folder} lack {some(missing)}. Give a whole model.")
+    # It also drops what the description does not call for. Only a head may go.
+    parts = tuple(f"{name}." for name, _ in network.named_children())
+    dropped = (name.removeprefix(f"{network.base_model_prefix}.") for name in report["unexpected_keys"])
+    if unused := sorted(
+        name for name in dropped if name.startswith(parts) and not name.endswith("mask_token")
+    ):
+        raise BenchError(
+            f"The config.json in {folder} has no place for {some(unused)}. Give the model's own."
+        )
     if report["missing_keys"]:
         network.pooler = None
     if hasattr(network.config, "mask_ratio"):

@@ -36,6 +36,7 @@ class MAE(Method):
     shares_rate_with: ClassVar[str | None] = "mae"
     checkpoint_sizes = (Architecture(), Architecture(vit=VitSize(patch=16, width=1024, depth=24, heads=16)))
     checkpoint_statistics: ClassVar = IMAGENET
+    checkpoint_extras: ClassVar[tuple[str, ...]] = ("mask_token", "decoder_", "head.")
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -86,8 +87,12 @@ class MAE(Method):
         return Encoder(self.vit, self.preprocess)
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
-        load_strictly(self.vit, tensors, unused=("mask_token", "decoder_", "lemniscate.", "head."))
+        load_strictly(self.vit, tensors, unused=self.checkpoint_extras)
         self.preprocess = Preprocess(self.setup.tile_size, *self.checkpoint_statistics)
+
+    def notes(self) -> Sequence[str]:
+        heads = f"run with {self.setup.vit.heads} attention heads, a number that no checkpoint states"
+        return [heads] if self.config.checkpoint else []
 
 
 class Decoder(nn.Module):

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
+from bench.codehash import code_digest
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
@@ -16,6 +18,7 @@ from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, keys_of, validated
 from bench.suites.suite import Suite, load_suite
 
+RATE = "learning_rate"
 P = TypeVar("P", bound=Plugin)
 Wanted = str | os.PathLike[str] | type[P] | Sequence[str | os.PathLike[str] | type[P]]
 """Names (also joined by commas), `all`, Python files or classes."""
@@ -29,6 +32,8 @@ class Entrant:
     config: Settings
     variant: Mapping[str, Any]
     """The settings that are not the method's own defaults. They label its row."""
+    code: str
+    """A hash of the method's code."""
     given: frozenset[str] = frozenset()
     """The keys that the suite or the user set, even if to their defaults."""
     optional: bool = False
@@ -68,7 +73,7 @@ def make_plan(
     name, original = load_suite(suite)
     broken: dict[str, ImportFailed] = {}
     methods, protocols = _resolve(METHODS, method, broken=broken), _resolve(PROTOCOLS, protocol)
-    _check_keys(settings, methods, protocols)
+    _check_keys(settings, methods, protocols, any_method_key=bool(broken))
     _check_tables(original, methods, protocols)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
     changes = differences(original, final)
@@ -110,8 +115,12 @@ def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) ->
     if lacking := settings.keys() - keys_of(method.Config).keys():
         note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
     given = frozenset({*settings, *suite.methods.get(method.name, {})} - lacking)
-    shown = config.model_dump(mode="json", include=set(method.always_shown))
-    return Entrant(method, config, shown | differences(method.Config(), config), given)
+    for base in method.__mro__[1:]:
+        if (parent := vars(base).get("name")) in suite.methods and method.name not in suite.methods:
+            note(f"The suite's settings for {parent} do not reach {method.name}, which extends it.")
+    # A given rate is not searched, so even the default makes another row.
+    shown = config.model_dump(mode="json", include={*method.always_shown, *given & {RATE}})
+    return Entrant(method, config, shown | differences(method.Config(), config), code_digest(method), given)
 
 
 def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:
@@ -158,13 +167,27 @@ def _suite_config(plugin: type[Method] | type[Protocol], tables: Mapping[str, An
 
 
 def _check_keys(
-    settings: Mapping[str, object], methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]
+    settings: Mapping[str, object],
+    methods: Sequence[type[Method]],
+    protocols: Sequence[type[Protocol]],
+    *,
+    any_method_key: bool,
 ) -> None:
+    """With `any_method_key`, such a key may be that of a method which failed to import."""
     known = set(keys_of(Suite)) - {"description", "sources", "targets"}
     known |= {f"method.{key}" for kind in methods for key in keys_of(kind.Config)}
     known |= {f"protocol.{key}" for kind in protocols for key in keys_of(kind.Config)}
     for key in sorted(settings.keys() - known):
-        raise unknown("--set key", key, known)
+        if key in ("seed", "device", "precision", "source", "sources", "target", "targets"):
+            raise BenchError(f"{key} is no --set key. Use --{key.removesuffix('s')}.")
+        if not (any_method_key and key.startswith("method.")):
+            raise unknown("--set key", key, known)
+    for key in ("checkpoint", "folder"):
+        takers = [kind.name for kind in methods if key in kind.Config.model_fields]
+        if f"method.{key}" in settings and len(takers) > 1:
+            raise BenchError(
+                f"method.{key} holds one model, and would stand for {', '.join(takers)}. Run each on its own."
+            )
 
 
 def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]) -> None:
@@ -174,4 +197,6 @@ def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequ
         ("protocol", suite.protocols, {*PROTOCOLS.installed, *(kind.name for kind in protocols)}),
     ]:
         for name in sorted(names.keys() - known):
-            raise unknown(f"{what} in the suite:", name, known)
+            if get_close_matches(name.lower(), known, cutoff=0.75):
+                raise unknown(f"{what} in the suite:", name, known)
+            note(f"The suite has settings for the {what} {name}, which is not in this run.")

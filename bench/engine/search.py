@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from bench.engine.data import Source
-from bench.engine.plan import Entrant, enter
+from bench.engine.plan import RATE, Entrant, enter
 from bench.engine.pretraining import pretrain
 from bench.engine.probing import features, probe
 from bench.evaluation.probe import CS
@@ -19,8 +19,6 @@ from bench.tiles.splits import validation_draws
 from bench.training.hardware import Hardware
 from bench.training.loop import Diverged
 from bench.training.spread import COLLAPSED_BELOW
-
-RATE = "learning_rate"
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,8 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> 
     scores = [trial(factor) for factor in factors]
     factor = factors[int(np.argmax([-1 if score is None else score for score in scores]))]
     search = RateSearch(method=tried.method.name, factors=tuple(factors), scores=tuple(scores), chosen=factor)
-    return Tuned(_scaled(entrant.config, factor), search)
+    borrowed = f"{name} has the learning rate that the search chose for {tried.method.name}."
+    return Tuned(_scaled(entrant.config, factor), search, (borrowed,) * (tried.method.name != name))
 
 
 def _scaled(config: Settings, factor: float) -> Settings:

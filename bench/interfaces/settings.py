@@ -1,5 +1,6 @@
 """Typed, frozen settings, and the model sizes that a suite fixes."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -27,15 +28,35 @@ class Settings(BaseModel):
     @field_validator("*")
     @classmethod
     def _existing(cls, value: object) -> object:
-        if not isinstance(value, Path):
-            return value
-        if not value.expanduser().exists():
-            raise ValueError("There is no such file or folder. Check the path")
-        return value.expanduser().absolute()
+        return _on_paths(value, _found) if _has_paths(value) else value
 
     @field_serializer("*", mode="wrap", when_used="json")
     def _by_content(self, value: object, serialise: SerializerFunctionWrapHandler) -> object:
-        return f"{value.name}@{content_hash(value)[:12]}" if isinstance(value, Path) else serialise(value)
+        return _on_paths(value, _stamp) if _has_paths(value) else serialise(value)
+
+
+def _has_paths(value: object) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return any(map(_has_paths, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Path)
+
+
+def _on_paths(value: object, change: Callable[[Path], object]) -> object:
+    if isinstance(value, dict):
+        return {key: _on_paths(item, change) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(_on_paths(item, change) for item in value)
+    return change(value) if isinstance(value, Path) else value
+
+
+def _found(path: Path) -> Path:
+    if not path.expanduser().exists():
+        raise ValueError("There is no such file or folder. Check the path")
+    return path.expanduser().absolute()
+
+
+def _stamp(path: Path) -> str:
+    return f"{path.name}@{content_hash(path)[:12]}"
 
 
 class TransformerSize(Settings):

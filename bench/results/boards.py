@@ -1,9 +1,10 @@
 """Which records may be compared."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bench.results.record import Record
+from bench.suites.overrides import flat
 
 Board = Sequence[Record]
 
@@ -26,6 +27,37 @@ def boards(records: Iterable[Record]) -> list[Board]:
     for record in sorted(records, key=order):
         alike[record.conditions].append(record)
     return [board for group in alike.values() for board in _by_data(group)]
+
+
+def titled(records: Iterable[Record]) -> dict[str, Board]:
+    """Boards that would bear one title are told apart by what differs between them."""
+    namesakes = defaultdict(list)
+    for board in boards(records):
+        first = board[0]
+        title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
+        if first.provenance.changes:
+            title += f", changed by {assignments(first.provenance.changes)}"
+        namesakes[title].append(board)
+    found: dict[str, Board] = {}
+    for title, group in namesakes.items():
+        facts = [_facts(board) for board in group]
+        for board, own in zip(group, facts, strict=True):
+            apart = {
+                key: value for key, value in own.items() if any(f.get(key, value) != value for f in facts)
+            }
+            name = title + f" ({assignments(apart)})" * bool(apart)
+            found[f"{name} [{len(found) + 1}]" if name in found else name] = board
+    return found
+
+
+def assignments(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(settings.items()))
+
+
+def _facts(board: Board) -> dict[str, object]:
+    config = board[0].provenance.config
+    data = {f"{role} {name}": value[:8] for record in board for (role, name), value in record.data.items()}
+    return dict(flat(config["suite"])) | dict(flat(config["protocol"], "protocol.")) | data
 
 
 def _by_data(records: Sequence[Record]) -> Iterator[Board]:

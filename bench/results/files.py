@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from bench.errors import BenchError
 from bench.evaluation.predictions import Predictions
+from bench.results.boards import titled
 from bench.results.record import SCHEMA, Record
 from bench.storage import require_format, write_text
 
@@ -26,15 +27,19 @@ class Results(list[Record]):
         """Methods that came with `all` and could not run here, each with the reason."""
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`."""
+        """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`.
+
+        Compare only rows with the same `board`.
+        """
         import pandas as pd
 
+        titles = {record.identity: title for title, board in titled(self).items() for record in board}
         plain = {"suite", "protocol", "protocol_version", "method", "variant", "source", "target", "relation"}
         return pd.DataFrame(
             record.model_dump(
                 include=plain | {"floor", "supervised", "outside_data", "synthetic", "collapsed"}
             )
-            | {"seed": record.provenance.seed}
+            | {"seed": record.provenance.seed, "board": titles[record.identity]}
             | record.setting
             | {name: metric.mean for name, metric in record.metrics.items()}
             | {f"{name}_std": metric.std for name, metric in record.metrics.items()}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.errors import BenchError
 from bench.progress import note
-from bench.results.boards import boards
+from bench.results.boards import titled
 from bench.results.files import read_results
 from bench.results.markdown import markdown_lines
 from bench.storage import write_text
@@ -31,7 +31,7 @@ def write_leaderboard(
     note(f"Read {len(records)} records from {folder}.")
     if len(real) < len(records):
         note(f"Left out {len(records) - len(real)} synthetic records, which say nothing about real tissue.")
-    lines = [line for board in boards(real) for line in markdown_lines(board)]
+    lines = [line for title, board in titled(real).items() for line in markdown_lines(title, board)]
     empty = ["No results on real tiles yet. Synthetic scores stay off the leaderboard.", ""]
     write_text(page, "\n".join([MARK, "", "# Leaderboard", "", *(lines or empty)]))
     return page

@@ -12,8 +12,8 @@ def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", " ".join(text.split()))
 
 
-def markdown_lines(board: Board) -> Iterator[str]:
-    page = lay_out(board)
+def markdown_lines(title: str, board: Board) -> Iterator[str]:
+    page = lay_out(title, board)
     yield from (f"## {escape(page.title)}", "")
     for table in page.tables:
         yield from (f"### {escape(table.title)}", "", _row(HEADER))

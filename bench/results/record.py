@@ -56,6 +56,8 @@ class Provenance(Settings):
     data: dict[Literal["source", "target"], str]
     """Fingerprints."""
     seed: int
+    code: str
+    """A hash of the method's code and of its libraries' versions."""
     weights: str
     """A hash of the method's weights."""
     commit: str

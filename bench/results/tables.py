@@ -1,10 +1,10 @@
 """A board as rows of plain text, for any renderer."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.results.boards import Board
+from bench.results.boards import Board, assignments
 from bench.results.record import Metric, Record
 
 METRICS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced", "auc": "AUC"}
@@ -28,14 +28,10 @@ class Page:
     notes: Sequence[str]
 
 
-def lay_out(board: Board) -> Page:
-    first = board[0]
-    title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
-    if first.provenance.changes:
-        title += f", changed by {_assignments(first.provenance.changes)}"
+def lay_out(title: str, board: Board) -> Page:
     cells = defaultdict(list)
     for record in board:
-        cells[record.target, _assignments(record.setting)].append(record)
+        cells[record.target, assignments(record.setting)].append(record)
     seeds = any(record.provenance.seed for record in board)
     tables = [
         _table(f"Target {target} ({setting})", cells[target, setting], seeds)
@@ -57,7 +53,7 @@ def _table(title: str, records: Sequence[Record], seeds: bool) -> Table:
 
 def _row(record: Record, failing: bool, seeds: bool) -> tuple[str, ...]:
     labels = [
-        _assignments(record.variant),
+        assignments(record.variant),
         f"seed {record.provenance.seed}" * seeds,
         "COLLAPSED" * record.collapsed,
     ]
@@ -101,16 +97,18 @@ def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
         )
     if unfloored := {record.target for record in board} - {record.target for record in board if record.floor}:
         notes.append(f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them.")
+    versions = Counter(method for method, _ in {(record.method, record.provenance.code) for record in board})
+    if mixed := sorted(method for method, count in versions.items() if count > 1):
+        notes.append(
+            f"The rows of {', '.join(mixed)} come from more than one version of its code or libraries. "
+            "Repeat the older runs before you compare them."
+        )
     return notes + sorted({note for record in board for note in record.notes})
 
 
 def _rank(record: Record) -> float:
     metric = record.metrics.get(RANKED_BY)
     return -1 if metric is None or metric.mean is None else metric.mean
-
-
-def _assignments(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in sorted(settings.items()))
 
 
 def _percent(metric: Metric | None) -> str:

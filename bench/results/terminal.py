@@ -6,20 +6,23 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from bench.results.boards import boards
+from bench.results.boards import titled
 from bench.results.record import Record
 from bench.results.tables import HEADER, TEXT_COLUMNS, lay_out
 
 
 def print_boards(console: Console, records: Iterable[Record]) -> None:
-    for page in map(lay_out, boards(records)):
+    for title, board in titled(records).items():
+        page = lay_out(title, board)
         console.print(f"\n{page.title}", style="bold")
         for table in page.tables:
             console.print(f"\n{table.title}")
             grid = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
-            for number, title in enumerate(HEADER):
+            for number, heading in enumerate(HEADER):
                 text = number < TEXT_COLUMNS
-                grid.add_column(title, justify="left" if text else "right", no_wrap=not text, overflow="fold")
+                grid.add_column(
+                    heading, justify="left" if text else "right", no_wrap=not text, overflow="fold"
+                )
             for section in table.sections:
                 for row in section:
                     grid.add_row(*row)

@@ -47,8 +47,8 @@ def changed(settings: S, changes: Mapping[str, object], prefix: str = "") -> S:
 
 def differences(before: BaseModel, after: BaseModel) -> dict[str, Any]:
     """The dotted keys whose values differ, with their new values."""
-    old = dict(_flat(before.model_dump(mode="json")))
-    return {key: value for key, value in _flat(after.model_dump(mode="json")) if old.get(key) != value}
+    old = dict(flat(before.model_dump(mode="json")))
+    return {key: value for key, value in flat(after.model_dump(mode="json")) if old.get(key) != value}
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,9 +82,9 @@ def _from_text(value: object, kind: Any) -> object:
     )
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from flat(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

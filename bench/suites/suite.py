@@ -56,6 +56,8 @@ class Suite(Budget):
 def load_suite(name: str) -> tuple[str, Suite]:
     """A built-in suite or a file, with the name that its records bear."""
     path = _locate(name, Path())
+    if path.stem.lower() in BUILT_IN and path.read_bytes() != BUILT_IN[path.stem.lower()].read_bytes():
+        raise BenchError(f"The records of {name} would pass for those of a built-in suite. Rename the file.")
     return path.stem, validated(Suite, _read(path, ()), f"in the suite {name}")
 
 
@@ -77,6 +79,11 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
+    for key in ("sources", "targets"):  # a dataset's file lies beside the suite's
+        if isinstance(names := table.get(key), list):
+            table[key] = [
+                str(path.parent / Path(n).expanduser()) if str(n).endswith(".py") else n for n in names
+            ]
     if "extends" not in table:
         return table
     parent = _locate(str(table.pop("extends")), path.parent)

@@ -10,6 +10,7 @@ from bench.cache import cached, digest
 from bench.codehash import code_digest
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Dataset, Sample
+from bench.plugin_files import as_typed
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.storage import home, require_format, write_text
@@ -51,7 +52,7 @@ def is_ready(dataset: type[Dataset]) -> bool:
 def open_dataset(dataset: type[Dataset]) -> Holding:
     if dataset.info.synthetic:
         return _generated(dataset)
-    file, again = _registration(dataset), f"bench data add {dataset.name} PATH"
+    file, again = _registration(dataset), f"bench data add {as_typed(dataset)} PATH"
     if not file.exists():
         raise BenchError(f"The dataset {dataset.name} has not been added. Run `{again}`. {_expects(dataset)}")
     try:

@@ -22,6 +22,10 @@ class Mismatch(BenchError):
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """From safetensors, or a torch file of tensors and plain values. No object in it is ever run."""
+    if path.is_dir() or not path.stat().st_size:
+        raise BenchError(
+            f"{path} is {'a folder' if path.is_dir() else 'empty'}. Give the file of the weights."
+        )
     try:
         if path.suffix.lower() == ".safetensors":
             saved = load_file(path)

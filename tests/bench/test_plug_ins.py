@@ -66,8 +66,68 @@ def test_an_edit_of_a_file_that_it_imports_retrains():
     for area in ("0.2", "0.55"):
         Path("beside.py").write_text(f"AREA = {area}")
         found.add(weights(file))
-        del sys.modules["beside"]  # as in a new process
     assert len(found) == 2
+
+
+def with_helper(name, area):
+    Path(name).mkdir()
+    file = bench.new_method(name).rename(f"{name}/{name}.py")
+    file.write_text("import sizes\n" + file.read_text().replace("area=(0.2,", "area=(sizes.AREA,"))
+    Path(name, "sizes.py").write_text(f"AREA = {area}")
+    return str(file)
+
+
+def test_loading_a_file_again_does_not_change_the_key_of_the_earlier_class():
+    file = with_helper("one", 0.2)
+    earlier = METHODS.get(file)
+    Path("one/sizes.py").write_text("AREA = 0.9")
+    later = METHODS.get(file)
+    assert len({toys.record_of(toys.run(m), "one").provenance.weights for m in (earlier, later)}) == 2
+
+
+def test_one_folder_s_helper_does_not_serve_another():
+    METHODS.get(with_helper("one", 0.2))
+    with pytest.raises(bench.BenchError, match=r"one.sizes\.py in place of .*two.sizes\.py"):
+        METHODS.get(with_helper("two", 0.9))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Config(bench.Settings)", "Config", "has no base"),
+        ("temperature: float = 0.2", "temperature: float", "temperature of mine has no default"),
+        ('register("mine")', "register", "needs a name"),
+    ],
+)
+def test_a_faulty_class_is_named_even_if_a_key_of_its_own_is_set(old, new, message):
+    file = bench.new_method("mine")
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(bench.RunFailed, match=message) as stop:
+        toys.run([file, toys.Linear], settings={"method.temperature": 0.3})
+    assert toys.record_of(stop.value.results, "linear")
+
+
+def test_a_file_s_bare_name_gets_a_hint():
+    bench.new_method("my-method")
+    with pytest.raises(bench.BenchError, match=r"write my_method\.py"):
+        toys.run("my-method")
+
+
+def test_files_in_a_list_count_by_their_content():
+    class Config(bench.Settings):
+        files: tuple[Path, ...] = ()
+
+    dumps = []
+    for content in ("a", "bb"):
+        Path("table").write_text(content)
+        dumps.append(Config(files=["table"]).model_dump_json())
+    assert dumps[0] != dumps[1]
+    assert "/" not in dumps[0]
+
+
+def test_one_checkpoint_does_not_stand_for_two_methods():
+    with pytest.raises(bench.BenchError, match="would stand for moco-v1, moco-v2"):
+        toys.run("moco-v1,moco-v2", settings={"method.checkpoint": __file__})
 
 
 def test_a_file_that_fails_to_import_is_reported_and_the_others_run(cli):

@@ -64,6 +64,8 @@ def test_gcmae(name):
     saved = mae_file(vit)
     saved["model"] |= {"lemniscate.memory": torch.ones(9, 16), "lemniscate.params": torch.ones(4)}
     same(features(name, saved, tiles), vit(H_AND_E(tiles / 255)))
+    with pytest.raises(bench.BenchError, match="unknown lemniscate"):  # its statistics are others
+        features("mae", saved, tiles)
 
 
 @pytest.mark.parametrize("name", ["moco-v1", "moco-v2"])

@@ -91,6 +91,14 @@ def test_a_vit_gives_its_class_token_and_not_a_random_pooler(vit_folder):
     bench.check_method("hf:lab/vit", {"folder": vit_folder})
 
 
+def test_layers_that_the_description_omits_are_not_dropped(vit_folder):
+    config = transformers.ViTConfig(**TINY | {"num_hidden_layers": 2})
+    transformers.ViTForImageClassification(config).save_pretrained(vit_folder)
+    transformers.ViTConfig(**TINY).save_pretrained(vit_folder)
+    with pytest.raises(bench.BenchError, match="has no place for"):
+        toys.build("hf:lab/vit", folder=vit_folder)
+
+
 def test_an_mae_hides_no_patch(vit_folder):
     transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY)).save_pretrained(vit_folder)
     agrees(
@@ -151,7 +159,7 @@ def test_missing_weights_are_refused_and_not_filled_in(vit_folder):
 
 def test_the_row_keeps_the_name_and_says_that_it_saw_outside_data(vit_folder):
     results = toys.run("hf:Lab/ViT", settings={"method.folder": str(vit_folder)})
-    page = lay_out(results)
+    page = lay_out("", results)
     [row] = [row for section in page.tables[0].sections for row in section if row[0].startswith("hf:Lab/ViT")]
     assert row[1] == "outside data ‡"
     assert str(vit_folder) not in json.dumps([record.to_json() for record in results])

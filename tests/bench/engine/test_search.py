@@ -25,6 +25,13 @@ def test_trials_are_short_and_a_given_rate_needs_none():
     assert (len(seen), record.provenance.search, record.variant) == (6, None, {"learning_rate": 0.02})
 
 
+def test_a_given_rate_has_its_own_row_even_at_the_default():
+    searched, given = (
+        toys.run(toys.Linear, settings=SEARCH | own)[0] for own in ({}, {"method.learning_rate": 0.01})
+    )
+    assert searched.identity != given.identity
+
+
 def test_the_mae_family_shares_one_rate():
     trained = [record for record in toys.run("mae,gcmae,gcmae-released", settings=SEARCH) if record.source]
     assert [record.provenance.search.method for record in trained] == ["mae"] * 3

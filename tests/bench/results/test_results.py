@@ -7,7 +7,7 @@ import pytest
 
 import bench
 import toys
-from bench.results.boards import boards
+from bench.results.boards import boards, titled
 from bench.results.files import write_record
 from bench.results.record import Metric
 from bench.results.tables import lay_out
@@ -56,7 +56,7 @@ def test_rows_share_a_board_only_under_equal_conditions(results):
         altered(first, {"data": data | {"target": "x"}}),
         altered(first, {"data": data | {"source": "x"}}),
     ]:
-        assert len(boards([first, other])) == 2
+        assert len(boards([first, other])) == len(titled([first, other])) == 2
     assert len(boards([*results, altered(first, {"seed": 1})])) == 1
 
 
@@ -66,7 +66,20 @@ def test_a_method_that_does_not_beat_the_best_floor_is_marked(results, score, na
         altered(record, metrics={"balanced_accuracy": Metric.of([value])})
         for record, value in zip(results, [score, 0.5, 0.7, 0.6], strict=True)
     ]
-    assert lay_out(scored).tables[0].sections[0][0][0] == name
+    assert lay_out("", scored).tables[0].sections[0][0][0] == name
+
+
+def test_a_title_says_what_sets_its_board_apart(results):
+    config = results[0].provenance.config
+    longer = altered(results[0], {"config": config | {"suite": config["suite"] | {"epochs": 9}}})
+    titles = bench.Results([results[0], longer]).to_frame()["board"]
+    assert [title.partition("v1 ")[2] for title in titles] == ["(epochs=2)", "(epochs=9)"]
+
+
+def test_rows_from_two_versions_of_a_method_are_flagged(results):
+    older = altered(results[0], {"code": "older", "seed": 1})
+    for board, flagged in [(results, False), ([*results, older], True)]:
+        assert any("rows of linear come from" in note for note in lay_out("", board).notes) == flagged
 
 
 def test_synthetic_scores_stay_off_the_leaderboard(results):

@@ -48,3 +48,15 @@ def test_set_reaches_nested_keys_and_only_the_methods_that_were_asked_for():
     plan = make_plan("gcmae,mae", "transfer", "demo", None, None, settings, 0)
     assert plan.changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.cs": [1, 2]}
     assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {"gcmae": {"negatives": 16}}
+
+
+def test_a_file_cannot_pass_for_a_built_in_suite(tmp_path):
+    (tmp_path / "small.toml").write_text('extends = "small"\nepochs = 1')
+    with pytest.raises(bench.BenchError, match="Rename the file"):
+        load_suite("small.toml")
+
+
+def test_a_dataset_s_file_is_found_beside_the_suite(tmp_path):
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/ours.toml").write_text('targets = ["tiles.py", "pcam"]')
+    assert load_suite("lab/ours.toml")[1].targets == (str(tmp_path / "lab/tiles.py"), "pcam")
