@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bench.contract import check_method as check_method
+    from bench.downloads.fetch import fetch_dataset as fetch_dataset
+    from bench.engine.rehearsal import dry_run as dry_run
     from bench.engine.runner import RunFailed as RunFailed
     from bench.engine.runner import run as run
     from bench.engine.study import Study as Study
     from bench.errors import BenchError as BenchError
+    from bench.interfaces.dataset import Archive as Archive
     from bench.interfaces.dataset import Dataset as Dataset
     from bench.interfaces.dataset import DatasetInfo as DatasetInfo
+    from bench.interfaces.dataset import Download as Download
     from bench.interfaces.dataset import Sample as Sample
     from bench.interfaces.encoder import Encoder as Encoder
     from bench.interfaces.method import Batch as Batch
@@ -25,15 +29,21 @@ if TYPE_CHECKING:
     from bench.results.leaderboard import write_leaderboard as write_leaderboard
     from bench.results.record import Record as Record
     from bench.scaffold import new_method as new_method
+    from bench.slides.job import SlideResult as SlideResult
+    from bench.slides.job import Tiling as Tiling
+    from bench.slides.tiling import tile_slides as tile_slides
     from bench.tiles.catalogue import add_dataset as add_dataset
+    from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
 
 # Loaded on first use, so that `bench --help` does not wait for torch.
 _HOMES = {
+    "Archive": "interfaces.dataset",
     "Batch": "interfaces.method",
     "BenchError": "errors",
     "Dataset": "interfaces.dataset",
     "DatasetInfo": "interfaces.dataset",
+    "Download": "interfaces.dataset",
     "Encoder": "interfaces.encoder",
     "Method": "interfaces.method",
     "Protocol": "interfaces.protocol",
@@ -43,15 +53,21 @@ _HOMES = {
     "Sample": "interfaces.dataset",
     "Settings": "interfaces.settings",
     "Setup": "interfaces.method",
+    "SlideResult": "slides.job",
     "Stage": "interfaces.method",
     "Study": "engine.study",
+    "Tiling": "slides.job",
     "add_dataset": "tiles.catalogue",
     "check_method": "contract",
     "describe_dataset": "tiles.summary",
+    "dry_run": "engine.rehearsal",
+    "fetch_dataset": "downloads.fetch",
     "new_method": "scaffold",
     "read_results": "results.files",
     "register": "registry",
     "run": "engine.runner",
+    "tile_slides": "slides.tiling",
+    "write_contact_sheet": "tiles.sheet",
     "write_leaderboard": "results.leaderboard",
 }
 

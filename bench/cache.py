@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +16,28 @@ from bench.storage import flush, home
 
 FORMAT = 1
 INDEX = "entry.json"
+
+
+class NotCached(Exception):
+    """Raised within `only_looking` in place of any work."""
+
+
+_looking = ContextVar("looking", default=False)
+
+
+@contextmanager
+def only_looking() -> Iterator[None]:
+    token = _looking.set(True)
+    try:
+        yield
+    finally:
+        _looking.reset(token)
+
+
+def stop_if_only_looking() -> None:
+    """Call it before work that takes long, such as a download."""
+    if _looking.get():
+        raise NotCached
 
 
 def digest(value: object) -> str:
@@ -33,6 +57,7 @@ def cached(
     entry = home() / "cache" / step / digest([FORMAT, inputs])
     if _is_whole(entry):
         return entry
+    stop_if_only_looking()
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_suffix(".lock"))
     try:

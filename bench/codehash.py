@@ -20,7 +20,7 @@ from bench.cache import digest
 INERT = frozenset(
     f"bench.{name}"
     for name in ("cache", "codehash", "contract", "errors", "plugin_files", "progress", "registry", "storage")
-)
+) | {"bench.tiles.catalogue"}
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 _distributions = cache(metadata.packages_distributions)

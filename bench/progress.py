@@ -17,8 +17,11 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+def progress(title: str, total: int, done: int = 0, *, quiet: bool = False) -> Iterator[Callable[..., None]]:
     """Yields `advance(steps=1, status=None)`. A terminal gets a bar, a log file a line now and then."""
+    if quiet:
+        yield lambda steps=1, status=None: None
+        return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=None),

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import bench
 from bench.codehash import pin
 from bench.errors import BenchError, ImportFailed, unknown
+from bench.interfaces.dataset import Dataset
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 from bench.plugin_files import execute, require_own_helpers
 from bench.progress import note
+from bench.tiles import own
 
 if TYPE_CHECKING:
-    from bench import Dataset, Method, Protocol
+    from bench import Method, Protocol
 
 P = TypeVar("P", bound=Plugin)
 
@@ -30,10 +32,7 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
     """
     if not isinstance(name, str):
         raise BenchError('@register needs a name. Write @bench.register("NAME").')
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*(:[A-Z]+)?", name) or name == "all":
-        raise BenchError(
-            f"'{name}' cannot be a name: use lower-case letters, digits, - and _, and not 'all'."
-        )
+    require_name(re.sub(r":[A-Z]+$", "", name))
 
     def decorate(plugin: type[P]) -> type[P]:
         plugin.name = name
@@ -41,6 +40,13 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
         return plugin
 
     return decorate
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) or name == "all":
+        raise BenchError(
+            f"'{name}' cannot be a name: use lower-case letters, digits, - and _, and not 'all'."
+        )
 
 
 class Registry(Generic[P]):
@@ -69,6 +75,10 @@ class Registry(Generic[P]):
                 note(f"{reason}. It is left out.")
         return dict(sorted(found.items()))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.installed)
+
     def find(self, wanted: str | type[P]) -> list[type[P]]:
         """What a name, `all`, the path of a Python file or a class stands for."""
         if not isinstance(wanted, str):
@@ -89,14 +99,14 @@ class Registry(Generic[P]):
             if pattern.startswith(f"{prefix.lower()}:"):
                 if argument in ("", family.argument()):
                     raise BenchError(f"Write {pattern} with your own {family.argument()} after the colon.")
-                own = {"name": f"{prefix.lower()}:{argument}", "__module__": family.__module__}
-                return [type(family.__name__, (family,), own)]
+                body = {"name": f"{prefix.lower()}:{argument}", "__module__": family.__module__}
+                return [type(family.__name__, (family,), body)]
         if name not in self.installed:
             if reason := self.broken.get(name.replace("_", "-")):
                 raise ImportFailed(reason)
             if Path(file := f"{wanted.replace('-', '_')}.py").is_file():
                 raise BenchError(f"Unknown {self.kind} '{wanted}'. For the file, write {file}.")
-            raise unknown(self.kind, wanted, self.installed)
+            raise unknown(self.kind, wanted, self.names)
         return [self.installed[name]]
 
     def get(self, wanted: str | type[P]) -> type[P]:
@@ -135,6 +145,21 @@ class Registry(Generic[P]):
         return plugin
 
 
+class DatasetRegistry(Registry[Dataset]):
+    """Also knows the user's own data. That keeps its name even if a plug-in of that name comes later."""
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.installed, *own.names()})
+
+    def find(self, wanted: str | type[Dataset]) -> list[type[Dataset]]:
+        if isinstance(wanted, str) and wanted.lower() == "all":
+            return [self.get(name) for name in self.names if ":" not in name]
+        if isinstance(wanted, str) and wanted.lower() in own.names():
+            return [own.recall(wanted.lower())]
+        return super().find(wanted)
+
+
 METHODS: "Registry[Method]" = Registry("method")
-DATASETS: "Registry[Dataset]" = Registry("dataset")
+DATASETS = DatasetRegistry("dataset")
 PROTOCOLS: "Registry[Protocol]" = Registry("protocol")

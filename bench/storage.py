@@ -1,14 +1,18 @@
 """Where files are kept, and how one is written so that it is never seen half done."""
 
 import hashlib
+import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
+from rich.filesize import decimal
 
 from bench.errors import BenchError
 
@@ -46,6 +50,24 @@ def require_format(path: Path, found: object, supported: object) -> None:
         raise BenchError(
             f"{path} has format version {found}, and this gcmae-bench reads version {supported}. "
             "Upgrade gcmae-bench to open it."
+        )
+
+
+def read_versioned(path: Path, supported: int) -> dict[str, Any]:
+    """A JSON object that has a `format`. Raises ValueError if the file is damaged."""
+    saved = json.loads(path.read_bytes())
+    if not isinstance(saved, dict) or "format" not in saved:
+        raise ValueError(f"{path} has no format version")
+    require_format(path, saved["format"], supported)
+    return saved
+
+
+def require_space(folder: Path, needed: int, what: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise BenchError(
+            f"{what} needs {decimal(needed)} in {folder}, which has {decimal(free)} free. "
+            "Make room, or choose another folder."
         )
 
 

@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from bench import BenchError, Dataset, DatasetInfo, Sample, register
+from bench import Archive, BenchError, Dataset, DatasetInfo, Sample, register
 from bench.interfaces.dataset import Split
-from bench.tiles.folders import images_in, named_folders
+from bench.tiles.folders import images_in, innermost, named_folders
+
+from .zenodo import zenodo
 
 # There is no official split. EMPTY occurs on two slides only; with these three, both sides have every class.
 TEST_SLIDES = frozenset({"07", "09", "10"})
 ORIGINAL_TILES = 5000
+STEM = "Kather_texture_2016_image_tiles_5000"
+SHA256 = "936d0b95ae0f04f1f7b18a2b7e8c55776c3e887d102f645bcee752d1a6626a32"
 
 
 @register("kather2016")
@@ -35,10 +39,15 @@ class Kather2016(Dataset):
         citation="Kather et al., Scientific Reports 6:27988, 2016, doi:10.1038/srep27988",
         group_kind="slide",
         layout="the class folders 01_TUMOR to 08_EMPTY, with the original file names",
+        archive=Archive(
+            folder="kather2016",
+            files=(zenodo(53169, f"{STEM}.zip", f"sha256:{SHA256}", 258_098_431),),
+            unpacked=340_000_000,
+        ),
     )
 
     def samples(self, root: Path) -> Iterator[Sample]:
-        for label, folder in named_folders(root, self.info.classes):
+        for label, folder in named_folders(innermost(root, STEM) or root, self.info.classes):
             for path in images_in(folder):
                 slide = re.search(r"CRC-Prim-HE-(\d\d)", path.name, re.IGNORECASE)
                 if not slide:

@@ -1,8 +1,12 @@
 import os
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
+import requests
 import torch
 from hypothesis import settings
 
@@ -49,3 +53,40 @@ def cli(capsys):
         return Finished(stop.value.code or 0, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves `files` on loopback. `cuts` says after how many bytes each next answer breaks off."""
+    state = SimpleNamespace(files={}, cuts=[], asked=[], ranges=True)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name, wanted = self.path[1:], self.headers["Range"]
+            state.asked.append((name, wanted))
+            start = int(wanted[6:-1]) if wanted and state.ranges else 0
+            if name not in state.files or start >= len(state.files[name]):
+                self.send_error(416 if name in state.files else 404)
+                return
+            body = state.files[name][start:]
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[: state.cuts.pop(0)] if state.cuts else body)
+
+        def log_message(self, *arguments):
+            pass
+
+    def on_loopback_only(url, **options):
+        assert url.startswith(state.url)
+        return get(url, **options)
+
+    get = requests.get
+    monkeypatch.setattr(requests, "get", on_loopback_only)
+    monkeypatch.setattr("bench.downloads.transfer.PAUSES", (0, 0))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as listening:
+        state.url = f"http://127.0.0.1:{listening.server_port}/"
+        Thread(target=listening.serve_forever, args=[0.01], daemon=True).start()
+        yield state
+        listening.shutdown()

@@ -14,7 +14,18 @@ from bench.registry import DATASETS, METHODS, PROTOCOLS
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("methods", "datasets", "protocols")
-LAYERS = ("cli", "engine", "results", "evaluation", "training", "transforms", "tiles", "interfaces")
+LAYERS = (
+    "cli",
+    "engine",
+    "results",
+    "evaluation",
+    "training",
+    "transforms",
+    "downloads",
+    "slides",
+    "tiles",
+    "interfaces",
+)
 
 
 def trees(*folders):
@@ -28,7 +39,9 @@ def imports(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ("." * node.level + f"{node.module or ''}.{alias.name}" for alias in node.names)
+            yield from (
+                "." * node.level + f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names
+            )
 
 
 def test_nothing_imports_a_plug_in_folder_but_its_own_files():

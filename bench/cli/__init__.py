@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from bench.cli import data, leaderboard, listing, new, run
+from bench.cli import data, leaderboard, listing, new, run, tile
 from bench.errors import BenchError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command("run")(run.command)
 app.command("list")(listing.command)
 app.add_typer(data.app, name="data")
+app.command("tile")(tile.command)
 app.add_typer(new.app, name="new")
 app.command("leaderboard")(leaderboard.command)
 

@@ -1,46 +1,112 @@
 """`bench data`."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
+from typer import Argument, Option
 
 import bench
 from bench.cli.output import Json, print_json, stdout
 
-app = typer.Typer(help="Add datasets and look at them.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="One of `bench list datasets`, or a Python file that defines one.")]
+if TYPE_CHECKING:
+    from bench.tiles.summary import DatasetSummary
+
+app = typer.Typer(help="Fetch and add datasets, and look at them.", no_args_is_help=True)
+Name = Annotated[str, Argument(help="One of `bench list datasets`, or a Python file that defines one.")]
 
 
 @app.command()
-def add(name: Name, path: Annotated[Path, typer.Argument(help="The folder that holds it.")]) -> None:
-    """Check every image of a dataset on disk and remember its folder. Nothing is copied."""
-    bench.add_dataset(name, path)
+def fetch(
+    name: Name,
+    to: Annotated[Path | None, Option(metavar="DIR", help="Default: data in BENCH_HOME.")] = None,
+    keep: Annotated[bool, Option("--keep", help="Keep archives and slides once they are used.")] = False,
+    mirror: Annotated[str | None, Option(metavar="URL", help="Serves the same files by name.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask in a terminal.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the size and licence, and stop.")] = False,
+) -> None:
+    """Download, verify, unpack and add a public dataset. Run it again to resume."""
+    from bench.downloads.fetch import fetch_terms
+
+    print(fetch_terms(name, to, keep=keep), flush=True)
+    if dry_run:
+        return
+    if sys.stdin.isatty() and not yes:
+        typer.confirm("Download it?", abort=True)
+    bench.fetch_dataset(name, to, keep=keep, mirror=mirror)
     info(name)
 
 
 @app.command()
-def info(name: Name, json: Json = False) -> None:
-    """Show a dataset's tiles by class and split, its licence and its citation."""
+def add(
+    name: Annotated[str, Argument(help="One of `bench list datasets`, a Python file, or a new name.")],
+    path: Annotated[Path, Argument(help="Its folder. Under a new name, also a CSV or TSV file.")],
+    labelled: Annotated[
+        bool | None, Option("--labelled/--unlabelled", help="Whether its folders are classes.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="REGEX", help="Finds the patient or slide in each image's path.")
+    ] = None,
+    disease: Annotated[str | None, Option(help="Lets tables mark cross-disease cells.")] = None,
+    cohort: Annotated[
+        str | None, Option(metavar="NAME", help="Datasets of one cohort mean the same by a group id.")
+    ] = None,
+) -> None:
+    """Check every image of a dataset on disk and remember its place. The options are for your own data."""
+    bench.add_dataset(name, path, labelled=labelled, group=group, disease=disease, cohort=cohort)
+    info(name)
+
+
+@app.command()
+def info(
+    name: Name,
+    sheet: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a contact sheet, as PNG or JPEG.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show a dataset's tiles by class and split, its groups and duplicates, its licence and its citation."""
     summary = bench.describe_dataset(name)
+    if sheet:
+        print(f"Wrote {bench.write_contact_sheet(name, sheet)}.", file=sys.stderr)
     if json:
         print_json(summary.model_dump(mode="json"))
-        return
+    else:
+        _print(summary)
+
+
+def _print(summary: "DatasetSummary") -> None:
     console, about = stdout(), summary.info
-    groups = f"{summary.groups:,} {about.group_kind}s" if summary.groups else "no patient or slide ids"
-    console.print(f"{summary.name}: {summary.tiles:,} tiles of {about.disease} ({about.organ}), {groups}\n")
+    subject = (f" of {about.disease}" if about.disease else "") + (f" ({about.organ})" if about.organ else "")
+    groups = (
+        f"{summary.groups:,} {about.group_kind}{'s' * (summary.groups > 1)}"
+        if summary.groups
+        else "no patient or slide ids"
+    )
+    console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {groups}\n")
     table = Table("Class", box=None, pad_edge=False)
     for split in summary.splits:
         table.add_column(split, justify="right")
+    parts = summary.classes_by_split
     for label in summary.classes:
-        table.add_row(label, *(f"{counts[label]:,}" for counts in summary.classes_by_split.values()))
+        table.add_row(label, *(f"{counts[label]:,}" for counts in parts.values()))
+    if summary.unlabelled:
+        table.add_row(
+            "No label", *(f"{n - sum(parts[split].values()):,}" for split, n in summary.splits.items())
+        )
     table.add_row("All", *(f"{count:,}" for count in summary.splits.values()), style="bold")
     console.print(table)
-    console.print(f"\nLicence: {about.licence}\nCite: {about.citation}")
+    console.print(
+        f"\nDuplicates: {summary.duplicates:,}; across splits: {summary.duplicates_across_splits:,}"
+    )
     if summary.copies_of_test_tiles:
         console.print(
             f"{summary.copies_of_test_tiles:,} training tiles are copies of test tiles; runs leave them out."
         )
+    for title, text in [("Licence", about.licence), ("Cite", about.citation)]:
+        if text:
+            console.print(f"{title}: {text}")
     for caveat in summary.caveats:
         console.print(caveat)

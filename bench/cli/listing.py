@@ -49,9 +49,9 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
             ]
         case Kind.datasets:
             return [
-                {"name": name, "ready": is_ready(dataset)}
+                {"name": dataset.name, "ready": is_ready(dataset)}
                 | {"description": dataset.summary(), "info": dataset.info.model_dump(mode="json")}
-                for name, dataset in DATASETS.installed.items()
+                for dataset in DATASETS.find("all")
             ]
         case Kind.protocols:
             return [

@@ -1,11 +1,13 @@
 """`bench run`."""
 
 import sys
+from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 from typer import Option
 
 import bench
@@ -15,10 +17,12 @@ Names = list[str] | None
 
 
 def command(
-    method: Annotated[list[str], Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")],
+    method: Annotated[
+        Names, Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
+    ] = None,
     protocol: Annotated[
-        list[str], Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
-    ],
+        Names, Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
+    ] = None,
     suite: Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.")] = "demo",
     source: Annotated[Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.")] = None,
     target: Annotated[Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.")] = None,
@@ -30,6 +34,9 @@ def command(
     device: Annotated[str, Option(help="auto, cpu, cuda or mps.")] = "auto",
     precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
     out: Annotated[Path, Option(metavar="DIR", help="Where the records go.")] = Path("results"),
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the steps, what is cached and what is missing.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
@@ -37,21 +44,24 @@ def command(
     from bench.results.terminal import print_boards
     from bench.suites.overrides import parse_assignments
 
-    changes, failure = parse_assignments(settings or []), None
+    request: dict[str, Any] = {
+        "method": method or None,
+        "protocol": protocol or None,
+        "suite": suite,
+        "source": source or None,
+        "target": target or None,
+        "settings": parse_assignments(settings or []),
+        "seed": seed,
+        "device": device,
+        "precision": precision,
+    }
+    if dry_run:
+        _rehearse(request, json)
+        return
+    failure = None
     try:
         with redirect_stdout(sys.stderr):  # a plug-in's prints must not break the JSON
-            results = bench.run(
-                method,
-                protocol,
-                suite=suite,
-                source=source or None,
-                target=target or None,
-                settings=changes,
-                seed=seed,
-                device=device,
-                precision=precision,
-                out=out,
-            )
+            results = bench.run(**request, out=out)
     except bench.RunFailed as error:
         results, failure = error.results, error
     if json:
@@ -65,3 +75,22 @@ def command(
         note(f"Error: {failure}")
         mistakes = all(isinstance(error, bench.BenchError) for error in failure.failures.values())
         raise typer.Exit(2 if mistakes else 1)
+
+
+def _rehearse(request: dict[str, Any], json: bool) -> None:
+    with redirect_stdout(sys.stderr):
+        steps = bench.dry_run(**request)
+    if json:
+        print_json([step.model_dump() for step in steps])
+        return
+    console, table = stdout(), Table("State", "Step", "Of", box=None, pad_edge=False)
+    for step in steps:
+        table.add_row(step.state, step.step, step.subject)
+    console.print(table)
+    counts = Counter(step.state for step in steps)
+    console.print(
+        f"\n{len(steps)} steps: {', '.join(f'{count} {state}' for state, count in counts.items())}."
+    )
+    for step in steps:
+        if step.advice:
+            console.print(f"- {step.subject}: {step.advice}", soft_wrap=True)

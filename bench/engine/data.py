@@ -1,20 +1,22 @@
 """A run's sources and targets: split, capped, stored, and cleared of overlap."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
 from bench.cache import digest
 from bench.engine.plan import Plan
+from bench.engine.staining import normalised
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset, DatasetInfo
-from bench.tiles.catalogue import Holding, open_dataset
+from bench.tiles.catalogue import Holding, open_dataset, require_added
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.overlap import copies_of_test, touches_test
 from bench.tiles.splits import Draw, capped, monte_carlo, with_fixed_test
 from bench.tiles.store import TileStore, tile_store
+from bench.training.hardware import Hardware
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +54,42 @@ def fingerprint_of(draws: Sequence[Draw]) -> str:
     return digest([[rows.tolist() for rows in (draw.fit, draw.validation, draw.test)] for draw in draws])
 
 
-def prepare_data(plan: Plan) -> tuple[tuple[Source, ...], tuple[Target, ...]]:
-    holdings = {dataset: open_dataset(dataset) for dataset in dict.fromkeys((*plan.sources, *plan.targets))}
-    # Overlap is judged before any cap, which must not decide whether a leak is seen.
-    whole = {
-        dataset: with_fixed_test(holding.manifest, plan.suite.split_seed)
-        if dataset.name in plan.suite.sources
-        else holding.manifest
-        for dataset, holding in holdings.items()
-    }
-    tiles = {dataset: _stored(holding, whole[dataset], plan) for dataset, holding in holdings.items()}
-    targets = tuple(_target(tiles[dataset], plan) for dataset in plan.targets)
-    tested = {dataset: whole[dataset] for dataset in plan.targets}
-    return tuple(_source(tiles[dataset], tested) for dataset in plan.sources), targets
+def prepare_data(plan: Plan, hardware: Hardware) -> tuple[tuple[Source, ...], tuple[Target, ...]]:
+    require_added(dict.fromkeys((*plan.sources, *plan.targets)))
+    data = Data(plan, hardware)
+    targets = tuple(map(data.target, plan.targets))
+    return tuple(map(data.source, plan.sources)), targets
+
+
+class Data:
+    """Opens and stores each dataset once, when it is first needed."""
+
+    def __init__(self, plan: Plan, hardware: Hardware) -> None:
+        self.plan, self.hardware = plan, hardware
+        self._holding: Callable[..., Holding] = cache(open_dataset)
+        self._whole: Callable[..., Manifest] = cache(self._split)
+        self._tiles: Callable[..., Tiles] = cache(self._store)
+
+    def source(self, dataset: type[Dataset]) -> Source:
+        # Overlap is judged before any cap, which must not decide whether a leak is seen.
+        return _source(self._tiles(dataset), {target: self._whole(target) for target in self.plan.targets})
+
+    def target(self, dataset: type[Dataset]) -> Target:
+        return _target(self._tiles(dataset), self.plan)
+
+    def _split(self, dataset: type[Dataset]) -> Manifest:
+        manifest, suite = self._holding(dataset).manifest, self.plan.suite
+        return with_fixed_test(manifest, suite.split_seed) if dataset.name in suite.sources else manifest
+
+    def _store(self, dataset: type[Dataset]) -> Tiles:
+        tiles = _stored(self._holding(dataset), self._whole(dataset), self.plan)
+        if not (stain := self.plan.suite.stain):
+            return tiles
+        store, unchanged = normalised(tiles.store, stain, self.hardware, tiles.name)
+        told = (
+            f"{tiles.name}: stain-normalised ({stain}), but for {unchanged:,} tiles too empty or flat for it."
+        )
+        return replace(tiles, store=store, notes=(*tiles.notes, told))
 
 
 def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
@@ -128,7 +153,7 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
             )
         if same_cohort and not (manifest.is_grouped and theirs.is_grouped):
             notes.append(
-                f"{name} and {target.name} are cut from the same slides; "
+                f"{name} and {target.name} may share patients or slides; "
                 "without ids, only pixels were compared."
             )
         usable &= ~touching
@@ -136,6 +161,7 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
         names = ", ".join(dict.fromkeys([name, *(target.name for target in tested)]))
         raise BenchError(
             f"{name} cannot be a source: {usable.sum()} of its tiles remain once the test tiles of "
-            f"{names} are set aside. Choose another source."
+            f"{names} and their patients or slides are set aside. Choose another source or, if equal ids "
+            "mean different patients, add it with a --cohort of its own."
         )
     return Source(name, tiles.info, tiles.store, tuple(notes), np.flatnonzero(usable))

@@ -60,8 +60,8 @@ class Plan:
 
 
 def make_plan(
-    method: Wanted[Method],
-    protocol: Wanted[Protocol],
+    method: Wanted[Method] | None,
+    protocol: Wanted[Protocol] | None,
     suite: str,
     source: Wanted[Dataset] | None,
     target: Wanted[Dataset] | None,
@@ -71,6 +71,8 @@ def make_plan(
     if seed < 0:
         raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
     name, original = load_suite(suite)
+    method = original.default_methods if method is None else method
+    protocol = original.default_protocols if protocol is None else protocol
     broken: dict[str, ImportFailed] = {}
     methods, protocols = _resolve(METHODS, method, broken=broken), _resolve(PROTOCOLS, protocol)
     _check_keys(settings, methods, protocols, any_method_key=bool(broken))
@@ -174,7 +176,13 @@ def _check_keys(
     any_method_key: bool,
 ) -> None:
     """With `any_method_key`, such a key may be that of a method which failed to import."""
-    known = set(keys_of(Suite)) - {"description", "sources", "targets"}
+    known = set(keys_of(Suite)) - {
+        "description",
+        "sources",
+        "targets",
+        "default_methods",
+        "default_protocols",
+    }
     known |= {f"method.{key}" for kind in methods for key in keys_of(kind.Config)}
     known |= {f"protocol.{key}" for kind in protocols for key in keys_of(kind.Config)}
     for key in sorted(settings.keys() - known):

@@ -28,8 +28,8 @@ class RunFailed(Exception):
 
 
 def run(
-    method: Wanted[Method],
-    protocol: Wanted[Protocol],
+    method: Wanted[Method] | None = None,
+    protocol: Wanted[Protocol] | None = None,
     *,
     suite: str | os.PathLike[str] = "demo",
     source: Wanted[Dataset] | None = None,
@@ -42,12 +42,13 @@ def run(
 ) -> Results:
     """Runs each protocol for each method and for the floors, computing only what is not cached.
 
-    `settings` takes the keys of `--set`. Each record is written under `out` as soon as it is known; with
-    `out=None`, none is. Raises BenchError for a mistake in the request and RunFailed if a method fails.
+    Without `method` or `protocol`, the suite's defaults run. `settings` takes the keys of `--set`. Each
+    record is written under `out` as soon as it is known; with `out=None`, none is. Raises BenchError for a
+    mistake in the request and RunFailed if a method fails.
     """
     hardware = choose_hardware(device, precision)
     plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed)
-    sources, targets = prepare_data(plan)
+    sources, targets = prepare_data(plan, hardware)
     folder = None if out is None else _writable(Path(out))
     results = Results()
     failures: dict[str, Exception] = dict(plan.broken)

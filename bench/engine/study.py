@@ -118,4 +118,5 @@ def _relation(source: Source | None, target: Target) -> Relation | None:
         return None
     if source.name == target.name:
         return "in-domain"
-    return "cross-dataset" if source.info.disease.lower() == target.info.disease.lower() else "cross-disease"
+    diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
+    return "cross-disease" if len(diseases) > 1 else "cross-dataset"

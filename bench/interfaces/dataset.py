@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Protocol
 
 from PIL.Image import Image
+from pydantic import Field
 
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
@@ -13,10 +14,49 @@ from bench.interfaces.settings import Settings
 Split = Literal["train", "val", "test"]
 
 
+class Download(Settings):
+    name: str
+    """Its path within the dataset's folder, and on a mirror."""
+    url: str
+    checksum: Annotated[str, Field(pattern=r"^(md5:[0-9a-f]{32}|sha256:[0-9a-f]{64})$")]
+    size: int | None = None
+
+
+class Archive(Settings):
+    """Where a dataset is published. Sizes are in bytes."""
+
+    folder: str
+    """Its name on disk. Datasets that are read from the same files share it."""
+    files: tuple[Download, ...]
+    unpacked: int
+    """About how much disk the finished dataset takes."""
+    streamed: int = 0
+    """What `fetch` downloads beyond `files`, and drops as it goes."""
+
+    @property
+    def size(self) -> int:
+        return self.streamed + sum(file.size or 0 for file in self.files)
+
+
+class Fetcher(Protocol):
+    """What `Dataset.fetch` works with."""
+
+    folder: Path
+
+    def get(self, download: Download) -> Path:
+        """The verified file."""
+
+    def unpack(self, download: Download) -> None:
+        """Puts the content of a zip, tar or gzip file in `folder`. Any other file stays there as it is."""
+
+    def drop(self, file: Path) -> None:
+        """Deletes a download that has been used, unless the user wants it kept."""
+
+
 class DatasetInfo(Settings):
-    disease: str
-    """Two datasets that differ here make a cross-disease cell."""
-    organ: str
+    disease: str | None
+    """Two datasets that name different ones make a cross-disease cell."""
+    organ: str | None
     microns_per_pixel: float | None
     classes: tuple[str, ...]
     """One list for all splits. Empty for an unlabelled pool."""
@@ -30,6 +70,7 @@ class DatasetInfo(Settings):
     """Generated, not read from a folder. Its scores stay off the leaderboard."""
     layout: str = ""
     """What the folder given to `bench data add` holds."""
+    archive: Archive | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +82,8 @@ class Sample:
     group: str | None = None
     split: Split | None = None
     """The official split, if there is one."""
+    container: Path | None = None
+    """The file from which a callable `image` reads, so that a change of it is noticed."""
 
 
 class Dataset(Plugin):
@@ -51,6 +94,17 @@ class Dataset(Plugin):
     def samples(self, root: Path) -> Iterable[Sample]:
         """`root` is the folder given to `bench data add`; a synthetic dataset ignores it."""
         raise NotImplementedError(f"{type(self).__name__} needs samples()")
+
+    def prepare(self, root: Path, workspace: Path) -> Path:
+        """The folder for `samples`. A dataset of slides cuts its tiles into `workspace` and returns that."""
+        return root
+
+    def fetch(self, fetcher: Fetcher) -> Path:
+        """Downloads the dataset, and returns a folder that `bench data add` takes."""
+        assert self.info.archive
+        for download in self.info.archive.files:
+            fetcher.unpack(download)
+        return fetcher.folder
 
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
         """Sentences that every table must show with scores on these samples."""

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -32,6 +32,8 @@ class Budget(Architecture):
     repeats: PositiveInt = 10
     max_training_tiles: PositiveInt | None = None
     max_test_tiles: PositiveInt | None = None
+    stain: Literal["macenko", "reinhard"] | None = None
+    """Normalises every tile, for pretraining and evaluation alike."""
     split_seed: NonNegativeInt = 0
     search: Search = Search()
 
@@ -44,13 +46,18 @@ class Suite(Budget):
     description: str = ""
     sources: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
+    default_methods: tuple[str, ...] = ()
+    default_protocols: tuple[str, ...] = ()
+    """What runs if the command names none."""
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings by method name."""
     protocols: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def budget(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(Budget.model_fields))
+        """As records hold it: `stain` appears only where it is set."""
+        unset = set() if self.stain else {"stain"}
+        return self.model_dump(mode="json", include=Budget.model_fields.keys() - unset)
 
 
 def load_suite(name: str) -> tuple[str, Suite]:
@@ -79,7 +86,12 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
-    for key in ("sources", "targets"):  # a dataset's file lies beside the suite's
+    for key in (
+        "sources",
+        "targets",
+        "default_methods",
+        "default_protocols",
+    ):  # a plug-in's file lies beside the suite's
         if isinstance(names := table.get(key), list):
             table[key] = [
                 str(path.parent / Path(n).expanduser()) if str(n).endswith(".py") else n for n in names

@@ -2,9 +2,12 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
+
+from rich.filesize import decimal
 
 from bench.cache import cached, digest
 from bench.codehash import code_digest
@@ -12,8 +15,9 @@ from bench.errors import BenchError, some
 from bench.interfaces.dataset import Dataset, Sample
 from bench.plugin_files import as_typed
 from bench.progress import note
-from bench.registry import DATASETS
-from bench.storage import home, require_format, write_text
+from bench.registry import DATASETS, require_name
+from bench.storage import home, read_versioned, write_text
+from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan
 
@@ -33,36 +37,92 @@ class Holding:
     """Empty if the folder has gone; tile stores built before that still serve."""
 
 
-def add_dataset(name: str | type[Dataset], path: str | os.PathLike[str]) -> None:
-    """Checks every image under `path` and remembers the folder as dataset `name`. Nothing is copied."""
-    dataset = DATASETS.get(name)
-    root = Path(path).expanduser().resolve()
-    if dataset.info.synthetic:
-        raise BenchError(f"{dataset.name} is generated and needs no folder. Use it as it is.")
-    if not root.is_dir():
-        raise BenchError(f"{path} is not a folder. {_expects(dataset)}")
+def add_dataset(
+    name: str | type[Dataset],
+    path: str | os.PathLike[str],
+    *,
+    labelled: bool | None = None,
+    group: str | None = None,
+    disease: str | None = None,
+    cohort: str | None = None,
+) -> None:
+    """Checks every image at `path` and remembers the place as dataset `name`. No image is copied.
+
+    Under a new name, `path` is a folder or table of your own, and the other arguments apply. `labelled` says
+    whether to read classes. `group` is a regular expression that finds the patient or slide in an image's
+    path. Datasets of one `cohort` mean the same by a group id.
+    """
+    root = Path(path).expanduser().absolute()
+    root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
+    if not root.exists():
+        raise BenchError(f"There is no folder or file {path}. Check the path.")
+    dataset: type[Dataset]
+    if isinstance(name, str) and _is_own(name):
+        require_name(name.lower())
+        if name.lower() not in own.names() and (
+            near := get_close_matches(name.lower(), DATASETS.installed, 1, 0.85)
+        ):
+            note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
+        dataset, root = own.describe(name.lower(), root, labelled, group, disease, cohort)
+    else:
+        dataset = DATASETS.get(name)
+        if (labelled, group, disease, cohort) != (None,) * 4:
+            raise BenchError(f"{dataset.name} knows its labels, groups and disease. Leave those options out.")
+        root = _prepared(dataset, root)
     samples = _list(dataset, root)
     _save(dataset, root, samples, scan(dataset, samples))
+    if issubclass(dataset, own.OwnDataset):
+        own.remember(dataset)
+
+
+def _is_own(name: str) -> bool:
+    plug_ins = {pattern.partition(":")[0] for pattern in DATASETS.installed} | DATASETS.broken.keys()
+    return name.lower() in own.names() or not (
+        name.endswith(".py") or name.lower().partition(":")[0] in plug_ins
+    )
+
+
+def _prepared(dataset: type[Dataset], root: Path) -> Path:
+    if dataset.info.synthetic:
+        raise BenchError(f"{dataset.name} is generated and needs no folder. Use it as it is.")
+    if dataset.name in own.names():
+        raise BenchError(f"You have added other data as {dataset.name}. Register another name.")
+    if not root.is_dir():
+        raise BenchError(f"{root} is not a folder. {_expects(dataset)}")
+    return dataset().prepare(root, home() / "tiles" / dataset.name)
+
+
+def how_to_get(dataset: type[Dataset]) -> str:
+    add = f"`bench data add {as_typed(dataset)} PATH`"
+    if not (archive := dataset.info.archive):
+        return f"Run {add}. {_expects(dataset)}"
+    fetch = f"`bench data fetch {as_typed(dataset)}` ({decimal(archive.size)})"
+    return f"Run {fetch} or, if you have it, {add}. {_expects(dataset)}"
 
 
 def is_ready(dataset: type[Dataset]) -> bool:
     return dataset.info.synthetic or _registration(dataset).exists()
 
 
+def require_added(datasets: Iterable[type[Dataset]]) -> None:
+    if missing := [dataset for dataset in datasets if not is_ready(dataset)]:
+        raise BenchError(
+            "\n".join(f"The dataset {kind.name} has not been added. {how_to_get(kind)}" for kind in missing)
+        )
+
+
 def open_dataset(dataset: type[Dataset]) -> Holding:
     if dataset.info.synthetic:
         return _generated(dataset)
+    require_added([dataset])
     file, again = _registration(dataset), f"bench data add {as_typed(dataset)} PATH"
-    if not file.exists():
-        raise BenchError(f"The dataset {dataset.name} has not been added. Run `{again}`. {_expects(dataset)}")
     try:
-        saved = json.loads(file.read_bytes())
-        require_format(file, saved["format"], FORMAT)
+        saved = read_versioned(file, FORMAT)
         root, manifest = Path(saved["root"]), Manifest.from_json(saved["manifest"])
         listing, caveats = saved["listing"], tuple(saved["caveats"])
     except (ValueError, KeyError, TypeError) as error:
         raise BenchError(f"The registration {file} is damaged. Run `{again}`.") from error
-    if not root.is_dir():
+    if not root.exists():
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
         return Holding(dataset, manifest, caveats, root, ())
     samples = _list(dataset, root)
@@ -121,7 +181,8 @@ def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     rows = [
-        (sample.origin, sample.label, sample.group, sample.split, stamp(sample.image)) for sample in samples
+        (sample.origin, sample.label, sample.group, sample.split, stamp(sample.container or sample.image))
+        for sample in samples
     ]
     return digest([dataset.info.classes, rows])
 

@@ -1,6 +1,7 @@
 """Decoding samples."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ from bench.progress import progress
 
 T = TypeVar("T")
 CHUNK = 512
+TWELVE_BITS = "16-bit file whose values fit in 12 bits; save it with 8 bits"
 
 
 def load(sample: Sample) -> Image.Image:
@@ -23,14 +25,22 @@ def load(sample: Sample) -> Image.Image:
         if image.mode.startswith("I;16"):  # `convert` would clip it to white
             values = np.asarray(image)
             if 0 < values.max() < 2**12:
-                raise ValueError("16-bit file whose values fit in 12 bits; save it with 8 bits")
+                raise ValueError(TWELVE_BITS)
             return Image.fromarray((values >> 8).astype(np.uint8)).convert("RGB")
         if image.mode in ("I", "F"):
             raise ValueError("32-bit values of unknown range; save it with 8 bits")
+        if (
+            _has_deep_channels(image) and 0 < np.asarray(image.convert("RGB")).max() < 2**4
+        ):  # Pillow keeps 8 of 16 bits
+            raise ValueError(TWELVE_BITS)
         if image.has_transparency_data:
             glass = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(glass, image.convert("RGBA")).convert("RGB")
         return image.convert("RGB")
+
+
+def _has_deep_channels(image: Image.Image) -> bool:
+    return any(re.search(r"RGB.?;16", str(part[3])) for part in getattr(image, "tile", ()))
 
 
 def pixel_hash(image: Image.Image) -> str:

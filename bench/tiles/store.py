@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,7 +13,7 @@ from PIL import Image
 
 from bench.cache import cached
 from bench.errors import BenchError
-from bench.storage import require_format
+from bench.storage import require_format, require_space
 from bench.tiles.catalogue import Holding
 from bench.tiles.images import CHUNK, decode_all, pixel_hash
 from bench.tiles.manifest import Manifest, Rows
@@ -56,25 +57,32 @@ def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
         tile = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
         return pixel_hash(image), tile.transpose(2, 0, 1).tobytes()
 
-    def build(folder: Path) -> None:
+    def tiles() -> Iterator[bytes]:
         again = f"Run `bench data add {name} PATH`."
         if not holding.samples:
             raise BenchError(f"The images of {name} are no longer in {holding.root}. {again}")
         by_origin = {sample.origin: sample for sample in holding.samples}
         samples = [by_origin[origin] for origin in manifest.origins]
-        header = {"descr": "|u1", "fortran_order": False, "shape": (len(manifest), 3, size, size)}
-        content = hashlib.sha256()
-        # Written, not mapped: a full disk then raises an error instead of killing the process.
-        with (folder / "tiles.npy").open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for row, (pixels, tile) in enumerate(decode_all(f"Storing {name}", samples, shrink)):
-                if pixels != manifest.pixels[row]:
-                    raise BenchError(f"{manifest.origins[row]} has changed since {name} was added. {again}")
-                file.write(tile)
-                content.update(tile)
-        saved = {"format": FORMAT, "content": content.hexdigest()[:32], "manifest": manifest.to_json()}
-        (folder / "store.json").write_text(json.dumps(saved))
+        for row, (pixels, tile) in enumerate(decode_all(f"Storing {name}", samples, shrink)):
+            if pixels != manifest.pixels[row]:
+                raise BenchError(f"{manifest.origins[row]} has changed since {name} was added. {again}")
+            yield tile
 
+    inputs = {"format": FORMAT, "data": manifest.fingerprint, "size": size}
     return TileStore.open(
-        cached("tiles", {"format": FORMAT, "data": manifest.fingerprint, "size": size}, build)
+        cached("tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()))
     )
+
+
+def write_store(folder: Path, manifest: Manifest, size: int, tiles: Iterable[bytes]) -> None:
+    require_space(folder, len(manifest) * 3 * size**2, "The tile store")
+    header = {"descr": "|u1", "fortran_order": False, "shape": (len(manifest), 3, size, size)}
+    content = hashlib.sha256()
+    # Written, not mapped: a full disk then raises an error instead of killing the process.
+    with (folder / "tiles.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        for block in tiles:
+            file.write(block)
+            content.update(block)
+    saved = {"format": FORMAT, "content": content.hexdigest()[:32], "manifest": manifest.to_json()}
+    (folder / "store.json").write_text(json.dumps(saved))

@@ -1,11 +1,14 @@
 """What `bench data info` reports."""
 
+from collections import Counter
+
 import numpy as np
 
 from bench.interfaces.dataset import Dataset, DatasetInfo
 from bench.interfaces.settings import Settings
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
+from bench.tiles.manifest import UNLABELLED
 from bench.tiles.overlap import copies_of_test
 
 
@@ -13,9 +16,14 @@ class DatasetSummary(Settings):
     name: str
     tiles: int
     classes: dict[str, int]
+    unlabelled: int
     splits: dict[str, int]
     classes_by_split: dict[str, dict[str, int]]
     groups: int | None
+    duplicates: int
+    """Tiles that repeat the pixels of another."""
+    duplicates_across_splits: int
+    """Pictures that occur in more than one split."""
     copies_of_test_tiles: int
     """Training tiles with the pixels of a test tile. Runs leave them out."""
     fingerprint: str
@@ -32,16 +40,22 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
         if split in manifest.splits
     }
     numbered = list(enumerate(manifest.classes))
+    splits_of_picture = Counter(
+        pixels for pixels, _ in set(zip(manifest.pixels, manifest.splits, strict=True))
+    )
     return DatasetSummary(
         name=holding.dataset.name,
         tiles=len(manifest),
         classes={label: int((manifest.labels == number).sum()) for number, label in numbered},
+        unlabelled=int((manifest.labels == UNLABELLED).sum()),
         splits={split: len(labels) for split, labels in parts.items()},
         classes_by_split={
             split: {label: int((labels == number).sum()) for number, label in numbered}
             for split, labels in parts.items()
         },
         groups=len(np.unique(manifest.groups)) if manifest.is_grouped else None,
+        duplicates=len(manifest) - len(splits_of_picture),
+        duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
         copies_of_test_tiles=int(copies_of_test(manifest).sum()),
         fingerprint=manifest.fingerprint,
         caveats=holding.caveats,

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from bench.cache import stop_if_only_looking
 from bench.errors import BenchError, Unavailable
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -28,6 +29,7 @@ def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
             f"'{repository}' is not a model's name on the hub. Write it as OWNER/NAME; "
             "for a copy on disk, add --set method.folder=DIR."
         ) from error
+    stop_if_only_looking()
     for name in names:
         try:
             return Path(hf_hub_download(repository, name))

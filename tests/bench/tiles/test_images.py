@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import bench
@@ -21,6 +22,15 @@ def test_every_mode_gives_the_picture_of_its_rgb_twin(mode, tmp_path):
         else Image.fromarray(GREY).convert(mode)
     )
     assert np.array_equal(load(saved(image, tmp_path / "tile.tif")), np.dstack([GREY] * 3))
+
+
+def test_16_bit_colour_is_its_twin_unless_it_may_have_12_bits(tmp_path):
+    colour, sample = np.dstack([GREY, GREY.T, 255 - GREY]), bench.Sample("deep.tif", tmp_path / "deep.tif")
+    tifffile.imwrite(sample.image, colour.astype(np.uint16) * 257)
+    assert np.array_equal(load(sample), colour)
+    tifffile.imwrite(sample.image, colour.astype(np.uint16) * 16)
+    with pytest.raises(ValueError, match="12 bits"):
+        load(sample)
 
 
 def test_transparent_black_is_glass(tmp_path):

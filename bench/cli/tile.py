@@ -1,0 +1,119 @@
+"""`bench tile`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Column, Table
+from typer import Argument, Option
+
+import bench
+from bench.cli.output import Json, print_json, stdout
+
+if TYPE_CHECKING:
+    from bench import SlideResult
+
+LABELS = "Labels"
+Cap = int | None
+Names = list[str] | None
+
+
+def command(
+    slides: Annotated[list[Path], Argument(metavar="SLIDE...", help="Slides, or folders of them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets the tiles, their manifest and the overviews.")],
+    size: Annotated[int, Option(help="A tile's side in pixels.")] = 224,
+    mpp: Annotated[str, Option(metavar="X", help="The tiles' um/px, or 'full' for no resampling.")] = "0.5",
+    slide_mpp: Annotated[
+        float | None, Option(metavar="X", help="The um/px of slides that state none.")
+    ] = None,
+    override_mpp: Annotated[bool, Option("--override-mpp", help="Use --slide-mpp for every slide.")] = False,
+    min_tissue: Annotated[float, Option(help="The least share of tissue in a tile.")] = 0.5,
+    max_tiles: Annotated[Cap, Option(metavar="N", help="Draw at most so many from a slide.")] = None,
+    seed: Annotated[int, Option(help="Of the draw.")] = 0,
+    workers: Annotated[
+        Cap, Option(metavar="N", min=1, help="Slides at once. Default: cores, up to 8.")
+    ] = None,
+    json: Json = False,
+    annotations: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="SLIDE.xml (ASAP) or SLIDE.geojson (QuPath).", rich_help_panel=LABELS),
+    ] = None,
+    unannotated_normal: Annotated[
+        bool,
+        Option("--unannotated-normal", help="A slide without a file has no tumour.", rich_help_panel=LABELS),
+    ] = False,
+    partial: Annotated[
+        Names,
+        Option(metavar="SLIDE", help="Not all its tumour is outlined. Or 'all'.", rich_help_panel=LABELS),
+    ] = None,
+    min_tumor: Annotated[
+        float, Option(help="The least share in a tumour tile.", rich_help_panel=LABELS)
+    ] = 0.5,
+    max_tumor: Annotated[
+        Cap, Option(metavar="N", help="As --max-tiles, for one label.", rich_help_panel=LABELS)
+    ] = None,
+    max_normal: Annotated[
+        Cap, Option(metavar="N", help="As --max-tiles, for one label.", rich_help_panel=LABELS)
+    ] = None,
+    tumor_group: Annotated[
+        Names, Option(metavar="NAME", help="Outlines tumour.", rich_help_panel=LABELS)
+    ] = None,
+    normal_group: Annotated[
+        Names, Option(metavar="NAME", help="Outlines other tissue.", rich_help_panel=LABELS)
+    ] = None,
+    exclude_group: Annotated[
+        Names, Option(metavar="NAME", help="Outlines what gives no tiles.", rich_help_panel=LABELS)
+    ] = None,
+    skip_group: Annotated[Names, Option(metavar="NAME", help="Is not read.", rich_help_panel=LABELS)] = None,
+) -> None:
+    """Cut the tissue of whole-slide images into tiles for `bench data add`. Run it again to resume."""
+    from bench.progress import note
+    from bench.suites.overrides import validated
+
+    options = {
+        "size": size,
+        "mpp": None if mpp.lower() == "full" else mpp,
+        "slide_mpp": slide_mpp,
+        "override_mpp": override_mpp,
+        "min_tissue": min_tissue,
+        "min_tumor": min_tumor,
+        "max_tiles": max_tiles,
+        "max_tumor": max_tumor,
+        "max_normal": max_normal,
+        "seed": seed,
+        "tumor_groups": tumor_group or (),
+        "normal_groups": normal_group or (),
+        "excluded_groups": exclude_group or (),
+        "skipped_groups": skip_group or (),
+    }
+    results = bench.tile_slides(
+        slides,
+        out,
+        validated(bench.Tiling, options, "in the options"),
+        annotations=annotations,
+        unannotated_normal=unannotated_normal,
+        partial=partial or (),
+        workers=workers,
+    )
+    if json:
+        print_json([result.model_dump(mode="json") for result in results])
+    else:
+        _print(results)
+    for result in results:
+        for text in filter(None, (*result.notes, result.error)):
+            note(f"{'Error: ' * result.failed}{result.slide}: {text}")
+    if cut := any(result.tiles for result in results):
+        note(f"Look at {out / 'overviews'}, then run: bench data add NAME {shlex.quote(str(out))}")
+    if not cut or any(result.failed for result in results):
+        raise typer.Exit(2)
+
+
+def _print(results: list["SlideResult"]) -> None:
+    table = Table("Slide", Column("Tiles", justify="right"), "Labels", "Left out", box=None, pad_edge=False)
+    for result in results:
+        counts = (
+            ", ".join(f"{n:,} {name}" for name, n in part.items()) for part in (result.labels, result.skipped)
+        )
+        table.add_row(result.slide, "failed" if result.failed else f"{result.tiles:,}", *counts)
+    stdout().print(table)

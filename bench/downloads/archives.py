@@ -1,0 +1,76 @@
+"""Unpacking zip, tar and gzip files: plain files only, all or nothing, and nothing outside the folder."""
+
+import gzip
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from bench.errors import BenchError
+from bench.progress import progress
+from bench.storage import require_space
+
+SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
+
+
+def unpack(archive: Path, folder: Path) -> list[str]:
+    """Returns the files' names. The top-level entries replace those of their names in `folder`."""
+    names = []
+    staging = folder / f".{archive.name}.unpacking"
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir(parents=True)
+    try:
+        with (
+            archive.open("rb") as packed,
+            progress(f"Unpacking {archive.name}", archive.stat().st_size) as advance,
+        ):
+            done = 0
+            for name, size, content in _members(archive, packed):
+                file = staging / _inside(archive, name)
+                names.append(file.relative_to(staging).as_posix())
+                require_space(staging, size, f"{name} of {archive.name}")
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("wb") as written:
+                    shutil.copyfileobj(content, written)
+                advance(packed.tell() - done)
+                done = packed.tell()
+        for entry in list(staging.iterdir()):
+            if (old := folder / entry.name).is_dir():
+                shutil.rmtree(old)
+            entry.replace(old)
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise BenchError(f"{archive} is damaged ({error}). Download it again.") from error
+    finally:
+        shutil.rmtree(staging)
+    return names
+
+
+def _members(archive: Path, packed: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes] | gzip.GzipFile]]:
+    """Name, size (0 if unknown) and content of each file."""
+    name = archive.name.lower()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(packed) as zipped:
+            for entry in zipped.infolist():
+                if not entry.is_dir():
+                    yield entry.filename, entry.file_size, zipped.open(entry)
+    elif name.endswith((".tar", ".tar.gz", ".tgz")):
+        with tarfile.open(fileobj=packed, mode="r|*") as tarred:
+            for member in tarred:
+                if member.isfile() and (content := tarred.extractfile(member)):
+                    yield member.name, member.size, content
+                elif not member.isdir():
+                    raise BenchError(
+                        f"{archive} holds {member.name}, a link or device. Nothing was unpacked."
+                    )
+    else:
+        yield archive.stem, 0, gzip.GzipFile(fileobj=packed)
+
+
+def _inside(archive: Path, name: str) -> Path:
+    path = PureWindowsPath(name)  # which knows both kinds of slash, and drives
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise BenchError(f"{archive} holds {name}, which would leave its folder. Nothing was unpacked.")
+    return Path(*path.parts)

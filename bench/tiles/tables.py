@@ -1,0 +1,92 @@
+"""Reading CSV and TSV files as people and spreadsheets save them. Every cell stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.errors import BenchError, some
+
+SEPARATORS = "\t,;|"
+"""A tab comes first, so that a table of one column may have commas in its cells."""
+HEADER_WITHIN = 100
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]
+    """By heading, in lower case and with `_` between its words."""
+
+
+def read_table(path: Path, key: Collection[str], known: Collection[str]) -> list[Row]:
+    """The rows below the header, which has one of the `key` headings and the most of the `known` ones."""
+    text = _read(path)
+    candidates = []
+    for separator in SEPARATORS:
+        with suppress(BenchError):  # quotes need not make sense under a separator that is not the file's
+            for line, cells in islice(_rows(path, text, separator), HEADER_WITHIN):
+                headings = [_heading(cell) for cell in cells]
+                if not set(headings).isdisjoint(key):
+                    candidates.append((separator, line, headings))
+    if not candidates:
+        raise BenchError(
+            f"{path} has no header with a column '{next(iter(key))}'. Name its columns in a first row, "
+            "with commas, semicolons or tabs between them."
+        )
+    separator, start, headings = max(candidates, key=lambda found: sum(name in known for name in found[2]))
+    if twice := sorted({name for name in headings if name in known and headings.count(name) > 1}):
+        raise BenchError(f"{path} has two columns named {some(twice)}. Remove or rename one.")
+    rows = []
+    for line, cells in _rows(path, text, separator):
+        if line <= start or [_heading(cell) for cell in cells] == headings:  # tables joined end to end
+            continue
+        if len(cells) > len(headings):
+            raise BenchError(
+                f"{path}, line {line}: {len(cells)} cells under {len(headings)} headings. "
+                "Name every column, and put quotes around a cell that holds the separator."
+            )
+        padded = cells + [""] * (len(headings) - len(cells))
+        rows.append(Row(line, {name: cell for name, cell in zip(headings, padded, strict=True) if name}))
+    return rows
+
+
+def read_cells(path: Path) -> list[list[str]]:
+    """For a table that may lack a header, and has no separator within a cell."""
+    text = _read(path)
+    return [cells for _, cells in _rows(path, text, max(SEPARATORS, key=text.count))]
+
+
+def inert(cell: str) -> str:
+    """So that a spreadsheet does not take it for a formula."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BenchError(f"{path} is not text in UTF-8. Save it as 'CSV UTF-8'.") from error
+
+
+def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Without empty rows, and without the empty cells at a row's end."""
+    text = re.sub(rf'" +(?=[{separator}\n]|$)', '"', text)  # padding after a quoted cell
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise BenchError(f"{path}, line {reader.line_num}: {error}. Look for an open quote.") from error
+
+
+def _heading(cell: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).casefold()))

@@ -1,0 +1,161 @@
+import json
+import multiprocessing
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import bench
+import toys
+from bench.slides import cutting, pool
+from scans import PINK, asap, corrupt, grid, labels, paint, rows, slide, square
+
+SMALL = bench.Tiling(size=64)
+
+
+@pytest.fixture
+def slides():
+    return [slide(f"in/{name}.tif", paint(512, 256, glass=PINK, seed=n)) for n, name in enumerate("ab")]
+
+
+def stamps():
+    return {path: path.stat().st_mtime_ns for path in Path("out/tiles").glob("*/*.png")}
+
+
+def test_the_output_is_a_pool_that_pretrains(cli, slides):
+    done = cli("tile", "in", "--out", "out", "--size", 64, "--json")
+    assert [(r["slide"], r["tiles"], r["error"]) for r in json.loads(done.out)] == [
+        ("a", 32, None),
+        ("b", 32, None),
+    ]
+    pixels = np.stack([Image.open(Path("out", row["path"])) for row in rows()]) / 255
+    summary = json.loads(Path("out/tiles.json").read_text())
+    assert np.allclose(
+        [summary["mean"], summary["std"]], [f(pixels, axis=(0, 1, 2)) for f in (np.mean, np.std)]
+    )
+    assert Image.open("out/overviews/a.jpg").width >= 512
+    assert cli("data", "add", "lab", "out").code == 0
+    info = bench.describe_dataset("lab")
+    assert (info.unlabelled, info.groups, info.classes) == (64, 2, {})
+    record = toys.run("mae", source="lab")[0]
+    assert (record.cost.tiles, record.relation) == (64, "cross-dataset")
+
+
+@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods()[:2])
+def test_workers_give_the_tiles_of_one_process(slides, start, monkeypatch):
+    executor, context = pool.ProcessPoolExecutor, multiprocessing.get_context(start)
+    monkeypatch.setattr(pool, "ProcessPoolExecutor", lambda workers: executor(workers, context))
+    capped = bench.Tiling(size=64, max_tiles=5)
+    assert bench.tile_slides(slides, "out", capped, workers=2) == bench.tile_slides(
+        slides, "one", capped, workers=1
+    )
+    assert rows() == rows("one")
+
+
+def test_a_cap_is_a_seeded_draw_for_each_slide_and_label(slides):
+    def drawn(out, chosen=slides, **settings):
+        bench.tile_slides(chosen, out, bench.Tiling(size=64, **settings), annotations="notes", workers=1)
+        return [(row["x"], row["y"], row["label"]) for row in rows(out) if row["slide"] == "a"]
+
+    asap("notes/a.xml", ("Tumor", square(0, 0, 128, 256)))
+    five = drawn("five", max_tiles=5)
+    assert five == drawn("alone", slides[:1], max_tiles=9)[:5] != drawn("other", max_tiles=5, seed=1)
+    assert (
+        sorted(label for *_, label in drawn("each", max_tumor=2, max_normal=3))
+        == ["normal"] * 3 + ["tumor"] * 2
+    )
+
+
+def test_a_rerun_cuts_only_what_is_missing_or_changed(slides):
+    asap("notes/a.xml", ("Tumor", square(0, 0, 64, 64)))
+
+    def recut():
+        before = stamps()
+        bench.tile_slides(slides, "out", SMALL, annotations="notes", workers=1)
+        assert {Path("out", row["path"]) for row in rows()} == stamps().keys()
+        return {path.parent.name for path, stamp in stamps().items() if before.get(path) != stamp}
+
+    assert (recut(), recut()) == ({"a", "b"}, set())
+    Path("out/tiles/b/b_0_0.png").unlink()
+    assert recut() == {"b"}
+    asap("notes/a.xml", ("Tumor", square(64, 0, 128, 64)))
+    assert recut() == {"a"}
+    slide(slides[1], paint(512, 256, (0, 0, 64, 64, PINK)))
+    assert recut() == {"b"}
+
+
+def test_an_interrupted_slide_is_left_out_and_then_cut_again(slides, monkeypatch):
+    visit = cutting.Cutter.visit
+
+    def interrupt(self, x, y):
+        if self.job.name == "b" and y:
+            raise KeyboardInterrupt
+        visit(self, x, y)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(cutting.Cutter, "visit", interrupt)
+        bench.tile_slides(slides, "out", SMALL, workers=1)
+    assert {row["slide"] for row in rows()} == {"a"}
+    bench.tile_slides(slides[1], "out", SMALL)
+    assert len(rows()) == 64
+
+
+@pytest.mark.parametrize("downsamples", [(), (4,)])
+def test_corrupt_tiles_are_counted_and_the_rest_is_cut(downsamples):
+    corrupt(slide("a.tif", paint(4608, 128, glass=PINK), downsamples=downsamples), 1)
+    [result] = bench.tile_slides("a.tif", "out", SMALL)
+    assert (result.failed, result.skipped) == (False, {"unreadable": 4})
+    assert labels().keys() == grid(0, 0, 4608, 128) - grid(128, 0, 256, 128)
+
+
+def test_failed_slides_do_not_stop_the_others(cli, slides):
+    corrupt(slides[0])
+    Path("in/text.svs").write_text("no slide")
+    done = cli("tile", "in", "gone.svs", "--out", "out", "--size", 64, "--json")
+    errors = {result["slide"]: result["error"] for result in json.loads(done.out)}
+    assert (done.code, errors["b"], len(rows())) == (2, None, 32)
+    for name, cause in [("a", "32 are corrupt"), ("text", "cannot open"), ("gone", "no file")]:
+        assert cause in errors[name]
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="the patch needs fork")
+def test_a_worker_that_dies_fails_its_slide_alone(slides, monkeypatch):
+    executor, context, cut = pool.ProcessPoolExecutor, multiprocessing.get_context("fork"), cutting._cut
+    monkeypatch.setattr(pool, "ProcessPoolExecutor", lambda workers: executor(workers, context))
+    monkeypatch.setattr(
+        cutting, "_cut", lambda s, job, *rest: os._exit(1) if job.name == "a" else cut(s, job, *rest)
+    )
+    results = bench.tile_slides(slides, "out", SMALL, workers=2)
+    assert [(result.failed, result.tiles) for result in results] == [(True, 0), (False, 32)]
+
+
+def test_a_folder_never_mixes_scales_or_namesakes_and_keeps_edits(slides):
+    bench.tile_slides(slides, "out", SMALL, workers=1)
+    before, namesake = rows(), slide("elsewhere/a.tif", paint(128, 128, glass=PINK))
+    for chosen, tiling, cause in [
+        (slides[0], bench.Tiling(size=128), "tiles of b with --size 64"),
+        (namesake, SMALL, "another slide a"),
+        ([slides[0], namesake], SMALL, "share the slide id a"),
+    ]:
+        with pytest.raises(bench.BenchError, match=cause):
+            bench.tile_slides(chosen, "out", tiling)
+    assert rows() == before
+    Path("out/manifest.csv").write_text("my edits")
+    bench.tile_slides(slides, "out", bench.Tiling(size=128), workers=1)
+    assert len(rows()) == len(stamps()) == 16
+    assert [file.read_text() for file in Path("out").glob("manifest-edited-*.csv")] == ["my edits"]
+
+
+def test_a_users_own_files_are_not_replaced(slides):
+    Path("out/tiles/a").mkdir(parents=True)
+    with pytest.raises(bench.BenchError, match="not made by this command"):
+        bench.tile_slides(slides, "out")
+
+
+def test_a_slides_name_stays_text():
+    bench.tile_slides(slide('=1+1,"é".tif', paint(64, 64, glass=PINK)), "out", SMALL)
+    assert rows()[0]["slide"] == '\'=1+1,"é"'
+    bench.add_dataset("lab", "out")
+    assert bench.describe_dataset("lab").tiles == 1

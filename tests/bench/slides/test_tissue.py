@@ -1,0 +1,86 @@
+import numpy as np
+import openslide
+import pytest
+from PIL import Image
+
+import bench
+from bench.slides.cutting import MOST_INK
+from bench.slides.tissue import HIGHEST_THRESHOLD, colours
+from scans import GLASS, PALE, PINK, PURPLE, grid, labels, paint, rows, slide
+
+SMALL = bench.Tiling(size=64)
+TISSUE = (128, 128, 384, 256)
+
+
+def tile(pixels, **options):
+    [result] = bench.tile_slides(slide("a.tif", pixels, **options), "out", SMALL)
+    return result
+
+
+@pytest.mark.parametrize("glass", [GLASS, (255, 255, 255), (205, 205, 205), (240, 238, 225), (226, 219, 227)])
+def test_tissue_is_kept_and_blank_glass_is_listed_with_the_reason(glass):
+    tile(paint(512, 512, (*TISSUE, PINK), glass=glass))
+    assert labels().keys() == grid(*TISSUE)
+    blank = tile(paint(512, 512, glass=glass))
+    assert (blank.tiles, blank.failed, labels()) == (0, False, {})
+    assert "only glass" in blank.error
+
+
+@pytest.mark.parametrize("beside", [GLASS, PURPLE])
+def test_pale_tissue_is_kept_also_beside_dark(beside):
+    tile(paint(512, 512, (*TISSUE, PALE), (0, 320, 512, 512, beside)))
+    assert labels().keys() == grid(*TISSUE) | (grid(0, 320, 512, 512) if beside == PURPLE else set())
+
+
+def test_a_slide_that_is_all_tissue_is_all_kept():
+    assert tile(paint(512, 512, (0, 0, 512, 256, PINK), (0, 256, 512, 512, PURPLE))).tiles == 64
+
+
+@pytest.mark.parametrize(
+    "ink",
+    [(0, 0, 0), (60, 56, 64), (30, 60, 180), (20, 20, 130), (170, 190, 235), (20, 140, 90), (215, 40, 45)],
+)
+def test_pen_marks_and_borders_give_no_tiles(ink):
+    across_tissue = (128, 128, 152, 256, ink)
+    tile(paint(512, 512, (*TISSUE, PINK), (0, 320, 512, 512, ink), across_tissue))
+    assert labels().keys() == grid(192, 128, 384, 256)
+
+
+def test_unscanned_areas_are_white_and_do_not_move_the_threshold():
+    faint = (239, 232, 239)
+    tile(paint(1024, 256, (0, 0, 128, 256, faint)), downsamples=(), unscanned=lambda x, y: x >= 256)
+    assert labels().keys() == grid(0, 0, 128, 256)
+    cut = slide("b.tif", paint(256, 256, glass=PINK), downsamples=(), unscanned=lambda x, y: x and y)
+    bench.tile_slides(cut, "edge", bench.Tiling(size=192))
+    picture = np.asarray(Image.open("edge/" + rows("edge")[0]["path"]))
+    assert picture[128:, 128:].min() == 255
+    assert np.allclose(picture[:128].mean(axis=(0, 1)), PINK, atol=1)
+
+
+def test_the_real_slide_gives_tissue_and_no_glass(real_data):
+    [path] = (real_data / "slides").glob("*.svs")
+    [result] = bench.tile_slides(path, "out")
+    whole = np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (2220, 2967)).convert("RGB"))
+    dark = {
+        (x, y): (whole[y : y + 224, x : x + 224].min(axis=2) < 220).mean()
+        for x, y in grid(0, 0, 1997, 2744, 224)
+    }
+    assert min(dark[corner] for corner in labels()) > 0.3
+    solid = {corner for corner, share in dark.items() if share > 0.75}
+    assert len(solid - labels().keys()) <= result.skipped["with ink"] < len(solid) / 5
+    for row in rows():
+        x, y = int(row["x"]), int(row["y"])
+        assert np.array_equal(Image.open("out/" + row["path"]), whole[y : y + 224, x : x + 224])
+
+
+def test_no_real_tissue_type_passes_for_ink_or_glass_but_fat(real_data):
+    for folder in (real_data / "kather2016").iterdir():
+        small = [
+            Image.open(file).resize((16, 16), Image.Resampling.BOX) for file in sorted(folder.iterdir())[::5]
+        ]
+        found = [colours(np.asarray(image)) for image in small]
+        kept = np.mean(
+            [f.tissue(HIGHEST_THRESHOLD).mean() >= 0.5 and f.ink.mean() <= MOST_INK for f in found]
+        )
+        if folder.name != "07_ADIPOSE":
+            assert kept == pytest.approx(int(folder.name != "08_EMPTY"), abs=0.04), folder.name
