@@ -127,7 +127,7 @@ class Camelyon16(Dataset):
                 raise BenchError(f"{folder.record_file(name)} is missing or damaged. Cut the slides again.")
             for x, y, label in record.tiles:
                 if not (label == NORMAL and name in PARTLY_ANNOTATED):
-                    queues[_split(name), label][name].append(folder.tile(name, x, y))
+                    queues[_split(name), label][name].append(folder.tile(name, x, y, label))
         for split, count in self.each_class.items():
             turns = {label: _in_turn(queues[split, label]) for label in self.info.classes}
             if any(turns.values()) and not all(turns.values()):

@@ -49,13 +49,18 @@ def add(
     group: Annotated[
         str | None, Option(metavar="REGEX", help="Finds the patient or slide in each image's path.")
     ] = None,
+    patients: Annotated[
+        Path | None, Option(metavar="FILE", help="A table with the columns slide and patient.")
+    ] = None,
     disease: Annotated[str | None, Option(help="Lets tables mark cross-disease cells.")] = None,
     cohort: Annotated[
         str | None, Option(metavar="NAME", help="Datasets of one cohort mean the same by a group id.")
     ] = None,
 ) -> None:
     """Check every image of a dataset on disk and remember its place. The options are for your own data."""
-    bench.add_dataset(name, path, labelled=labelled, group=group, disease=disease, cohort=cohort)
+    bench.add_dataset(
+        name, path, labelled=labelled, group=group, patients=patients, disease=disease, cohort=cohort
+    )
     info(name)
 
 

@@ -17,7 +17,7 @@ SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
 
 
 def unpack(archive: Path, folder: Path) -> list[str]:
-    """Returns the files' names. The top-level entries replace those of their names in `folder`."""
+    """Returns the files' names. Other files in `folder` stay."""
     names = []
     staging = folder / f".{archive.name}.unpacking"
     shutil.rmtree(staging, ignore_errors=True)
@@ -37,10 +37,9 @@ def unpack(archive: Path, folder: Path) -> list[str]:
                     shutil.copyfileobj(content, written)
                 advance(packed.tell() - done)
                 done = packed.tell()
-        for entry in list(staging.iterdir()):
-            if (old := folder / entry.name).is_dir():
-                shutil.rmtree(old)
-            entry.replace(old)
+        for name in dict.fromkeys(names):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(folder / name)
     except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise BenchError(f"{archive} is damaged ({error}). Download it again.") from error
     finally:

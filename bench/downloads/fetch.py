@@ -26,8 +26,16 @@ class Fetcher:
 
     def get(self, download: Download) -> Path:
         url = f"{self.mirror.rstrip('/')}/{quote(download.name)}" if self.mirror else download.url
-        transfer(download, url, self.folder / download.name)
-        return self.folder / download.name
+        file = self.folder / download.name
+        if not file.exists():
+            write_text(_mark(file), "")
+        try:
+            transfer(download, url, file)
+        except BaseException:
+            if not file.exists():  # the user may now put their own copy there
+                _mark(file).unlink()
+            raise
+        return file
 
     def unpack(self, download: Download) -> None:
         if not download.name.lower().endswith(archives.SUFFIXES):
@@ -38,8 +46,9 @@ class Fetcher:
             self.drop(file)
 
     def drop(self, file: Path) -> None:
-        if not self.keep:
+        if not self.keep and _mark(file).exists():
             file.unlink(missing_ok=True)
+        _mark(file).unlink(missing_ok=True)
 
 
 def fetch_terms(
@@ -71,7 +80,9 @@ def fetch_dataset(
     try:
         with FileLock(place / ".lock", timeout=1):
             if not all(_is_unpacked(place, download) for download in archive.files):
-                there = sum(file.stat().st_size for file in place.rglob("*") if file.is_file())
+                begun = (file for own in archive.files for file in place.glob(f"{own.name}*"))
+                files = place.rglob("*") if archive.streamed else begun  # other datasets may share the folder
+                there = sum(file.stat().st_size for file in files if file.is_file())
                 require_space(place, _room(archive, keep) - there, dataset.name)
             root = dataset().fetch(Fetcher(place, keep, mirror))
     except Timeout as error:
@@ -96,6 +107,11 @@ def _room(archive: Archive, keep: bool) -> int:
     return archive.unpacked + (
         archive.size if keep else max((file.size or 0 for file in archive.files), default=0)
     )
+
+
+def _mark(file: Path) -> Path:
+    """Tells a download that waits to be used from a file that the user put there or chose to keep."""
+    return file.with_name(f".{file.name}.fetched")
 
 
 def _receipt(folder: Path, download: Download) -> Path:

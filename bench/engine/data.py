@@ -25,6 +25,8 @@ class Tiles:
 
     name: str
     info: DatasetInfo
+    manifest: Manifest
+    """The store's, with the names of today: a store is shared by all that have its fingerprint."""
     store: TileStore
     notes: tuple[str, ...]
     """What a reader of scores on it should know."""
@@ -103,7 +105,7 @@ def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
         notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
     if not len(used):
         raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
-    return Tiles(name, holding.dataset.info, tile_store(holding, used, suite.tile_size), tuple(notes))
+    return Tiles(name, holding.dataset.info, used, tile_store(holding, used, suite.tile_size), tuple(notes))
 
 
 def _target(tiles: Tiles, plan: Plan) -> Target:
@@ -135,11 +137,11 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
         notes.append(
             f"{name}: {lacking} of {len(draws)} repeats can spare no validation part and use the middle C."
         )
-    return Target(name, tiles.info, tiles.store, tuple(notes), draws)
+    return Target(name, tiles.info, tiles.manifest, tiles.store, tuple(notes), draws)
 
 
 def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
-    name, manifest, notes = tiles.name, tiles.store.manifest, list(tiles.notes)
+    name, manifest, notes = tiles.name, tiles.manifest, list(tiles.notes)
     usable = ~manifest.is_test
     for target, theirs in tested.items():
         if target.name == name:
@@ -156,12 +158,18 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
                 f"{name} and {target.name} may share patients or slides; "
                 "without ids, only pixels were compared."
             )
+        elif same_cohort and tiles.info.group_kind != target.info.group_kind:
+            notes.append(
+                f"{name} is grouped by {tiles.info.group_kind} and {target.name} by "
+                f"{target.info.group_kind}. Only equal ids were matched, so other slides of a test patient "
+                "may have been pretrained on."
+            )
         usable &= ~touching
     if usable.sum() < 2:
         names = ", ".join(dict.fromkeys([name, *(target.name for target in tested)]))
         raise BenchError(
             f"{name} cannot be a source: {usable.sum()} of its tiles remain once the test tiles of "
-            f"{names} and their patients or slides are set aside. Choose another source or, if equal ids "
-            "mean different patients, add it with a --cohort of its own."
+            f"{names} and their patients or slides are set aside. Any tile of a target may be tested on, "
+            "unless it has a test split or is also a --source. Give it one, or choose another source."
         )
-    return Source(name, tiles.info, tiles.store, tuple(notes), np.flatnonzero(usable))
+    return Source(name, tiles.info, manifest, tiles.store, tuple(notes), np.flatnonzero(usable))

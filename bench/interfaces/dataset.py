@@ -50,7 +50,7 @@ class Fetcher(Protocol):
         """Puts the content of a zip, tar or gzip file in `folder`. Any other file stays there as it is."""
 
     def drop(self, file: Path) -> None:
-        """Deletes a download that has been used, unless the user wants it kept."""
+        """Deletes a download that has been used, unless the user wants it kept or put it there."""
 
 
 class DatasetInfo(Settings):
@@ -84,6 +84,8 @@ class Sample:
     """The official split, if there is one."""
     container: Path | None = None
     """The file from which a callable `image` reads, so that a change of it is noticed."""
+    slide: str | None = None
+    """Where the group is a patient: a second id by which overlap with other datasets is found."""
 
 
 class Dataset(Plugin):

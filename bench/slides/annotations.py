@@ -27,7 +27,10 @@ def read_outlines(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Outline]
     try:
         if path.suffix.lower() == ".xml":
             return list(_asap(path.read_bytes()))
-        outlines = _geojson(json.loads(path.read_bytes()), UNCLASSIFIED)
+        objects = list(_geojson(json.loads(path.read_bytes()), UNCLASSIFIED))
+        if objects and not any(objects):
+            raise ValueError("it has cells or other detections, but no annotations")
+        outlines = filter(None, objects)
         return [outline._replace(rings=[ring + origin for ring in outline.rings]) for outline in outlines]
     except (
         ElementTree.ParseError,
@@ -64,7 +67,8 @@ def _asap(content: bytes) -> Iterator[Outline]:
             yield Outline(group, [ring])
 
 
-def _geojson(node: Any, group: str) -> Iterator[Outline]:
+def _geojson(node: Any, group: str) -> Iterator[Outline | None]:
+    """`None` stands for a detection."""
     if isinstance(node, list):
         for item in node:
             yield from _geojson(item, group)
@@ -75,7 +79,9 @@ def _geojson(node: Any, group: str) -> Iterator[Outline]:
         case "Feature":
             about = node.get("properties") or {}
             kind = about.get("objectType") or about.get("object_type") or _old_kind(node.get("id"))
-            if kind.lower() == "annotation" and node["geometry"]:
+            if kind.lower() != "annotation":
+                yield None
+            elif node["geometry"]:
                 yield from _geojson(node["geometry"], _class(about.get("classification")))
         case "GeometryCollection":
             yield from _geojson(node["geometries"], group)

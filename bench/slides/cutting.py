@@ -31,14 +31,17 @@ UNREADABLE, INK = "unreadable", "with ink"
 
 
 def cut_slide(job: Job, folder: TileFolder, quiet: bool = False) -> SlideResult:
-    """A slide that cannot be cut is a result too. What an earlier run cut from it then stays."""
+    """A slide that cannot be cut is a result too. Tiles that it gave before leave the manifest."""
+    if not job.slide.is_file():
+        kept = ("Its tiles from an earlier run stay in the manifest.",) if folder.record(job.name) else ()
+        error = f"There is no file {job.slide}. Check the path."
+        return SlideResult(slide=job.name, error=error, failed=True, notes=kept)
+    folder.record_file(job.name).unlink(missing_ok=True)
     try:
-        if not job.slide.is_file():
-            raise BenchError(f"There is no file {job.slide}. Check the path.")
         with closing(Slide(job.slide)) as slide:
             return _cut(slide, job, folder, quiet)
-    except BenchError as error:
-        return SlideResult(slide=job.name, error=str(error), failed=True)
+    except BenchError as problem:
+        return SlideResult(slide=job.name, error=str(problem), failed=True)
 
 
 def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult:
@@ -46,6 +49,8 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult
     mpp, notes = _mpp(slide, tiling)
     span = _span(mpp, tiling)
     regions = _regions(job, bounds)
+    if regions and regions.tumor.is_empty:
+        notes += ("Its annotation file outlines no tumour.",)
     longest = max(bounds.width, bounds.height)
     scale = max(min(span / JUDGED_AT, longest / THUMBNAIL_SIDES[0]), longest / THUMBNAIL_SIDES[1])
     with progress(f"Surveying {job.name}", bounds.width * bounds.height, quiet=quiet) as advance:
@@ -55,7 +60,6 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult
     mask = colours(thumbnail.pixels).tissue(threshold)
     corners = _nominated(mask | thumbnail.unreadable, thumbnail.scale, bounds, span, job)
 
-    folder.record_file(job.name).unlink(missing_ok=True)
     shutil.rmtree(folder.tiles(job.name), ignore_errors=True)
     folder.tiles(job.name).mkdir(parents=True)
     cutter = Cutter(slide, job, folder, span, threshold, regions)
@@ -130,7 +134,7 @@ class Cutter:
         if found.ink.mean() > MOST_INK:
             self.skipped[INK] += 1
             return
-        image.save(self.folder.tile(self.job.name, x, y), compress_level=1)
+        image.save(self.folder.tile(self.job.name, x, y, label), compress_level=1)
         self.tiles.append((x, y, label))
         self.labels[label or ""] += 1
         self.sums += np.arange(256) ** np.array([[1], [2]]) @ np.reshape(image.histogram(), (3, 256)).T

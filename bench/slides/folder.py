@@ -16,11 +16,10 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.slides.job import Job, SlideResult, Tiling
 from bench.storage import content_hash, read_versioned, write_text
-from bench.tiles.own import MANIFEST
+from bench.tiles.own_reading import MANIFEST, SUMMARY
 from bench.tiles.tables import inert
 
 FORMAT = 1
-SUMMARY = "tiles.json"
 
 
 class SlideFile(Settings):
@@ -59,8 +58,9 @@ class TileFolder:
     def tiles(self, name: str) -> Path:
         return self.root / "tiles" / name
 
-    def tile(self, name: str, x: int, y: int) -> Path:
-        return self.tiles(name) / f"{name}_{x}_{y}.png"
+    def tile(self, name: str, x: int, y: int, label: str | None) -> Path:
+        """The label is in the name, so that an old copy of the manifest fails once a label has changed."""
+        return self.tiles(name) / f"{name}_{x}_{y}{f'_{label}' if label else ''}.png"
 
     def overview(self, name: str) -> Path:
         return self.root / "overviews" / f"{name}.jpg"
@@ -88,7 +88,7 @@ class TileFolder:
             now = SlideFile.of(job.slide)
             if (now.size, now.modified) != (record.file.size, record.file.modified):
                 return None
-        whole = all(self.tile(job.name, x, y).exists() for x, y, _ in record.tiles)
+        whole = all(self.tile(job.name, *tile).exists() for tile in record.tiles)
         return record.result if whole else None
 
     @contextmanager
@@ -129,7 +129,7 @@ class TileFolder:
             name = record.result.slide
             for x, y, label in record.tiles:
                 writer.writerow(
-                    [self.tile(name, x, y).relative_to(self.root).as_posix(), inert(name), x, y, label]
+                    [self.tile(name, x, y, label).relative_to(self.root).as_posix(), inert(name), x, y, label]
                 )
             sums, count = sums + record.sums, count + len(record.tiles)
         write_text(self.root / MANIFEST, table.getvalue())

@@ -38,7 +38,9 @@ def draw_overview(
 
     for x, y, label in tiles:
         colour = LEGEND[f"{label or 'unlabelled'} tile"]
-        pen.rectangle(placed([(x, y), (x + span, y + span)]), outline=colour, width=2 if side > 24 else 1)
+        inset = span / 10  # else a tile that was left out would look boxed by its neighbours
+        corners = [(x + inset, y + inset), (x + span - inset, y + span - inset)]
+        pen.rectangle(placed(corners), outline=colour, width=2 if side > 24 else 1)
     for region, name in [(regions.tumor, "tumour"), (regions.excluded, "excluded")] if regions else []:
         for ring in shapely.get_rings(shapely.get_parts(region)):
             pen.line(placed(ring.coords), fill=LEGEND[f"{name} outline"], width=3)

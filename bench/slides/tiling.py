@@ -1,33 +1,18 @@
 """`bench.tile_slides()`."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError
 from bench.progress import note
 from bench.slides.folder import SlideFile, TileFolder, same_scale
 from bench.slides.job import NORMAL, Job, SlideResult, Tiling
+from bench.slides.matching import annotation_files, partial_slides, slide_files
 from bench.slides.pool import cut_slides
-from bench.tiles.folders import entries, files_in
 
 Place = str | os.PathLike[str]
-SLIDE_SUFFIXES = (
-    ".bif",
-    ".czi",
-    ".mrxs",
-    ".ndpi",
-    ".scn",
-    ".svs",
-    ".svslide",
-    ".tif",
-    ".tiff",
-    ".vms",
-    ".vmu",
-)
-ANNOTATION_SUFFIXES = (".xml", ".geojson", ".json")
+MOST_SCALE_RATIO = 1.15
 
 
 def tile_slides(
@@ -53,80 +38,23 @@ def tile_slides(
         partial or tiling.max_tumor or (tiling.max_normal and not unannotated_normal)
     ):
         raise BenchError("--partial, --max-tumor and --max-normal need labels. Add --annotations.")
-    paths = _slide_files([slides] if isinstance(slides, str | os.PathLike) else slides)
-    files = (
-        _annotation_files(Path(annotations).expanduser(), paths, unannotated_normal) if annotations else {}
-    )
-    incomplete = _partial_slides([partial] if isinstance(partial, str) else partial, paths)
+    places = [slides] if isinstance(slides, str | os.PathLike) else slides
+    paths = slide_files(Path(place).expanduser() for place in places)
+    files = annotation_files(Path(annotations).expanduser(), paths, unannotated_normal) if annotations else {}
+    incomplete = partial_slides([partial] if isinstance(partial, str) else partial, paths)
     jobs = []
     for path in paths:
         known = path not in incomplete and (path in files or unannotated_normal)
         jobs.append(Job(path, path.stem, tiling, files.get(path), NORMAL if known else None))
     _check_folder(folder, jobs)
     with folder.changing(tiling):
-        return cut_slides(jobs, folder, workers)
-
-
-def _slide_files(places: Iterable[Place]) -> list[Path]:
-    by_name: dict[str, Path] = {}
-    for place in (Path(place).expanduser() for place in places):
-        inside = (
-            [file for file in entries(place) if file.suffix.lower() in SLIDE_SUFFIXES]
-            if place.is_dir()
-            else [place]
+        results = cut_slides(jobs, folder, workers)
+    scales = [] if tiling.mpp else sorted(filter(None, (record.slide_mpp for record in folder.records())))
+    if scales and scales[-1] > MOST_SCALE_RATIO * scales[0]:
+        note(
+            f"Warning: the tiles range from {scales[0]:.3f} to {scales[-1]:.3f} um/px. Give --mpp one value."
         )
-        if not inside:
-            raise BenchError(f"{place} holds no slides ({', '.join(SLIDE_SUFFIXES)}). Name the files.")
-        for path in inside:
-            if not path.stem.strip("."):
-                raise BenchError(f"{path} has no name for its tiles' folder. Rename it.")
-            if (first := by_name.setdefault(path.stem.casefold(), path)).resolve() != path.resolve():
-                raise BenchError(f"{first} and {path} would share the slide id {path.stem}. Rename one.")
-    if not by_name:
-        raise BenchError("No slide is given. Name one.")
-    return list(by_name.values())
-
-
-def _annotation_files(place: Path, slides: Sequence[Path], unannotated_normal: bool) -> dict[Path, Path]:
-    if not place.is_dir():
-        raise BenchError(f"{place} is not a folder. Give --annotations the folder that holds the files.")
-    by_name = defaultdict(list)
-    for file in files_in(place):
-        if file.suffix.lower() in ANNOTATION_SUFFIXES:
-            by_name[file.stem.casefold()].append(file)
-    found = {}
-    for slide in slides:
-        files = [file for name in {slide.stem, slide.name} for file in by_name.pop(name.casefold(), [])]
-        if len(files) > 1:
-            raise BenchError(f"{some(sorted(files))} all annotate {slide.name}. Keep one.")
-        if files:
-            found[slide] = files[0]
-    bare = [slide for slide in slides if slide not in found]
-    for slide in bare:  # else a tumour slide would pass for a normal one
-        pattern = re.escape(slide.stem.casefold()) + r"[\W_]"
-        if alike := [files[0] for name, files in by_name.items() if re.match(pattern, name)]:
-            raise BenchError(
-                f"{alike[0]} may annotate {slide.name}. If so, name it {slide.stem}{alike[0].suffix}; "
-                "if not, tile its own slide in this run or move it away."
-            )
-    if not found and not unannotated_normal:
-        raise BenchError(
-            f"{place} has no file such as {slides[0].stem}.xml or .geojson. Name each like its slide."
-        )
-    if bare:
-        outcome = (
-            "normal" if unannotated_normal else "unlabelled; if they have no tumour, add --unannotated-normal"
-        )
-        note(f"No annotation file for {some(slide.name for slide in bare)}. Their tiles are {outcome}.")
-    return found
-
-
-def _partial_slides(names: Collection[str], slides: Sequence[Path]) -> set[Path]:
-    known = {name.casefold(): {slide} for slide in slides for name in (slide.stem, slide.name, str(slide))}
-    known["all"] = set(slides)
-    if strange := [name for name in names if name.casefold() not in known]:
-        raise BenchError(f"--partial names {some(strange)}, which is not among the slides. Check the name.")
-    return {slide for name in names for slide in known[name.casefold()]}
+    return results
 
 
 def _check_folder(folder: TileFolder, jobs: Sequence[Job]) -> None:

@@ -20,6 +20,7 @@ from bench.storage import home, read_versioned, write_text
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan
+from bench.tiles.own_reading import Reading
 
 FORMAT = 1
 SPOT_CHECKS = 32
@@ -43,6 +44,7 @@ def add_dataset(
     *,
     labelled: bool | None = None,
     group: str | None = None,
+    patients: str | os.PathLike[str] | None = None,
     disease: str | None = None,
     cohort: str | None = None,
 ) -> None:
@@ -50,7 +52,7 @@ def add_dataset(
 
     Under a new name, `path` is a folder or table of your own, and the other arguments apply. `labelled` says
     whether to read classes. `group` is a regular expression that finds the patient or slide in an image's
-    path. Datasets of one `cohort` mean the same by a group id.
+    path. `patients` is a table of each slide's patient. Datasets of one `cohort` mean the same by an id.
     """
     root = Path(path).expanduser().absolute()
     root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
@@ -63,10 +65,12 @@ def add_dataset(
             near := get_close_matches(name.lower(), DATASETS.installed, 1, 0.85)
         ):
             note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
-        dataset, root = own.describe(name.lower(), root, labelled, group, disease, cohort)
+        table = str(Path(patients).expanduser().absolute()) if patients else None
+        reading = Reading(labelled=labelled, group_pattern=group, patients=table)
+        dataset, root = own.describe(name.lower(), root, reading, disease, cohort)
     else:
         dataset = DATASETS.get(name)
-        if (labelled, group, disease, cohort) != (None,) * 4:
+        if (labelled, group, patients, disease, cohort) != (None,) * 5:
             raise BenchError(f"{dataset.name} knows its labels, groups and disease. Leave those options out.")
         root = _prepared(dataset, root)
     samples = _list(dataset, root)
@@ -181,7 +185,14 @@ def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     rows = [
-        (sample.origin, sample.label, sample.group, sample.split, stamp(sample.container or sample.image))
+        (
+            sample.origin,
+            sample.label,
+            sample.group,
+            sample.split,
+            sample.slide,
+            stamp(sample.container or sample.image),
+        )
         for sample in samples
     ]
     return digest([dataset.info.classes, rows])

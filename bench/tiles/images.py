@@ -1,7 +1,6 @@
 """Decoding samples."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
@@ -16,31 +16,34 @@ from bench.progress import progress
 
 T = TypeVar("T")
 CHUNK = 512
-TWELVE_BITS = "16-bit file whose values fit in 12 bits; save it with 8 bits"
 
 
 def load(sample: Sample) -> Image.Image:
     """As 8-bit RGB."""
     with Image.open(sample.image) if isinstance(sample.image, Path) else sample.image() as image:
-        if image.mode.startswith("I;16"):  # `convert` would clip it to white
-            values = np.asarray(image)
-            if 0 < values.max() < 2**12:
-                raise ValueError(TWELVE_BITS)
-            return Image.fromarray((values >> 8).astype(np.uint8)).convert("RGB")
+        if image.format == "TIFF" and getattr(image, "is_animated", False) and len(image.getbands()) == 1:
+            raise ValueError("several grey pages, which may be channels; save it as one RGB picture")
         if image.mode in ("I", "F"):
             raise ValueError("32-bit values of unknown range; save it with 8 bits")
-        if (
-            _has_deep_channels(image) and 0 < np.asarray(image.convert("RGB")).max() < 2**4
-        ):  # Pillow keeps 8 of 16 bits
-            raise ValueError(TWELVE_BITS)
+        if _is_16_bit(image):
+            if getattr(image, "tag_v2", {}).get(PLANAR_CONFIGURATION) == 2:  # Pillow mixes up their bytes
+                raise ValueError("16-bit file with a plane for each colour; save it with 8 bits")
+            if image.mode.startswith(
+                "I;16"
+            ):  # `convert` would clip it; of colour, Pillow reads 8 bits itself
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            if np.asarray(image.convert("RGB")).max() < 2**6:
+                raise ValueError("16-bit file whose values fit in 14 bits; save it with 8 bits")
         if image.has_transparency_data:
             glass = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(glass, image.convert("RGBA")).convert("RGB")
         return image.convert("RGB")
 
 
-def _has_deep_channels(image: Image.Image) -> bool:
-    return any(re.search(r"RGB.?;16", str(part[3])) for part in getattr(image, "tile", ()))
+def _is_16_bit(image: Image.Image) -> bool:
+    layouts = [image.mode, *(str(part[3]) for part in getattr(image, "tile", ()))]
+    bits = getattr(image, "tag_v2", {}).get(BITSPERSAMPLE, ())
+    return 16 in bits or (image.format != "BMP" and any(";16" in layout for layout in layouts))
 
 
 def pixel_hash(image: Image.Image) -> str:

@@ -16,12 +16,12 @@ from bench.tiles.images import decode_all, pixel_hash
 
 Rows = NDArray[np.int64]
 UNLABELLED = -1
-COLUMNS = ("origins", "labels", "groups", "splits", "pixels")
+COLUMNS = ("origins", "labels", "groups", "splits", "pixels", "slides")
 
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
-    """An unknown group or split is the empty string."""
+    """An unknown group, split or slide is the empty string."""
 
     classes: tuple[str, ...]
     origins: NDArray[np.str_]
@@ -29,6 +29,7 @@ class Manifest:
     groups: NDArray[np.str_]
     splits: NDArray[np.str_]
     pixels: NDArray[np.str_]
+    slides: NDArray[np.str_]
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -46,14 +47,16 @@ class Manifest:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that can move a score, which file names cannot."""
-        return digest({name: values for name, values in self.to_json().items() if name != "origins"})
+        """Of all that can move a score, which names of files and slides cannot."""
+        table = self.to_json()
+        return digest({name: table[name] for name in table.keys() - {"origins", "slides"}})
 
     def to_json(self) -> dict[str, list[Any]]:
         return {"classes": list(self.classes)} | {name: getattr(self, name).tolist() for name in COLUMNS}
 
     @classmethod
     def from_json(cls, table: Mapping[str, Sequence[Any]]) -> Self:
+        table = {"slides": [""] * len(table["origins"]), **table}
         return cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in COLUMNS})
 
 
@@ -70,6 +73,7 @@ def scan(dataset: type[Dataset], samples: Sequence[Sample]) -> Manifest:
         groups=np.array([_text(sample.group) for sample in samples]),
         splits=np.array([_text(sample.split) for sample in samples]),
         pixels=np.array(list(decode_all(f"Checking {dataset.name}", samples, pixel_hash))),
+        slides=np.array([_text(sample.slide) for sample in samples]),
     )
     return manifest.take(np.lexsort((manifest.labels, manifest.groups, manifest.splits, manifest.pixels)))
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.tiles.manifest import Manifest
+from bench.tiles.tables import tidy
 
 
 def copies_of_test(manifest: Manifest) -> NDArray[np.bool_]:
@@ -12,12 +13,15 @@ def copies_of_test(manifest: Manifest) -> NDArray[np.bool_]:
 
 
 def touches_test(source: Manifest, target: Manifest, *, same_cohort: bool) -> NDArray[np.bool_]:
-    """Source tiles that share their pixels, or within a cohort their group, with a test tile of the target.
+    """Source tiles that share their pixels, or within a cohort an id, with a test tile of the target.
 
     Without a fixed test part, any tile of the target may be drawn for testing.
     """
     tested = target.take(target.is_test) if target.is_test.any() else target
     touching = np.isin(source.pixels, tested.pixels)
     if same_cohort and source.is_grouped and target.is_grouped:
-        touching |= np.isin(source.groups, tested.groups)
+        theirs = {tidy(name).casefold() for name in {*tested.groups, *tested.slides}} - {""}
+        shared = [name for name in {*source.groups, *source.slides} if tidy(name).casefold() in theirs]
+        groups = source.groups[np.isin(source.groups, shared) | np.isin(source.slides, shared)]
+        touching |= np.isin(source.groups, groups)
     return touching

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +31,8 @@ def read_table(path: Path, key: Collection[str], known: Collection[str]) -> list
         with suppress(BenchError):  # quotes need not make sense under a separator that is not the file's
             for line, cells in islice(_rows(path, text, separator), HEADER_WITHIN):
                 headings = [_heading(cell) for cell in cells]
-                if not set(headings).isdisjoint(key):
+                splits_cleanly = not any(mark in cell for cell in cells[:1] for mark in SEPARATORS)
+                if not set(headings).isdisjoint(key) and (len(cells) > 1 or splits_cleanly):
                     candidates.append((separator, line, headings))
     if not candidates:
         raise BenchError(
@@ -50,8 +51,8 @@ def read_table(path: Path, key: Collection[str], known: Collection[str]) -> list
                 f"{path}, line {line}: {len(cells)} cells under {len(headings)} headings. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-        padded = cells + [""] * (len(headings) - len(cells))
-        rows.append(Row(line, {name: cell for name, cell in zip(headings, padded, strict=True) if name}))
+        padded = enumerate(zip_longest(headings, cells, fillvalue=""), 1)
+        rows.append(Row(line, {name or f"column {number}": cell for number, (name, cell) in padded}))
     return rows
 
 
@@ -59,6 +60,10 @@ def read_cells(path: Path) -> list[list[str]]:
     """For a table that may lack a header, and has no separator within a cell."""
     text = _read(path)
     return [cells for _, cells in _rows(path, text, max(SEPARATORS, key=text.count))]
+
+
+def tidy(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def inert(cell: str) -> str:

@@ -82,6 +82,7 @@ def manifest(labels, groups=None, splits=None):
         groups=np.array(blank if groups is None else groups).astype(str),
         splits=np.array(blank if splits is None else splits),
         pixels=np.arange(len(labels)).astype(str),
+        slides=np.array(blank),
     )
 
 

@@ -89,6 +89,16 @@ def test_a_later_call_resumes_what_this_one_gave_up(server):
     assert (server.asked[-1][1], left()) == (f"bytes={2**16}-", MEMBERS)
 
 
+def test_what_the_user_put_there_stays(server):
+    dataset = published(server)
+    own = {"set.zip": server.files["set.zip"], "tiles/notes.txt": b"mine"}
+    Path("data/set/tiles").mkdir(parents=True)
+    for name, content in own.items():
+        Path("data/set", name).write_bytes(content)
+    bench.fetch_dataset(dataset, "data")
+    assert (left(), server.asked) == (MEMBERS | own, [])
+
+
 def test_a_whole_part_needs_only_its_checksum(server):
     dataset = published(server)
     Path("data/set").mkdir(parents=True)

@@ -110,6 +110,11 @@ def test_an_unknown_group_is_refused_until_it_is_given_a_meaning(tile):
         ("a.xml", "<Annotations><Annotation/></Annotations>", "its root is <Annotations>"),
         ("a.xml", "<ASAP_Annotations><Annotations>", "no element found"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><ASAP_Annotations>&b;</ASAP_Annotations>', "DOCTYPE"),
+        (
+            "a.json",
+            json.dumps([feature("Tumor", square(0, 0, 9, 9), kind="detection")]),
+            "but no annotations",
+        ),
         ("a.json", '{"positive": []}', "it lacks 'type'"),
         ("a.json", json.dumps(feature("Tumor", square(0, 0, float("nan"), 9))), "no position"),
         ("a.json", json.dumps(feature("Tumor", square(900, 900, 999, 999))), "outside the slide"),
@@ -134,9 +139,25 @@ def test_a_slide_without_a_file_is_normal_only_if_the_user_says_so(tile):
     for told, label in [(False, ""), (True, "normal")]:
         bench.tile_slides(slides, "out", bench.Tiling(size=64), annotations="notes", unannotated_normal=told)
         assert {(row["slide"], row["label"]) for row in rows()} == {("a", "normal"), ("b", label)}
-    asap("notes/b_annotations.xml")
-    with pytest.raises(bench.BenchError, match=r"b_annotations\.xml may annotate b\.tif"):
-        bench.tile_slides(slides, "out", annotations="notes", unannotated_normal=True)
+
+
+@pytest.mark.parametrize("name", ["B.ome_annotations.xml", "b.geojson", "b.ome.qpdata"])
+def test_a_misnamed_annotation_does_not_make_its_slide_normal(name):
+    asap(f"notes/{name}")
+    with pytest.raises(bench.BenchError, match=f"{name} may annotate b.ome.tif"):
+        bench.tile_slides("b.ome.tif", "out", annotations="notes", unannotated_normal=True)
+
+
+def test_old_labels_do_not_outlive_their_annotation(tile):
+    asap("notes/a.xml", ("Tumor", square(0, 0, 64, 64)))
+    tile()
+    Path("out/copy.csv").write_bytes(Path("out/manifest.csv").read_bytes())
+    asap("notes/a.xml", ("Tumor", square(0, 0, 128, 64)))
+    tile()
+    with pytest.raises(bench.BenchError, match=r"not there: tiles/a/a_64_0_normal\.png"):
+        bench.add_dataset("lab", "out/copy.csv")
+    asap("notes/a.xml", ("Stroma", square(0, 0, 128, 64)))
+    assert (tile().failed, labels()) == (True, {})
 
 
 def test_the_real_asap_file(real_data):

@@ -159,3 +159,18 @@ def test_a_slides_name_stays_text():
     assert rows()[0]["slide"] == '\'=1+1,"é"'
     bench.add_dataset("lab", "out")
     assert bench.describe_dataset("lab").tiles == 1
+
+
+def test_the_output_is_never_read_as_class_folders(slides):
+    bench.tile_slides(slides, "all/out", SMALL, workers=1)
+    for path in ("all", "all/out/tiles"):
+        with pytest.raises(bench.BenchError, match="out is the output of `bench tile`"):
+            bench.add_dataset("lab", path)
+    Path("all/out/manifest.csv").unlink()
+    with pytest.raises(bench.BenchError, match="its tiling did not end"):
+        bench.add_dataset("lab", "all/out")
+
+
+def test_full_resolution_warns_of_mixed_scales(cli):
+    files = [slide(f"{mpp}.tif", paint(64, 64, glass=PINK), mpp) for mpp in (0.25, 1)]
+    assert "from 0.250 to 1.000" in cli("tile", *files, "--out", "out", "--size", 64, "--mpp", "full").err

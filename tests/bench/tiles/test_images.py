@@ -24,13 +24,23 @@ def test_every_mode_gives_the_picture_of_its_rgb_twin(mode, tmp_path):
     assert np.array_equal(load(saved(image, tmp_path / "tile.tif")), np.dstack([GREY] * 3))
 
 
-def test_16_bit_colour_is_its_twin_unless_it_may_have_12_bits(tmp_path):
+def test_16_bit_colour_is_its_twin_or_is_refused(tmp_path):
     colour, sample = np.dstack([GREY, GREY.T, 255 - GREY]), bench.Sample("deep.tif", tmp_path / "deep.tif")
     tifffile.imwrite(sample.image, colour.astype(np.uint16) * 257)
     assert np.array_equal(load(sample), colour)
-    tifffile.imwrite(sample.image, colour.astype(np.uint16) * 16)
-    with pytest.raises(ValueError, match="12 bits"):
-        load(sample)
+    planes = colour.transpose(2, 0, 1)
+    for values, options, cause in [
+        *((colour.astype(np.uint16) * factor, {}, "14 bits") for factor in (1, 16, 64)),
+        (
+            planes.astype(np.uint16) * 257,
+            {"planarconfig": "separate", "photometric": "rgb"},
+            "a plane for each",
+        ),
+        (planes, {"photometric": "minisblack"}, "several grey pages"),
+    ]:
+        tifffile.imwrite(sample.image, values, **options)
+        with pytest.raises(ValueError, match=cause):
+            load(sample)
 
 
 def test_transparent_black_is_glass(tmp_path):
@@ -46,6 +56,6 @@ def test_unreadable_and_ambiguous_files_are_all_named(tmp_path):
     }
     samples = [saved(Image.fromarray(values), tmp_path / name) for name, values in images.items()]
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-20])
-    with pytest.raises(bench.BenchError, match=r"cut\.jpg .*deep\.tif .*12 bits.*real\.tif") as refusal:
+    with pytest.raises(bench.BenchError, match=r"cut\.jpg .*deep\.tif .*14 bits.*real\.tif") as refusal:
         list(decode_all("", samples, np.asarray))
     assert "good" not in str(refusal.value)

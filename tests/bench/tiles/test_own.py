@@ -67,6 +67,9 @@ FORMS = {
     ),
     "windows paths": table().replace("img/", ".\\img\\"),
     "letter case": table().replace("train", "Training").replace('"NA"', '"na "', 2),
+    "empty patient column": table(
+        [[*row, ""] for row in ROWS], ["path", "label", "slide", "split", "patient"]
+    ),
     "joined": table(ROWS[:5]) + table(ROWS[5:]),
 }
 
@@ -89,6 +92,8 @@ def test_each_form_of_a_table_gives_the_clean_dataset(form):
         (table([*ROWS[:-1], ROWS[-1][:3]]), "no split in line 13"),
         (table().replace("test", "2"), "line 4: the split '2'"),
         (table().replace('"1e3"', '"7"', 1), "group 7 in both its test and its training part"),
+        (table().replace('"007"', '"#N/A"'), "line 2: #N/A is a spreadsheet's error"),
+        (table([[*row, "P1"] for row in ROWS], [*HEADER, "Patient number"]), "P1 in several groups"),
         (table()[:-2], "open quote"),
     ],
 )
@@ -108,6 +113,14 @@ def test_another_encoding_is_named(encoding):
 
 def test_a_table_of_paths_is_a_pool_and_an_edit_is_noticed():
     assert added(table([row[:1] for row in ROWS], ["path"], quote="{}")).unlabelled == 12
+    assert (
+        added(
+            table([[row[0], "", ""] for row in ROWS], ["path", "", ""])
+            .replace('"path"', "path")
+            .replace('""', "")
+        ).unlabelled
+        == 12
+    )
     added(table())
     for edit in (table().replace('"NA"', '"01"', 1), table().replace('"NA"', '"new"', 1)):
         Path("lab/table.csv").write_text(edit)
@@ -170,11 +183,30 @@ def test_groups_from_paths_refuse_a_leaking_split():
 
 def test_a_pool_is_cleared_of_the_targets_test_patients():
     added(table())
-    for number, name in enumerate(["1e3", "1e3", "7", "8", "9"]):
+    for number, name in enumerate(["1E3", "1E3", "7", "8", "9"]):
         save(f"pool/{name}_{number}.png", [99, number])
     for cohort, tiles in [(None, 3), ("other", 5)]:
         bench.add_dataset("pool", "pool", group="^[^_]+", cohort=cohort)
         assert toys.run("mae", source="pool", target="lab")[0].cost.tiles == tiles
+
+
+def test_a_table_of_patients_groups_slides_whose_ids_still_clear_a_pool():
+    Path("patients.csv").write_text("Slide;Patient\n007.svs;A\n7;A\n1E3;B\n")
+    summary = added(table(header=["path", "label", "slide", "split"]), patients="patients.csv")
+    assert (summary.groups, summary.info.group_kind) == (2, "patient")
+    for number, name in enumerate(["1e3", "7", "8", "9"]):
+        save(f"pool/{name}_{number}.png", [99, number])
+    bench.add_dataset("pool", "pool", group="^[^_]+")
+    record = toys.run("mae", source="pool", target="lab")[0]
+    assert record.cost.tiles == 3
+    assert any("other slides of a test patient" in note for note in record.notes)
+    for text, cause in [
+        ("007,A\n7,B\n1e3,B", "patient B in both"),
+        ("007,A\n7,A", "no patient for the slide 1e3"),
+    ]:
+        Path("patients.csv").write_text(f"slide,patient\n{text}")
+        with pytest.raises(bench.BenchError, match=cause):
+            bench.describe_dataset("lab")
 
 
 def test_info_counts_duplicates_and_draws_a_sheet(cli):
