@@ -37,7 +37,7 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
     standard = (features - mean) / std
     # The penalty is the same in any rotated basis. In the principal axes, rescaling each axis by its
     # curvature lets L-BFGS converge in tens of iterations instead of hundreds.
-    variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
+    variances, axes = _principal_axes(standard)
     rotated = standard @ axes
     del standard, features
 
@@ -46,11 +46,20 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
         # For two classes scikit-learn fits one vector, the difference of our two, at twice their penalty.
         penalty = (2 if len(present) == 2 else 1) / (c * len(rotated))
         weight, bias = _minimise(rotated, targets, variances.clamp(min=0), penalty, weight, bias)
-        full_weight = rotated.new_zeros(len(weight), classes)
+        full_weight = rotated.new_zeros(len(axes), classes)
         full_bias = rotated.new_full((classes,), -torch.inf)
         full_weight[:, present] = axes @ weight / std[:, None]
         full_bias[present] = bias - mean @ full_weight[:, present]
         yield Classifier(full_weight, full_bias)
+
+
+def _principal_axes(standard: Tensor) -> tuple[Tensor, Tensor]:
+    """With fewer tiles than features, only the axes that the tiles span: the optimum lies in those."""
+    if len(standard) >= standard.shape[1]:
+        variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
+        return variances, axes
+    _, lengths, rows = torch.linalg.svd(standard, full_matrices=False)
+    return lengths.square() / len(standard), rows.T
 
 
 def _minimise(

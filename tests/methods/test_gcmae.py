@@ -81,3 +81,12 @@ def test_only_the_batch_rows_change_and_only_after_the_step():
     assert torch.equal(model.bank.rows, before)
     model.after_step(0.5)
     assert torch.equal((model.bank.rows != before).any(dim=1).nonzero()[:, 0], batch.indices)
+
+
+def test_the_two_terms_have_the_papers_weights():
+    def losses(**settings):
+        return {name: loss.item() for name, loss in toys.build("gcmae", **settings)(toys.batch()).items()}
+
+    plain = losses(contrast_weight=1)
+    assert losses() == pytest.approx(plain | {"contrast": 0.1 * plain["contrast"]})
+    assert losses(reconstruction_weight=3)["reconstruction"] == pytest.approx(3 * plain["reconstruction"])

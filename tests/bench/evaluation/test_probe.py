@@ -36,6 +36,16 @@ def test_probabilities_agree_with_scikit_learn(classes, device):
         assert np.abs(ours.probabilities(features[DRAW.test].to(device)).cpu().numpy() - theirs).max() < 1e-3
 
 
+@pytest.mark.parametrize("classes", [2, 5])
+def test_they_also_agree_with_fewer_tiles_than_features(classes):
+    features, labels = problem(classes)
+    [ours] = fit_path(features[:20], torch.from_numpy(labels[:20]), classes, [1.0])
+    theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10)).fit(
+        features[:20].double(), labels[:20]
+    )
+    assert np.abs(ours.probabilities(features).numpy() - theirs.predict_proba(features.double())).max() < 1e-3
+
+
 def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
     features, labels = problem(5)
     predicted = [reference(features, labels, c).predict(features[DRAW.validation].double()) for c in CS]
