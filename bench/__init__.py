@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bench.interfaces.encoder import Encoder as Encoder
     from bench.interfaces.method import Batch as Batch
     from bench.interfaces.method import Method as Method
+    from bench.interfaces.method import Reconstruction as Reconstruction
     from bench.interfaces.method import Setup as Setup
     from bench.interfaces.method import Stage as Stage
     from bench.interfaces.protocol import Protocol as Protocol
@@ -47,6 +48,7 @@ _HOMES = {
     "Encoder": "interfaces.encoder",
     "Method": "interfaces.method",
     "Protocol": "interfaces.protocol",
+    "Reconstruction": "interfaces.method",
     "Record": "results.record",
     "Results": "results.files",
     "RunFailed": "engine.runner",

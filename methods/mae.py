@@ -1,6 +1,7 @@
 """Masked autoencoder: He et al., CVPR 2022, with the recipe that the GCMAE paper trains it by."""
 
 from collections.abc import Mapping, Sequence
+from math import isqrt
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -10,7 +11,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bench import Batch, BenchError, Encoder, Method, Settings, Setup, register
+from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, Setup, register
 from bench.backbones import LayerNorm, initialise_linear_layers, sine_cosine_positions, vit
 from bench.interfaces.settings import Architecture, Share, VitSize
 from bench.training.optim import adamw, warmup_cosine
@@ -61,12 +62,16 @@ class MAE(Method):
 
     def autoencode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The encoder's tokens under a random mask, and the error in rebuilding the hidden patches."""
-        order = torch.rand(len(images), self.patches, device=images.device).argsort(dim=1)
-        visible, hidden = order[:, : self.visible], order[:, self.visible :]
+        visible, hidden = self.draw_mask(images)
         latent = self.encode(images, visible)
         targets = pick(patchify(images, self.setup.vit.patch), hidden)
         predictions = self.decoder(latent, visible, hidden)
         return latent, reconstruction_error(predictions, targets, self.config.standardise_targets)
+
+    def draw_mask(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers of each tile's visible and hidden patches."""
+        order = torch.rand(len(images), self.patches, device=images.device).argsort(dim=1)
+        return order[:, : self.visible], order[:, self.visible :]
 
     def encode(self, images: Tensor, visible: Tensor) -> Tensor:
         """(B, 1 + V, D): the class token, then the visible patches."""
@@ -85,6 +90,22 @@ class MAE(Method):
 
     def encoder(self) -> Encoder:
         return Encoder(self.vit, self.preprocess)
+
+    def reconstruct(self, tiles: Tensor) -> Reconstruction:
+        """Standardised targets have lost each patch's mean and deviation, so the true ones are put back."""
+        images, patch = self.preprocess(tiles), self.setup.vit.patch
+        visible, hidden = self.draw_mask(images)
+        patches, predictions = (
+            patchify(images, patch),
+            self.decoder(self.encode(images, visible), visible, hidden),
+        )
+        if self.config.standardise_targets:
+            mean, deviation = patch_statistics(pick(patches, hidden))
+            predictions = predictions * deviation + mean
+        places = hidden[..., None].expand_as(predictions)
+        mask = unpatchify(torch.zeros_like(patches).scatter(1, places, 1), patch)[:, :1].bool()
+        rebuilt = unpatchify(patches.scatter(1, places, predictions), patch)
+        return Reconstruction(mask, (rebuilt * self.preprocess.std + self.preprocess.mean).clamp(0, 1))
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
         load_strictly(self.vit, tensors, unused=self.checkpoint_extras)
@@ -128,6 +149,16 @@ def patchify(images: Tensor, patch: int) -> Tensor:
     return grid.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
 
 
+def unpatchify(patches: Tensor, patch: int) -> Tensor:
+    grid: Tensor = patches.unflatten(2, (patch, patch, -1)).unflatten(1, (isqrt(patches.shape[1]), -1))
+    return grid.permute(0, 5, 1, 3, 2, 4).flatten(4).flatten(2, 3)
+
+
+def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(patches, dim=-1, keepdim=True)  # the unbiased variance
+    return mean, (variance + 1e-6).sqrt()
+
+
 def pick(tokens: Tensor, indices: Tensor) -> Tensor:
     """(B, N, D) and (B, K) to (B, K, D)."""
     return tokens.gather(1, indices[..., None].expand(-1, -1, tokens.shape[-1]))
@@ -136,6 +167,6 @@ def pick(tokens: Tensor, indices: Tensor) -> Tensor:
 def reconstruction_error(predictions: Tensor, targets: Tensor, standardise: bool) -> Tensor:
     """L_MSE, in fp32."""
     if standardise:
-        variance, mean = torch.var_mean(targets, dim=-1, keepdim=True)  # the unbiased variance
-        targets = (targets - mean) / (variance + 1e-6).sqrt()
+        mean, deviation = patch_statistics(targets)
+        targets = (targets - mean) / deviation
     return (predictions.float() - targets).square().mean()

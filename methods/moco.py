@@ -1,6 +1,7 @@
 """Momentum contrast: He et al., CVPR 2020 (v1), and Chen et al., arXiv:2003.04297 (v2)."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -81,7 +82,12 @@ class MoCoV1(Method):
         return 0.1 ** ((progress >= 0.6) + (progress >= 0.8))  # epochs 120 and 160 of 200
 
     def encoder(self) -> Encoder:
-        return Encoder(self.query[0], self.preprocess)
+        """With ordinary BatchNorm, so that it is fine-tuned as any other ResNet is."""
+        backbone = deepcopy(self.query[0])
+        for layer in backbone.modules():
+            if isinstance(layer, SplitBatchNorm):
+                layer.groups = 1
+        return Encoder(backbone, self.preprocess)
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
         load_strictly(self.query[0], tensors, prefix="encoder_q.", unused=("fc.",))

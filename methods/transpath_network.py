@@ -77,6 +77,7 @@ class Block(nn.Module):
         super().__init__()
         self.attention_norm, self.attn = LayerNorm(size.width), Attention(size)
         self.ffn_norm = LayerNorm(size.width)
+        self.drop_path: nn.Module = nn.Identity()  # fine-tuning fills it
         self.ffn = _named(
             fc1=nn.Linear(size.width, 4 * size.width),
             gelu=nn.GELU(),
@@ -86,8 +87,8 @@ class Block(nn.Module):
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self.attn(self.attention_norm(tokens))
-        return torch.add(tokens, self.ffn(self.ffn_norm(tokens)))
+        tokens = tokens + self.drop_path(self.attn(self.attention_norm(tokens)))
+        return torch.add(tokens, self.drop_path(self.ffn(self.ffn_norm(tokens))))
 
 
 class Attention(nn.Module):

@@ -37,6 +37,13 @@ class Batch(NamedTuple):
     """(B,), for supervised methods only."""
 
 
+class Reconstruction(NamedTuple):
+    hidden: Tensor
+    """(B, 1, S, S): true for the pixels that the encoder did not see."""
+    images: Tensor
+    """(B, 3, S, S), from 0 to 1: the tiles with those pixels predicted."""
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
@@ -51,7 +58,7 @@ class Method(Plugin, nn.Module):
         """Defaults are the paper's.
 
         A field named `learning_rate` takes part in the suite's search. One named `checkpoint`, once it is
-        set, replaces pretraining by `load_checkpoint`.
+        set, replaces pretraining by `load_checkpoint`. One named `mask_ratio` can be swept.
         """
 
     stages: ClassVar[tuple[Stage, ...]] = (Stage("pretrain"),)
@@ -105,6 +112,10 @@ class Method(Plugin, nn.Module):
 
     def encoder(self) -> Encoder:
         raise NotImplementedError(f"{type(self).__name__} needs encoder()")
+
+    def reconstruct(self, tiles: Tensor) -> Reconstruction | None:
+        """For pictures, if the method rebuilds masked tiles."""
+        return None
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
         """Fills the encoder from the tensors of `config.checkpoint`."""

@@ -28,7 +28,8 @@ class Hardware:
             return torch.cuda.get_device_name()
         if self.device == "mps":
             return "Apple GPU"
-        return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+        chip = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # older torch does not tell
+        return f"{chip or platform.machine()} CPU, {torch.get_num_threads()} threads"
 
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "fp32":
