@@ -5,6 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bench.contract import check_method as check_method
+    from bench.deployment.applying import Embedding as Embedding
+    from bench.deployment.applying import embed as embed
+    from bench.deployment.applying import predict as predict
+    from bench.deployment.bundle import Model as Model
+    from bench.deployment.bundle import load_model as load_model
+    from bench.deployment.exporting import export_model as export_model
     from bench.downloads.fetch import fetch_dataset as fetch_dataset
     from bench.engine.rehearsal import dry_run as dry_run
     from bench.engine.runner import RunFailed as RunFailed
@@ -23,6 +29,7 @@ if TYPE_CHECKING:
     from bench.interfaces.method import Setup as Setup
     from bench.interfaces.method import Stage as Stage
     from bench.interfaces.protocol import Protocol as Protocol
+    from bench.interfaces.protocol import Sweep as Sweep
     from bench.interfaces.settings import Settings as Settings
     from bench.registry import register as register
     from bench.results.files import Results as Results
@@ -45,8 +52,10 @@ _HOMES = {
     "Dataset": "interfaces.dataset",
     "DatasetInfo": "interfaces.dataset",
     "Download": "interfaces.dataset",
+    "Embedding": "deployment.applying",
     "Encoder": "interfaces.encoder",
     "Method": "interfaces.method",
+    "Model": "deployment.bundle",
     "Protocol": "interfaces.protocol",
     "Reconstruction": "interfaces.method",
     "Record": "results.record",
@@ -58,13 +67,18 @@ _HOMES = {
     "SlideResult": "slides.job",
     "Stage": "interfaces.method",
     "Study": "engine.study",
+    "Sweep": "interfaces.protocol",
     "Tiling": "slides.job",
     "add_dataset": "tiles.catalogue",
     "check_method": "contract",
     "describe_dataset": "tiles.summary",
     "dry_run": "engine.rehearsal",
+    "embed": "deployment.applying",
+    "export_model": "deployment.exporting",
     "fetch_dataset": "downloads.fetch",
+    "load_model": "deployment.bundle",
     "new_method": "scaffold",
+    "predict": "deployment.applying",
     "read_results": "results.files",
     "register": "registry",
     "run": "engine.runner",

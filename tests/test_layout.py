@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("methods", "datasets", "protocols")
 LAYERS = (
     "cli",
+    "deployment",
     "engine",
     "results",
     "evaluation",
@@ -53,7 +54,10 @@ def test_nothing_imports_a_plug_in_folder_but_its_own_files():
 def test_plug_ins_use_neither_the_engine_nor_private_names():
     for file, tree in trees(*FOLDERS):
         for name in imports(tree):
-            assert not re.match(r"bench\.(engine|cli|registry|cache)\b|bench.*\._", name), (file, name)
+            assert not re.match(r"bench\.(engine|deployment|cli|registry|cache)\b|bench.*\._", name), (
+                file,
+                name,
+            )
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -68,7 +72,8 @@ def test_imports_run_down(layer):
     ("folder", "registries"), [("bench", [METHODS, DATASETS, PROTOCOLS]), ("protocols", [METHODS, DATASETS])]
 )
 def test_code_names_no_plug_in(folder, registries):
-    names = "|".join(re.escape(name) for registry in registries for name in registry.installed)
+    words = {"fp16", "stain"}  # also a precision and a key of the suites
+    names = "|".join(re.escape(name) for registry in registries for name in registry.installed.keys() - words)
     for file, tree in trees(folder):
         prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         for node in set(ast.walk(tree)) - prose:

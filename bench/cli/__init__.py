@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from bench.cli import data, leaderboard, listing, new, run, tile
+from bench.cli import apply, data, export, leaderboard, listing, new, run, tile
 from bench.errors import BenchError
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app.command("run")(run.command)
 app.command("list")(listing.command)
 app.add_typer(data.app, name="data")
 app.command("tile")(tile.command)
+app.command("export")(export.command)
+app.command("embed")(apply.embed)
+app.command("predict")(apply.predict)
 app.add_typer(new.app, name="new")
 app.command("leaderboard")(leaderboard.command)
 

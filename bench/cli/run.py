@@ -11,9 +11,8 @@ from rich.table import Table
 from typer import Option
 
 import bench
+from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
 from bench.cli.output import Json, print_json, stdout
-
-Names = list[str] | None
 
 
 def command(
@@ -23,17 +22,18 @@ def command(
     protocol: Annotated[
         Names, Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
     ] = None,
-    suite: Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.")] = "demo",
+    suite: Suite = "demo",
     source: Annotated[Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.")] = None,
     target: Annotated[Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.")] = None,
-    settings: Annotated[
+    evaluation: Annotated[
         Names,
-        Option("--set", metavar="KEY=VALUE", help="A suite key, method.KEY or protocol.KEY. Repeatable."),
+        Option("--eval", metavar="NAMES", help="probe, knn, finetune or 'all'. Default: the protocol's."),
     ] = None,
-    seed: Annotated[int, Option(help="Of training. The suite fixes the splits.")] = 0,
-    device: Annotated[str, Option(help="auto, cpu, cuda or mps.")] = "auto",
-    precision: Annotated[str, Option(help="auto, fp32, bf16 or fp16.")] = "auto",
-    out: Annotated[Path, Option(metavar="DIR", help="Where the records go.")] = Path("results"),
+    settings: Changes = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    out: Annotated[Path, Option(metavar="DIR", help="Where the records and plots go.")] = Path("results"),
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the steps, what is cached and what is missing.")
     ] = False,
@@ -50,6 +50,7 @@ def command(
         "suite": suite,
         "source": source or None,
         "target": target or None,
+        "evaluation": evaluation or None,
         "settings": parse_assignments(settings or []),
         "seed": seed,
         "device": device,
@@ -71,6 +72,8 @@ def command(
     for name, reason in results.skipped.items():
         print(f"- Skipped {name}: {reason}", file=sys.stderr if json else sys.stdout)
     note(f"\nWrote {len(results)} records to {out}.")
+    for path in results.plots:
+        note(f"Drew {path}")
     if failure:
         note(f"Error: {failure}")
         mistakes = all(isinstance(error, bench.BenchError) for error in failure.failures.values())

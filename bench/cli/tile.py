@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from typer import Argument, Option
 
 import bench
+from bench.cli.options import Names
 from bench.cli.output import Json, print_json, stdout
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 LABELS = "Labels"
 Cap = int | None
-Names = list[str] | None
 
 
 def command(

@@ -1,8 +1,9 @@
 """A run's sources and targets: split, capped, stored, and cleared of overlap."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 
@@ -30,6 +31,20 @@ class Tiles:
     store: TileStore
     notes: tuple[str, ...]
     """What a reader of scores on it should know."""
+    _: KW_ONLY
+    plain: TileStore
+    """`store` without stain normalisation."""
+    stain: str | None = None
+    stain_notes: tuple[str, ...] = ()
+
+    def stained(self, stain: str | None, hardware: Hardware) -> Self:
+        if stain is None:
+            return replace(self, store=self.plain, stain=None, stain_notes=())
+        store, unchanged = normalised(self.plain, stain, hardware, self.name)
+        told = (
+            f"{self.name}: stain-normalised ({stain}), but for {unchanged:,} tiles too empty or flat for it."
+        )
+        return replace(self, store=store, stain=stain, stain_notes=(told,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +60,11 @@ class Source(Tiles):
 @dataclass(frozen=True, eq=False)
 class Target(Tiles):
     draws: tuple[Draw, ...]
+
+    @cached_property
+    def tested(self) -> Rows:
+        """The rows that some repeat tests on."""
+        return np.unique(np.concatenate([draw.test for draw in self.draws]))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -74,24 +94,18 @@ class Data:
 
     def source(self, dataset: type[Dataset]) -> Source:
         # Overlap is judged before any cap, which must not decide whether a leak is seen.
-        return _source(self._tiles(dataset), {target: self._whole(target) for target in self.plan.targets})
+        tested = {target: self._whole(target) for target in self.plan.targets}
+        return _source(self._tiles(dataset), tested).stained(self.plan.suite.stain, self.hardware)
 
     def target(self, dataset: type[Dataset]) -> Target:
-        return _target(self._tiles(dataset), self.plan)
+        return _target(self._tiles(dataset), self.plan).stained(self.plan.suite.stain, self.hardware)
 
     def _split(self, dataset: type[Dataset]) -> Manifest:
         manifest, suite = self._holding(dataset).manifest, self.plan.suite
         return with_fixed_test(manifest, suite.split_seed) if dataset.name in suite.sources else manifest
 
     def _store(self, dataset: type[Dataset]) -> Tiles:
-        tiles = _stored(self._holding(dataset), self._whole(dataset), self.plan)
-        if not (stain := self.plan.suite.stain):
-            return tiles
-        store, unchanged = normalised(tiles.store, stain, self.hardware, tiles.name)
-        told = (
-            f"{tiles.name}: stain-normalised ({stain}), but for {unchanged:,} tiles too empty or flat for it."
-        )
-        return replace(tiles, store=store, notes=(*tiles.notes, told))
+        return _stored(self._holding(dataset), self._whole(dataset), self.plan)
 
 
 def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
@@ -105,7 +119,8 @@ def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
         notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
     if not len(used):
         raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
-    return Tiles(name, holding.dataset.info, used, tile_store(holding, used, suite.tile_size), tuple(notes))
+    store = tile_store(holding, used, suite.tile_size)
+    return Tiles(name, holding.dataset.info, used, store, tuple(notes), plain=store)
 
 
 def _target(tiles: Tiles, plan: Plan) -> Target:
@@ -135,9 +150,10 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
                 )
     if lacking := sum(not len(draw.validation) for draw in draws):
         notes.append(
-            f"{name}: {lacking} of {len(draws)} repeats can spare no validation part and use the middle C."
+            f"{name}: {lacking} of {len(draws)} repeats can spare no validation part "
+            "and use the middle C, the middle k or the last epoch."
         )
-    return Target(name, tiles.info, tiles.manifest, tiles.store, tuple(notes), draws)
+    return Target(name, tiles.info, tiles.manifest, tiles.store, tuple(notes), draws, plain=tiles.plain)
 
 
 def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
@@ -172,4 +188,6 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
             f"{names} and their patients or slides are set aside. Any tile of a target may be tested on, "
             "unless it has a test split or is also a --source. Give it one, or choose another source."
         )
-    return Source(name, tiles.info, manifest, tiles.store, tuple(notes), np.flatnonzero(usable))
+    return Source(
+        name, tiles.info, manifest, tiles.store, tuple(notes), np.flatnonzero(usable), plain=tiles.plain
+    )

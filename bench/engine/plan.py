@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from bench.codehash import code_digest
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
 from bench.interfaces.plugin import Plugin
-from bench.interfaces.protocol import Protocol
+from bench.interfaces.protocol import EvaluationName, Protocol
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
@@ -38,6 +38,8 @@ class Entrant:
     """The keys that the suite or the user set, even if to their defaults."""
     optional: bool = False
     """It came with `all`, so it is skipped if it is unavailable."""
+    implied: bool = False
+    """A floor that nobody asked for."""
 
     @property
     def trains(self) -> bool:
@@ -57,6 +59,13 @@ class Plan:
     seed: int
     broken: Mapping[str, ImportFailed]
     """Methods' files that did not import."""
+    evaluations: tuple[EvaluationName, ...] = ()
+    """None: each protocol's default."""
+
+    def evaluations_of(self, protocol: Protocol) -> tuple[EvaluationName, ...]:
+        if not self.evaluations:
+            return tuple(name for name in protocol.default_evaluations if name in protocol.evaluations)
+        return tuple(name for name in self.evaluations if name in protocol.evaluations)
 
 
 def make_plan(
@@ -67,6 +76,7 @@ def make_plan(
     target: Wanted[Dataset] | None,
     settings: Mapping[str, object],
     seed: int,
+    evaluation: str | Sequence[str] | None = None,
 ) -> Plan:
     if seed < 0:
         raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
@@ -93,7 +103,7 @@ def make_plan(
     implied = METHODS.installed.keys() - asked if "all" in asked else set()
     own = _scoped(settings, "method")
     entrants = [replace(enter(kind, final, own), optional=kind.name in implied) for kind in methods]
-    entrants += [enter(kind, final, {}) for kind in floors]
+    entrants += [replace(enter(kind, final, {}), implied=True) for kind in floors]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
@@ -109,7 +119,25 @@ def make_plan(
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
     targets = datasets(final.targets if target is None else target, "target")
-    return Plan(name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed, broken)
+    evaluations = _evaluations(evaluation or (), protocols)
+    return Plan(
+        name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed, broken, evaluations
+    )
+
+
+def _evaluations(
+    wanted: str | Sequence[str], protocols: Sequence[type[Protocol]]
+) -> tuple[EvaluationName, ...]:
+    known: tuple[EvaluationName, ...] = get_args(EvaluationName)
+    text = wanted if isinstance(wanted, str) else ",".join(wanted)
+    names = text.lower().replace(",", " ").split()
+    for name in names:
+        if name not in (*known, "all"):
+            raise unknown("evaluation", name, known)
+        if name != "all" and not any(name in protocol.evaluations for protocol in protocols):
+            first, offered = protocols[0].name, ",".join(protocols[0].evaluations)
+            raise BenchError(f"The protocol {first} has no evaluation {name}. Use --eval {offered}.")
+    return tuple(name for name in known if {name, "all"} & set(names))
 
 
 def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> Entrant:
@@ -186,6 +214,8 @@ def _check_keys(
     known |= {f"method.{key}" for kind in methods for key in keys_of(kind.Config)}
     known |= {f"protocol.{key}" for kind in protocols for key in keys_of(kind.Config)}
     for key in sorted(settings.keys() - known):
+        if key in ("eval", "evaluation"):
+            raise BenchError(f"{key} is no --set key. Use --eval.")
         if key in ("seed", "device", "precision", "source", "sources", "target", "targets"):
             raise BenchError(f"{key} is no --set key. Use --{key.removesuffix('s')}.")
         if not (any_method_key and key.startswith("method.")):

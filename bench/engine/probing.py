@@ -1,22 +1,23 @@
-"""The feature and probe steps."""
+"""The feature step, and the two evaluations of frozen features."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from bench.cache import cached, digest
 from bench.codehash import code_digest
 from bench.engine.data import Tiles, fingerprint_of
 from bench.engine.pretraining import Weights
+from bench.engine.scoring import Answers, Evaluation
 from bench.evaluation.features import extract_features
-from bench.evaluation.metrics import score
-from bench.evaluation.predictions import Predictions
+from bench.evaluation.knn import classify_by_neighbours
+from bench.evaluation.logistic import Classifier
 from bench.evaluation.probe import fit_probe
-from bench.interfaces.settings import Settings
+from bench.evaluation.recipes import KnnRecipe
 from bench.progress import progress
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import Draw
@@ -26,26 +27,8 @@ from bench.training.spread import feature_spread
 VERSION = 1
 """Of these steps. Raise it with any change in this file that can move a score."""
 FEATURE_CODE = code_digest(extract_features)
-PROBE_CODE = code_digest(fit_probe, score, feature_spread, Predictions)
-
-
-class Repeat(Settings):
-    chosen: dict[str, float]
-    """Settings picked on validation."""
-    validation: float | None
-    """Balanced accuracy there."""
-    test: dict[str, float | None]
-
-
-class Scores(Settings):
-    repeats: tuple[Repeat, ...]
-    feature_spread: float
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    scores: Scores
-    predictions: Predictions
+PROBE_CODE = code_digest(fit_probe, feature_spread, Evaluation)
+KNN_CODE = code_digest(classify_by_neighbours, feature_spread, Evaluation)
 
 
 def features(
@@ -81,35 +64,56 @@ def probe(
     manifest = tiles.store.manifest
 
     def build(folder: Path) -> None:
-        # The solver works in fp64, which Apple's GPUs lack.
-        values = torch.from_numpy(np.load(features)).to("cuda" if hardware.device == "cuda" else "cpu")
-        repeats, predicted = [], []
+        values, answers, classifiers = _loaded(features, hardware), [], []
         with progress(f"Probing {title}", len(draws)) as advance:
             for draw in draws:
                 fitted = fit_probe(values, manifest.labels, len(manifest.classes), draw, cs)
                 probabilities = fitted.classifier.probabilities(values[draw.test]).cpu().numpy()
-                test = score(manifest.labels[draw.test], probabilities) if len(draw.test) else {}
-                repeats.append(Repeat(chosen={"c": fitted.c}, validation=fitted.validation_score, test=test))
-                predicted.append(probabilities.argmax(axis=1))
+                answers.append(Answers(draw.test, probabilities, {"c": fitted.c}, fitted.validation_score))
+                classifiers.append(fitted.classifier)
                 advance()
-        scores = Scores(repeats=tuple(repeats), feature_spread=feature_spread(values[draws[0].fit]))
-        (folder / "scores.json").write_text(json.dumps(scores.model_dump()))
-        rows = np.concatenate([draw.test for draw in draws])
-        groups = np.unique(manifest.groups, return_inverse=True)[1] - (not manifest.is_grouped)
-        repeat = np.repeat(np.arange(len(draws)), [len(draw.test) for draw in draws])
-        predictions = Predictions(
-            repeat, rows, groups[rows], manifest.labels[rows], np.concatenate(predicted)
-        )
-        predictions.save(folder / "predictions.npz")
+        Evaluation.of("probe", manifest, answers, feature_spread(values[draws[0].fit])).save(folder)
+        stacks = {
+            part: torch.stack([getattr(c, part) for c in classifiers]).cpu() for part in ("weight", "bias")
+        }
+        save_file(stacks, folder / "classifiers.safetensors")
 
-    inputs = {
-        "version": VERSION,
-        "code": PROBE_CODE,
-        "features": features.parent.name,
-        "data": manifest.fingerprint,
-        "draws": fingerprint_of(draws),
-        "cs": sorted(cs),
-    }
-    entry = cached("probe", inputs, build)
-    scores = Scores.model_validate_json((entry / "scores.json").read_bytes())
-    return Evaluation(scores, Predictions.load(entry / "predictions.npz"))
+    inputs = _inputs(features, tiles, draws) | {"code": PROBE_CODE, "cs": sorted(cs)}
+    return Evaluation.load(cached("probe", inputs, build))
+
+
+def classifiers_of(probed: Evaluation) -> list[Classifier]:
+    """One for each repeat."""
+    assert probed.folder
+    stacks = load_file(probed.folder / "classifiers.safetensors")
+    return list(map(Classifier, stacks["weight"], stacks["bias"]))
+
+
+def neighbours(
+    features: Path, tiles: Tiles, draws: Sequence[Draw], recipe: KnnRecipe, hardware: Hardware, title: str
+) -> Evaluation:
+    manifest = tiles.store.manifest
+
+    def build(folder: Path) -> None:
+        values, answers = _loaded(features, hardware), []
+        with progress(f"Neighbours of {title}", len(draws)) as advance:
+            for draw in draws:
+                found = classify_by_neighbours(values, manifest.labels, len(manifest.classes), draw, recipe)
+                answers.append(
+                    Answers(draw.test, found.probabilities, {"k": found.k}, found.validation_score)
+                )
+                advance()
+        Evaluation.of("knn", manifest, answers, feature_spread(values[draws[0].fit])).save(folder)
+
+    inputs = _inputs(features, tiles, draws) | {"code": KNN_CODE, "recipe": recipe}
+    return Evaluation.load(cached("knn", inputs, build))
+
+
+def _loaded(features: Path, hardware: Hardware) -> Tensor:
+    """Both evaluations work in fp64, which Apple's GPUs lack."""
+    return torch.from_numpy(np.load(features)).to("cuda" if hardware.device == "cuda" else "cpu")
+
+
+def _inputs(features: Path, tiles: Tiles, draws: Sequence[Draw]) -> dict[str, object]:
+    data = {"data": tiles.store.manifest.fingerprint, "draws": fingerprint_of(draws)}
+    return {"version": VERSION, "features": features.parent.name, **data}

@@ -4,55 +4,95 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from bench.cache import NotCached, only_looking
-from bench.engine.data import Data
+from bench.engine.data import Data, Tiles
+from bench.engine.halving import PASSES
 from bench.engine.plan import Wanted, make_plan
+from bench.engine.runner import applicable_protocols
 from bench.engine.study import Study
 from bench.errors import BenchError
-from bench.evaluation.probe import CS
+from bench.evaluation.recipes import RoundingCheck
 from bench.interfaces.dataset import Dataset, DatasetInfo
 from bench.interfaces.method import Method
-from bench.interfaces.protocol import Protocol
+from bench.interfaces.protocol import EvaluationName, Protocol
 from bench.interfaces.settings import Settings
+from bench.results.files import Results
 from bench.tiles.catalogue import how_to_get, is_ready
 from bench.training.hardware import choose_hardware
+from bench.transforms.perturbation import Perturbation
 
 
 class Step(Settings):
     step: str
     subject: str
-    state: Literal["cached", "to do", "missing", "fails"]
+    state: Literal["cached", "to do", "missing", "fails", "skipped"]
     advice: str | None = None
-    """What to do about a step that is missing or fails."""
+    """What to do about a step that is missing or fails, or why it is skipped."""
 
 
 @dataclass(frozen=True)
 class Pending:
-    """Stands for a dataset or a model that is not there yet."""
+    """Stands for a dataset, a model or an evaluation that is not there yet."""
 
     name: str
     info: DatasetInfo | None = None
+    source: Any = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal(Study):
     steps: list[Step] = field(default_factory=list)
+    stain: str | None = None
 
-    def pretrain(self, source: Any) -> Any:
-        subject = self.entrant.method.name + (f" on {source.name}" if source else "")
+    def stained(self, stain: str | None) -> Self:
+        def look(tiles: Any) -> Any:
+            if isinstance(tiles, Pending) and not stain:
+                return tiles
+            step = partial(Tiles.stained, tiles, stain, self.hardware)
+            found = (
+                _look(self.steps, "normalise", f"{tiles.name} ({stain})", step, tiles) if stain else step()
+            )
+            return found or Pending(tiles.name, tiles.info)
+
+        sources, targets = ([*map(look, part)] for part in (self.all_sources, self.targets))
+        return replace(self, all_sources=sources, targets=targets, stain=stain)
+
+    def pretrain(self, source: Any, **settings: Any) -> Any:
         step = "load" if not source else "search, pretrain" if self.plan.suite.search.factors else "pretrain"
-        model = _look(self.steps, step, subject, partial(super().pretrain, source), source)
-        return model or Pending(source.name if source else "")
+        compute = partial(super().pretrain, source, **settings)
+        model = self._look(step, self._subject(source, settings), compute, source)
+        return model or Pending("", source=source, settings=settings)
 
-    def probe(self, model: Any, target: Any, cs: Sequence[float] = CS) -> Any:
-        origin = model.name if isinstance(model, Pending) else model.source and model.source.name
-        subject = f"{self.entrant.method.name}{f' from {origin}' if origin else ''} on {target.name}"
-        return _look(self.steps, "probe", subject, partial(super().probe, model, target, cs), model, target)
+    def saw_labels(self, model: Any, target: Any) -> bool:
+        if isinstance(model, Pending) or isinstance(target, Pending):
+            return self.entrant.method.supervised and bool(model.source) and model.source.name == target.name
+        return super().saw_labels(model, target)
 
-    def record(self, model: Any, target: Any, evaluation: Any, setting: Any) -> Any:
+    def evaluation(self, name: EvaluationName, model: Any, target: Any, fraction: float = 1) -> Any:
+        compute = partial(super().evaluation, name, model, target, fraction)
+        return self._look(name, self._cell(model, target, fraction), compute, model, target) or Pending(name)
+
+    def probe(self, model: Any, target: Any, under: Perturbation | None = None) -> Any:
+        if under is None:
+            return self.evaluation("probe", model, target)
+        subject = f"{self._cell(model, target)} under {under}"
+        return self._look("retest", subject, partial(super().probe, model, target, under), model, target)
+
+    def in_16_bits(self, model: Any, target: Any, check: RoundingCheck) -> Any:
+        compute = partial(super().in_16_bits, model, target, check)
+        return self._look("halve", self._cell(model, target), compute, model, target) or dict.fromkeys(PASSES)
+
+    def show_reconstructions(self, models: Any) -> None:
+        pass
+
+    def record(self, model: Any, target: Any, evaluation: Any, setting: Any = None) -> Any:
         return None
+
+    def _look(self, step: str, subject: str, compute: Callable[[], Any], *needs: object) -> Any:
+        return _look(self.steps, step, subject + f" ({self.stain})" * bool(self.stain), compute, *needs)
 
 
 def dry_run(
@@ -62,6 +102,7 @@ def dry_run(
     suite: str | os.PathLike[str] = "demo",
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
+    evaluation: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -69,7 +110,7 @@ def dry_run(
 ) -> list[Step]:
     """The steps that `run` would take with these arguments. It computes and downloads nothing."""
     hardware = choose_hardware(device, precision)
-    plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed)
+    plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
     steps = [
         Step(step="load", subject=name, state="fails", advice=str(error))
         for name, error in plan.broken.items()
@@ -89,17 +130,18 @@ def dry_run(
     with only_looking():
         sources = [prepared(dataset, data.source) for dataset in plan.sources]
         targets = [prepared(dataset, data.target) for dataset in plan.targets]
-        for experiment in plan.protocols:
-            for entrant in plan.entrants:
+        results = Results()
+        for experiment in applicable_protocols(plan, results):
+            applies = False
+            for entrant in (entrant for entrant in plan.entrants if applies or not entrant.implied):
+                study = Rehearsal(plan, experiment, entrant, hardware, sources, targets, results, steps=steps)
                 try:
-                    list(
-                        experiment.run(
-                            Rehearsal(plan, experiment, entrant, hardware, sources, targets, steps)
-                        )
-                    )
+                    applies |= bool(list(experiment.run(study)))
                 except (NotCached, AttributeError):  # it reads a result that is not there yet
-                    subject = f"{experiment.name} for {entrant.method.name}"
+                    subject, applies = f"{experiment.name} for {entrant.method.name}", True
                     steps.append(Step(step="further steps", subject=subject, state="to do"))
+    for subject, reason in results.skipped.items():
+        steps.append(Step(step="run", subject=subject, state="skipped", advice=reason))
     return list(dict.fromkeys(steps))
 
 

@@ -9,7 +9,6 @@ from bench.engine.data import Source
 from bench.engine.plan import RATE, Entrant, enter
 from bench.engine.pretraining import pretrain
 from bench.engine.probing import features, probe
-from bench.evaluation.probe import CS
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import METHODS
@@ -69,7 +68,7 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> 
             note(f"Pretraining {title}: diverged")
             return None
         values = features(weights, source, hardware, title, source.rows)
-        scores = probe(values, source, draws, CS, hardware, title).scores
+        scores = probe(values, source, draws, suite.probe.cs, hardware, title).scores
         if scores.feature_spread < COLLAPSED_BELOW:
             return None
         return fmean(repeat.validation or 0 for repeat in scores.repeats)

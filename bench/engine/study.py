@@ -1,27 +1,36 @@
 """What a protocol works with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
 
+import numpy as np
+
+from bench.cache import digest
 from bench.engine import probing
 from bench.engine.data import Source, Target
+from bench.engine.fine_tuning import fine_tuned
+from bench.engine.halving import passes
 from bench.engine.plan import Entrant, Plan
-from bench.engine.pretraining import Weights, pretrain
-from bench.engine.probing import Evaluation
-from bench.engine.provenance import commit, packages
+from bench.engine.pretraining import pretrain
+from bench.engine.reconstructing import draw_reconstructions
+from bench.engine.recording import Pretrained, make_record
+from bench.engine.retesting import retest
+from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned, tune
-from bench.evaluation.probe import CS
-from bench.interfaces.protocol import Protocol
-from bench.results.record import Cost, Metric, Provenance, Record, Relation, Value
+from bench.evaluation.recipes import RoundingCheck
+from bench.interfaces.protocol import EvaluationName, Protocol, Value
+from bench.results.boards import assignments
+from bench.results.files import Results, file_stem
+from bench.results.record import Record
+from bench.suites.overrides import changed
+from bench.tiles.splits import with_fewer_labels
 from bench.training.hardware import Hardware
-from bench.training.spread import COLLAPSED_BELOW
+from bench.transforms.perturbation import Perturbation
 
-
-@dataclass(frozen=True, eq=False)
-class Pretrained:
-    source: Source | None
-    weights: Weights
-    tuned: Tuned
+SHARED_BY_CHANCE = 0.01
+"""Unrelated datasets may have a few tiles in common, such as blank ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,89 +43,140 @@ class Study:
     hardware: Hardware
     all_sources: Sequence[Source] = field(repr=False)
     targets: Sequence[Target] = field(repr=False)
+    results: Results = field(default_factory=Results, repr=False)
+    """Is told of what is skipped or drawn."""
+    plots: Path | None = None
 
     @property
     def sources(self) -> Sequence[Source | None]:
         """A method that does not train has the one source `None`."""
         return self.all_sources if self.entrant.trains else [None]
 
-    def pretrain(self, source: Source | None) -> Pretrained:
+    @property
+    def is_floor(self) -> bool:
+        return self.entrant.method.floor
+
+    def trains_with(self, setting: str) -> bool:
+        """Whether the method pretrains here, and has this setting."""
+        return self.entrant.trains and setting in type(self.entrant.config).model_fields
+
+    def skip(self, reason: str) -> None:
+        """Tells the user why the method gets no record, or not all."""
+        if not self.entrant.implied:
+            self.results.skip(f"{self.entrant.method.name} under {self.protocol.name}", reason)
+
+    def stained(self, stain: str | None) -> Self:
+        """The study on tiles with this stain normalisation, or none, whatever the suite's is."""
+        sources = [source.stained(stain, self.hardware) for source in self.all_sources]
+        targets = [target.stained(stain, self.hardware) for target in self.targets]
+        return replace(self, all_sources=sources, targets=targets)
+
+    def pretrain(self, source: Source | None, **settings: Value) -> Pretrained:
+        """`settings` replace the method's own, once its learning rate has been chosen."""
         method, suite = self.entrant.method, self.plan.suite
         tuned = tune(self.entrant, source, suite, self.hardware) if source else Tuned(self.entrant.config)
-        title = f"Pretraining {method.name} on {source.name}" if source else method.name
+        if settings:
+            tuned = replace(tuned, config=changed(tuned.config, settings, "method."))
+        title = f"Pretraining {self._subject(source, settings)}"
         weights = pretrain(method, tuned.config, source, suite, self.hardware, self.plan.seed, title=title)
-        return Pretrained(source, weights, tuned)
+        return Pretrained(source, weights, tuned, settings)
 
-    def probe(self, model: Pretrained, target: Target, cs: Sequence[float] = CS) -> Evaluation:
-        """Logistic regression on the frozen features, once for each of the target's Monte Carlo draws."""
-        origin = f" from {model.source.name}" if model.source else ""
-        title = f"{self.entrant.method.name}{origin} on {target.name}"
-        features = probing.features(model.weights, target, self.hardware, title)
-        return probing.probe(features, target, target.draws, cs, self.hardware, title)
+    def pairs(self) -> Iterator[tuple[Pretrained, Target]]:
+        """The model of each source, with each target."""
+        for source in self.sources:
+            model = self.pretrain(source)
+            for target in self.targets:
+                yield model, target
+
+    def saw_labels(self, model: Pretrained, target: Target) -> bool:
+        """Whether the encoder was trained on this target's labels, also under another dataset's name."""
+        if not (self.entrant.method.supervised and model.source and model.weights.outcome.setup.steps):
+            return False
+        trained = model.source.manifest.pixels[model.source.rows]
+        shared = np.isin(target.manifest.pixels[target.draws[0].fit], trained).mean()
+        return model.source.name == target.name or bool(shared > SHARED_BY_CHANCE)
+
+    def evaluate(self, model: Pretrained, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
+        """Each evaluation that the run asks for, from that fraction of the training labels."""
+        for name in self.plan.evaluations_of(self.protocol):
+            if evaluation := self.evaluation(name, model, target, fraction):
+                yield evaluation
+
+    def evaluation(
+        self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
+    ) -> Evaluation | None:
+        suite, weights, title = self.plan.suite, model.weights, self._cell(model, target, fraction)
+        draws, notes = target.draws, []
+        if fraction < 1:
+            draws = with_fewer_labels(target.manifest, draws, fraction, suite.split_seed)
+            fit, held = (np.mean([len(getattr(d, part)) for d in draws]) for part in ("fit", "validation"))
+            notes = [
+                f"{target.name}: {100 * fraction:g}% is {fit:,.0f} fit and {held:,.0f} validation tiles."
+            ]
+        if name != "finetune":
+            features = probing.features(weights, target, self.hardware, self._cell(model, target))
+            if name == "probe":
+                found = probing.probe(features, target, draws, suite.probe.cs, self.hardware, title)
+            else:
+                found = probing.neighbours(features, target, draws, suite.knn, self.hardware, title)
+        elif weights.outcome.parameters:
+            # Layer decay protects what was learnt, and would only hold back an untrained network.
+            recipe = (
+                suite.finetune if self._has_learnt(model) else changed(suite.finetune, {"layer_decay": 1})
+            )
+            found = fine_tuned(
+                weights, target, draws, recipe, suite.batch_size, self.hardware, self.plan.seed, title
+            )
+        else:
+            self.skip("It has no weights to fine-tune.")
+            return None
+        return replace(found, notes=(*found.notes, *notes))
+
+    def probe(self, model: Pretrained, target: Target, under: Perturbation | None = None) -> Evaluation:
+        """Logistic regression on the frozen features of clean tiles, tested `under` a perturbation."""
+        probed = Study.evaluation(self, "probe", model, target)
+        assert probed
+        if under is None:
+            return probed
+        title = f"Testing {self._cell(model, target)} under {under}"
+        return retest(probed, model.weights, target, under, self.plan.suite.split_seed, self.hardware, title)
+
+    def in_16_bits(self, model: Pretrained, target: Target, check: RoundingCheck) -> Mapping[str, Evaluation]:
+        """The probe in fp32, from a 16-bit file, and in half-precision arithmetic, each with its verdict."""
+        probed, seed = Study.probe(self, model, target), self.plan.suite.split_seed
+        return passes(probed, model.weights, target, check, seed, self.hardware, self._cell(model, target))
+
+    def show_reconstructions(self, models: Mapping[str, Pretrained]) -> None:
+        """Draws tiles of their source as each model, by its caption, masks and rebuilds them."""
+        first, plan = next(iter(models.values())), self.plan
+        if self.plots and first.source:
+            key = digest([plan.suite.budget, dict(self.entrant.variant), plan.seed])[:6]
+            stem = file_stem(
+                plan.suite_name, self.protocol.name, self.entrant.method.name, first.source.name, key
+            )
+            path, title = self.plots / f"{stem}.png", self._subject(first.source, self.entrant.variant)
+            if draw_reconstructions(path, title, first.source, models, self.hardware):
+                self.results.plots.append(path)
 
     def record(
-        self, model: Pretrained, target: Target, evaluation: Evaluation, setting: Mapping[str, Value]
+        self,
+        model: Pretrained,
+        target: Target,
+        evaluation: Evaluation,
+        setting: Mapping[str, Value] | None = None,
     ) -> Record:
-        """`setting` tells this record from the protocol's others for the same source and target."""
-        source, outcome, scores = model.source, model.weights.outcome, evaluation.scores
-        notes = (*(source.notes if source else ()), *target.notes, *model.tuned.notes)
-        method = self.entrant.method
-        if outcome.notes:
-            subject = f"{method.name} on {source.name}" if source else method.name
-            notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
-        from_checkpoint = bool(method.stages) and not self.entrant.trains
-        record = Record(
-            suite=self.plan.suite_name,
-            protocol=self.protocol.name,
-            protocol_version=self.protocol.version,
-            method=method.name,
-            variant=dict(self.entrant.variant),
-            source=source.name if source else None,
-            target=target.name,
-            relation=_relation(source, target),
-            setting=dict(setting),
-            metrics={
-                name: Metric.of([r.test[name] for r in scores.repeats]) for name in scores.repeats[0].test
-            },
-            chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
-            floor=method.floor,
-            supervised=method.supervised and outcome.setup.steps > 0,
-            outside_data="a checkpoint" if from_checkpoint else method.outside_data,
-            synthetic=target.info.synthetic or bool(source and source.info.synthetic),
-            feature_spread=scores.feature_spread,
-            collapsed=scores.feature_spread < COLLAPSED_BELOW,
-            cost=Cost(
-                parameters=outcome.parameters,
-                tiles=outcome.setup.tiles,
-                steps=outcome.setup.steps,
-                seconds=round(outcome.seconds, 1),
-            ),
-            notes=tuple(dict.fromkeys(notes)),
-            provenance=Provenance(
-                config={
-                    "suite": self.plan.suite.budget,
-                    "protocol": self.protocol.config.model_dump(mode="json"),
-                    "method": model.tuned.config.model_dump(mode="json"),
-                },
-                changes=dict(self.plan.changes),
-                search=model.tuned.search,
-                data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
-                seed=self.plan.seed,
-                code=self.entrant.code,
-                weights=outcome.content,
-                commit=commit(),
-                packages=packages(),
-                device=outcome.device if source else self.hardware.description,
-                precision=self.hardware.precision,
-            ),
-        )
-        return record.with_predictions(evaluation.predictions)
+        """`setting` tells this record from the protocol's others with this source, target and evaluation."""
+        run = self.plan, self.protocol, self.entrant, self.hardware
+        return make_record(*run, model, target, evaluation, setting or {})
 
+    def _has_learnt(self, model: Pretrained) -> bool:
+        return model.weights.outcome.setup.steps > 0 if self.entrant.trains else not self.is_floor
 
-def _relation(source: Source | None, target: Target) -> Relation | None:
-    if source is None:
-        return None
-    if source.name == target.name:
-        return "in-domain"
-    diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
-    return "cross-disease" if len(diseases) > 1 else "cross-dataset"
+    def _subject(self, source: Source | None, settings: Mapping[str, object]) -> str:
+        name = self.entrant.method.name + (f" ({assignments(settings)})" if settings else "")
+        return f"{name} on {source.name}" if source else name
+
+    def _cell(self, model: Pretrained, target: Target, fraction: float = 1) -> str:
+        origin = f" from {model.source.name}" if model.source else ""
+        labels = f" with {100 * fraction:g}% of its labels" * (fraction < 1)
+        return f"{self._subject(None, model.settings)}{origin} on {target.name}{labels}"

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Labels = NDArray[np.int64]
+METRICS = ("accuracy", "balanced_accuracy", "auc", "macro_f1", "calibration_error")
+CALIBRATION_BINS = 15
 
 
 def balanced_accuracy(labels: Labels, predicted: Labels) -> float:
@@ -22,10 +24,33 @@ def auc(labels: Labels, probabilities: NDArray[np.float64]) -> float | None:
     return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in positives]))
 
 
+def recalls(labels: Labels, predicted: Labels, classes: int) -> list[float | None]:
+    members = (labels == label for label in range(classes))
+    return [
+        float((predicted[own] == label).mean()) if own.any() else None for label, own in enumerate(members)
+    ]
+
+
+def macro_f1(labels: Labels, predicted: Labels) -> float:
+    """Mean F1 of the classes that occur in `labels`."""
+    sides = ((labels == label, predicted == label) for label in np.unique(labels))
+    return float(np.mean([2 * (true & said).sum() / (true.sum() + said.sum()) for true, said in sides]))
+
+
+def calibration_error(labels: Labels, probabilities: NDArray[np.float64]) -> float:
+    """The gap between confidence and accuracy in each of 15 equal ranges of confidence, weighted by tiles."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int).clip(1, CALIBRATION_BINS)
+    return min(1.0, float(np.abs(np.bincount(bins, confidence - right)).sum() / len(labels)))
+
+
 def score(labels: Labels, probabilities: NDArray[np.float64]) -> dict[str, float | None]:
     predicted = probabilities.argmax(axis=1)
-    return {
-        "accuracy": float((predicted == labels).mean()),
-        "balanced_accuracy": balanced_accuracy(labels, predicted),
-        "auc": auc(labels, probabilities),
-    }
+    values = (
+        float((predicted == labels).mean()),
+        balanced_accuracy(labels, predicted),
+        auc(labels, probabilities),
+        macro_f1(labels, predicted),
+        calibration_error(labels, probabilities),
+    )
+    return dict(zip(METRICS, values, strict=True))

@@ -12,8 +12,6 @@ from bench.evaluation.logistic import Classifier, fit_path
 from bench.evaluation.metrics import balanced_accuracy
 from bench.tiles.splits import Draw
 
-CS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
-
 
 @dataclass(frozen=True, eq=False)
 class Probe:

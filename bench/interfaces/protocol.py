@@ -1,13 +1,29 @@
 """The Protocol interface."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 
 if TYPE_CHECKING:
     from bench import Record, Study
+
+Value = str | int | float | bool | None
+EvaluationName = Literal["probe", "knn", "finetune"]
+
+
+class Sweep(Settings):
+    """How a protocol's records are set side by side. It names keys of their `setting`."""
+
+    across: str
+    """Its values are a table's columns and a plot's x axis. A record with `None` is a reference line."""
+    within: str | None = None
+    """A curve is drawn for each of its values, and a record with `None` belongs to all."""
+    baseline: Value = None
+    """The value of `across` against which the others are measured."""
+    shares: bool = False
+    """The values of `across` are shown in percent."""
 
 
 class Protocol(Plugin):
@@ -18,9 +34,18 @@ class Protocol(Plugin):
 
     version: ClassVar[int]
     """Raise it with any change that can move a score. Each version has its own board."""
+    evaluations: ClassVar[tuple[EvaluationName, ...]] = ("probe", "knn", "finetune")
+    """Those that `--eval` may ask of it."""
+    default_evaluations: ClassVar[tuple[EvaluationName, ...]] = ("probe",)
+    sweep: ClassVar[Sweep | None] = None
+    """Without one, each setting gets a table of its own."""
 
     def __init__(self, config: Settings) -> None:
         self.config = config
 
     def run(self, study: "Study") -> Iterator["Record"]:
         raise NotImplementedError(f"{type(self).__name__} needs run()")
+
+    def notes(self) -> Sequence[str]:
+        """What its tables should say."""
+        return ()

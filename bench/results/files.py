@@ -24,7 +24,12 @@ class Results(list[Record]):
     def __init__(self, records: Iterable[Record] = ()) -> None:
         super().__init__(records)
         self.skipped: dict[str, str] = {}
-        """Methods that came with `all` and could not run here, each with the reason."""
+        """The reason, by what was left out, such as a method that a protocol does not apply to."""
+        self.plots: list[Path] = []
+
+    def skip(self, subject: str, reason: str) -> None:
+        if reason not in (known := self.skipped.get(subject, "")):
+            self.skipped[subject] = f"{known} {reason}".lstrip()
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`.
@@ -43,15 +48,20 @@ class Results(list[Record]):
             | record.setting
             | {name: metric.mean for name, metric in record.metrics.items()}
             | {f"{name}_std": metric.std for name, metric in record.metrics.items()}
+            | {f"recall_{name}": metric.mean for name, metric in record.recall.items()}
+            | {f"rounding_{name}": value for name, value in record.rounding or ()}
             | record.cost.model_dump()
             for record in self
         )
 
 
+def file_stem(*words: str) -> str:
+    return "_".join(re.sub(r"[^A-Za-z0-9-]", "-", word)[:40] for word in words)
+
+
 def write_record(folder: Path, record: Record) -> Path:
     """It replaces an earlier record of the same experiment, and no other."""
-    words = [record.suite, record.protocol, record.method, record.source or "none", record.target]
-    stem = "_".join(re.sub(r"[^A-Za-z0-9-]", "-", word)[:40] for word in words)
+    stem = file_stem(record.suite, record.protocol, record.method, record.source or "none", record.target)
     path = folder / f"{stem}_{record.identity[:10]}.json"
     if record.predictions:
         record.predictions.save(path.with_suffix(".npz"))

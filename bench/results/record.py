@@ -8,11 +8,11 @@ from pydantic import ConfigDict, Field, PrivateAttr
 
 from bench.cache import digest
 from bench.evaluation.predictions import Predictions
+from bench.interfaces.protocol import Sweep, Value
 from bench.interfaces.settings import Settings
 
 SCHEMA = 1
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
-Value = str | int | float | bool | None
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -46,6 +46,30 @@ class RateSearch(Settings):
     scores: tuple[float | None, ...]
     """Balanced accuracy on the source's validation tiles; `None` where the trial diverged or collapsed."""
     chosen: float
+
+
+class Rounding(Settings):
+    """One pass over test tiles, set against the fp32 pass over the same tiles."""
+
+    device: str
+    tiles: int
+    sampled: bool
+    """They are not the whole test part."""
+    file_bytes: int
+    """Of the encoder and one classifier."""
+    score_change: float | None
+    """Of the mean balanced accuracy."""
+    agreement: Fraction
+    cosine: float | None
+    """The lowest between a tile's two feature vectors."""
+    non_finite: int
+    """Weights, features and logits."""
+    tiles_per_second: float
+    peak_bytes: int | None
+    """On a CUDA device."""
+    exceeded: tuple[str, ...] = ()
+    """The tolerances that it fails."""
+    passed: bool = True
 
 
 class Provenance(Settings):
@@ -82,7 +106,11 @@ class Record(Settings):
     target: str
     relation: Relation | None
     setting: dict[str, Value]
+    sweep: Sweep | None = None
     metrics: dict[str, Metric]
+    recall: dict[str, Metric] = Field(default_factory=dict)
+    """By class."""
+    rounding: Rounding | None = None
     chosen: dict[str, list[float]]
     """Settings picked on validation, for each repeat."""
     floor: bool

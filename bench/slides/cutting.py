@@ -1,8 +1,6 @@
-"""Cutting one slide. The thumbnail's mask nominates tiles, and each tile's own pixels decide."""
+"""Cutting one slide into labelled files."""
 
-import math
 import shutil
-import zlib
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,19 +13,12 @@ from PIL import Image
 from bench.errors import BenchError
 from bench.progress import progress
 from bench.slides.folder import SlideFile, SlideRecord, TileFolder
-from bench.slides.job import NORMAL, TUMOR, Job, SlideResult, Tiling
+from bench.slides.job import NORMAL, TUMOR, Job, SlideResult
 from bench.slides.overview import draw_overview
-from bench.slides.reader import TOLERANCE, Box, Slide
+from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
-from bench.slides.tissue import colours, stain_threshold
+from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
 from bench.storage import replacing, write_text
-
-JUDGED_AT = 16
-"""A tile is judged at up to this many pixels a side, where single nuclei and gaps have blurred."""
-THUMBNAIL_SIDES = 1024, 4096
-MOST_INK = 0.02
-MOST_ENLARGEMENT = 1.15
-UNREADABLE, INK = "unreadable", "with ink"
 
 
 def cut_slide(job: Job, folder: TileFolder, quiet: bool = False) -> SlideResult:
@@ -46,31 +37,24 @@ def cut_slide(job: Job, folder: TileFolder, quiet: bool = False) -> SlideResult:
 
 def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult:
     tiling, bounds = job.tiling, slide.bounds
-    mpp, notes = _mpp(slide, tiling)
-    span = _span(mpp, tiling)
+    mpp, notes = slide_scale(slide, tiling)
+    span = tile_span(mpp, tiling)
     regions = _regions(job, bounds)
     if regions and regions.tumor.is_empty:
         notes += ("Its annotation file outlines no tumour.",)
-    longest = max(bounds.width, bounds.height)
-    scale = max(min(span / JUDGED_AT, longest / THUMBNAIL_SIDES[0]), longest / THUMBNAIL_SIDES[1])
-    with progress(f"Surveying {job.name}", bounds.width * bounds.height, quiet=quiet) as advance:
-        thumbnail = slide.thumbnail(min(math.ceil(scale), bounds.width, bounds.height), advance)
-    as_judged = Image.fromarray(thumbnail.pixels).reduce(max(1, span // JUDGED_AT // thumbnail.scale))
-    threshold = stain_threshold(np.asarray(as_judged))
-    mask = colours(thumbnail.pixels).tissue(threshold)
-    corners = _nominated(mask | thumbnail.unreadable, thumbnail.scale, bounds, span, job)
+    found = survey(slide, job, span, quiet)
 
     shutil.rmtree(folder.tiles(job.name), ignore_errors=True)
     folder.tiles(job.name).mkdir(parents=True)
-    cutter = Cutter(slide, job, folder, span, threshold, regions)
-    with progress(f"Tiling {job.name}", len(corners), quiet=quiet) as advance:
-        for x, y in corners:
+    cutter = Cutter(slide, job, folder, found, regions)
+    with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
+        for x, y in found.corners:
             if len(cutter.tiles) == tiling.max_tiles:
                 break
             cutter.visit(int(x), int(y))
             advance()
     with replacing(folder.overview(job.name)) as temporary:
-        draw_overview(thumbnail, mask, bounds, regions, cutter.tiles, span).save(
+        draw_overview(found.thumbnail, found.mask, bounds, regions, cutter.tiles, span).save(
             temporary, "JPEG", quality=90
         )
 
@@ -105,8 +89,7 @@ class Cutter:
     slide: Slide
     job: Job
     folder: TileFolder
-    span: int
-    threshold: float
+    survey: Survey
     regions: Regions | None
     tiles: list[tuple[int, int, str | None]] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)
@@ -117,48 +100,22 @@ class Cutter:
         tiling = self.job.tiling
         label: str | LeftOut | None = self.job.elsewhere
         if self.regions:
-            square = shapely.box(x, y, x + self.span, y + self.span)
+            square = shapely.box(x, y, x + self.survey.span, y + self.survey.span)
             label = self.regions.label(square, tiling.min_tumor, self.job.elsewhere)
         if isinstance(label, LeftOut):
             self.skipped[label.value] += 1
             return
         if label and self.labels[label] == {TUMOR: tiling.max_tumor, NORMAL: tiling.max_normal}[label]:
             return
-        if (image := self.slide.read(Box(x, y, self.span, self.span), (tiling.size, tiling.size))) is None:
-            self.skipped[UNREADABLE] += 1
-            return
-        side = min(JUDGED_AT, max(JUDGED_AT // 2, tiling.size // 8))
-        found = colours(np.asarray(image.resize((side, side), Image.Resampling.BOX)))
-        if found.tissue(self.threshold).mean() < tiling.min_tissue:
-            return
-        if found.ink.mean() > MOST_INK:
-            self.skipped[INK] += 1
+        image = read_tissue(self.slide, self.survey, tiling, x, y)
+        if isinstance(image, str):
+            self.skipped[image] += 1
+        if not isinstance(image, Image.Image):
             return
         image.save(self.folder.tile(self.job.name, x, y, label), compress_level=1)
         self.tiles.append((x, y, label))
         self.labels[label or ""] += 1
         self.sums += np.arange(256) ** np.array([[1], [2]]) @ np.reshape(image.histogram(), (3, 256)).T
-
-
-def _mpp(slide: Slide, tiling: Tiling) -> tuple[float | None, tuple[str, ...]]:
-    given = tiling.slide_mpp
-    if tiling.override_mpp or (stated := slide.mpp) is None:
-        return given, ()
-    if given and max(given, stated) > TOLERANCE * min(given, stated):
-        return stated, (
-            f"Its own {stated:.3f} um/px was used; --override-mpp would use --slide-mpp instead.",
-        )
-    return stated, ()
-
-
-def _span(mpp: float | None, tiling: Tiling) -> int:
-    if tiling.mpp is None:
-        return tiling.size
-    if mpp is None:
-        raise BenchError("It states no plausible um/px. Give its scanner's with --slide-mpp, such as 0.25.")
-    if mpp > MOST_ENLARGEMENT * tiling.mpp:
-        raise BenchError(f"It was scanned at {mpp:.3f} um/px and cannot give {tiling.mpp:g}. Raise --mpp.")
-    return round(tiling.size * tiling.mpp / mpp)
 
 
 def _regions(job: Job, bounds: Box) -> Regions | None:
@@ -174,23 +131,8 @@ def _regions(job: Job, bounds: Box) -> Regions | None:
     return regions
 
 
-def _nominated(mask: NDArray[np.bool_], scale: int, bounds: Box, span: int, job: Job) -> NDArray[np.int64]:
-    """(N, 2): x and y on a grid from the bounds' corner, row by row or, under a cap, in a seeded order."""
-    columns, rows, tiling = bounds.width // span, bounds.height // span, job.tiling
-    if not columns or not rows:
-        return np.empty((0, 2), np.int64)
-    box = (0, 0, min(columns * span / scale, mask.shape[1]), min(rows * span / scale, mask.shape[0]))
-    shares = Image.fromarray(mask).convert("L").resize((columns, rows), Image.Resampling.BOX, box)
-    cells = np.flatnonzero(
-        np.asarray(shares) > 255 * tiling.min_tissue / 4
-    )  # lenient, since the mask is coarse
-    if tiling.max_tiles or tiling.max_tumor or tiling.max_normal:
-        cells = np.random.default_rng([tiling.seed, zlib.crc32(job.name.encode())]).permutation(cells)
-    return np.column_stack([bounds.x + cells % columns * span, bounds.y + cells // columns * span])
-
-
 def _why_empty(cutter: Cutter, bounds: Box) -> str:
-    if min(bounds.width, bounds.height) < cutter.span:
+    if min(bounds.width, bounds.height) < cutter.survey.span:
         return "No tiles: the slide is smaller than one. Lower --size or --mpp."
     if cutter.skipped:
         return f"No tiles: its tissue was left out ({', '.join(sorted(cutter.skipped))})."

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from bench.errors import BenchError, unknown
+from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
 from bench.interfaces.settings import Architecture, Settings
 from bench.suites.overrides import merged, validated
 
@@ -36,6 +37,9 @@ class Budget(Architecture):
     """Normalises every tile, for pretraining and evaluation alike."""
     split_seed: NonNegativeInt = 0
     search: Search = Search()
+    probe: ProbeRecipe = ProbeRecipe()
+    knn: KnnRecipe = KnnRecipe()
+    finetune: FineTuneRecipe = FineTuneRecipe()
 
     @property
     def architecture(self) -> Architecture:

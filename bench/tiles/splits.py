@@ -1,7 +1,7 @@
 """Seeded draws: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +16,7 @@ TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.2
 ATTEMPTS = 200
 # Each kind of draw has its own random stream.
-FIXED_TEST, CAP, REPEAT = range(3)
+FIXED_TEST, CAP, REPEAT, LABELS = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +49,33 @@ def capped(manifest: Manifest, training: int | None, test: int | None, seed: int
     """At most so many tiles in each part, with the classes in proportion and none lost."""
     kept = []
     for part, (inside, cap) in enumerate([(~manifest.is_test, training), (manifest.is_test, test)]):
-        rows = default_rng([seed, CAP, part]).permutation(np.flatnonzero(inside))
-        place = np.zeros(len(rows))  # how far into its own class a tile stands, from 0 to 1
-        for label in np.unique(manifest.labels[rows]):
-            members = manifest.labels[rows] == label
-            place[members] = np.arange(members.sum()) / members.sum()
-        kept.append(rows[np.argsort(place, kind="stable")[:cap]])
+        kept.append(stratified_order(manifest, np.flatnonzero(inside), default_rng([seed, CAP, part]))[:cap])
     return manifest.take(np.sort(np.concatenate(kept)))
+
+
+def stratified_order(manifest: Manifest, rows: Rows, random: Generator) -> Rows:
+    """Shuffled so that every start of it has the classes in proportion, beginning with one tile of each."""
+    rows = random.permutation(rows)
+    place = np.zeros(len(rows))  # how far into its own class a tile stands, from 0 to 1
+    for label in np.unique(manifest.labels[rows]):
+        members = manifest.labels[rows] == label
+        place[members] = np.arange(members.sum()) / members.sum()
+    return rows[np.argsort(place, kind="stable")]
+
+
+def with_fewer_labels(
+    manifest: Manifest, draws: Sequence[Draw], fraction: float, seed: int
+) -> tuple[Draw, ...]:
+    """That fraction of fit and of validation. Each keeps all its classes, and holds any smaller fraction."""
+
+    def cut(rows: Rows, repeat: int, part: int) -> Rows:
+        count = max(round(fraction * len(rows)), len(np.unique(manifest.labels[rows])))
+        return np.sort(stratified_order(manifest, rows, default_rng([seed, LABELS, repeat, part]))[:count])
+
+    return tuple(
+        Draw(cut(draw.fit, repeat, 0), cut(draw.validation, repeat, 1), draw.test)
+        for repeat, draw in enumerate(draws)
+    )
 
 
 def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Draw, ...]:

@@ -28,7 +28,8 @@ class Hardware:
             return torch.cuda.get_device_name()
         if self.device == "mps":
             return "Apple GPU"
-        chip = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # older torch does not tell
+        # Older versions of torch do not tell.
+        chip = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # type: ignore[call-overload]
         return f"{chip or platform.machine()} CPU, {torch.get_num_threads()} threads"
 
     def autocast(self) -> AbstractContextManager[Any]:

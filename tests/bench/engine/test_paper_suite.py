@@ -10,7 +10,7 @@ from bench.interfaces.settings import Architecture
 from bench.suites.suite import load_suite
 
 CUT_DOWN = {"epochs": 1, "batch_size": 4, "repeats": 2, "vit.depth": 1, "vit.width": 24, "decoder.depth": 1}
-CUT_DOWN |= {"decoder.width": 16, "resnet.width": 8, "resnet.depths": "1,1,1,1", "protocol.cs": "1"}
+CUT_DOWN |= {"decoder.width": 16, "resnet.width": 8, "resnet.depths": "1,1,1,1", "probe.cs": "1"}
 
 
 def test_it_has_the_papers_settings():

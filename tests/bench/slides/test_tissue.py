@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import bench
-from bench.slides.cutting import MOST_INK
+from bench.slides.survey import MOST_INK
 from bench.slides.tissue import HIGHEST_THRESHOLD, colours
 from scans import GLASS, PALE, PINK, PURPLE, grid, labels, paint, rows, slide
 

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SLIDE, REBUILDING = "For a slide", "For a network that is not plain timm"
+Names = list[str] | None
+
+Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.")]
+Changes = Annotated[
+    Names, Option("--set", metavar="KEY=VALUE", help="A suite key, method.KEY or protocol.KEY. Repeatable.")
+]
+Seed = Annotated[int, Option(help="Of training. The suite fixes the splits.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Precision = Annotated[str, Option(help="Of training: auto, fp32, bf16 or fp16.")]
+
+Exported = Annotated[Path, Argument(metavar="MODEL", help="The folder that `bench export` wrote.")]
+Tiles = Annotated[Path, Argument(metavar="PATH", help="A folder of tiles, one image, or a slide.")]
+Size = Annotated[
+    int | None, Option(help="A tile's side in pixels. Default: the model's.", rich_help_panel=SLIDE)
+]
+Mpp = Annotated[float | None, Option(help="The tiles' um/px. Default: the model's.", rich_help_panel=SLIDE)]
+SlideMpp = Annotated[float | None, Option(help="The slide's, if it states none.", rich_help_panel=SLIDE)]
+MinTissue = Annotated[
+    float | None, Option(help="The least share of tissue in a tile. Default: 0.5.", rich_help_panel=SLIDE)
+]
+MethodFile = Annotated[
+    str | None, Option(metavar="FILE", help="Your own method's file.", rich_help_panel=REBUILDING)
+]
+MethodPaths = Annotated[
+    Names,
+    Option("--set", metavar="method.KEY=PATH", help="A path that it needs.", rich_help_panel=REBUILDING),
+]

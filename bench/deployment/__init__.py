@@ -1,0 +1,1 @@
+"""Encoders and classifiers outside the benchmark."""

@@ -1,0 +1,182 @@
+"""The folder that `bench export` writes: `model.safetensors` and `config.json`, laid out as timm has them."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from bench.deployment.plain_timm import TimmRecipe
+from bench.errors import BenchError, unknown
+from bench.evaluation.classifier import linear_head
+from bench.interfaces.encoder import Encoder
+from bench.interfaces.method import Method, Setup
+from bench.interfaces.settings import Settings
+from bench.registry import METHODS
+from bench.storage import require_format
+from bench.suites.overrides import changed, keys_of, validated
+from bench.transforms.normalisation import NORMALISERS
+from bench.transforms.preprocess import Preprocess
+
+FORMAT = 1
+CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
+TOLERATED_DRIFT = 0.01
+
+
+class Scale(Settings):
+    """Of the images that it was fitted on, before they were resized."""
+
+    size: int | None = None
+    mpp: float | None = None
+
+
+class Standardising(Settings):
+    """The arguments of `Preprocess`."""
+
+    size: int
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    margins: tuple[int, int]
+    mode: Literal["bilinear", "bicubic"]
+
+
+class About(Settings):
+    format: int = FORMAT
+    dtype: Literal["fp32", "fp16"]
+    method: str
+    settings: dict[str, Any]
+    """The method's, without any path."""
+    setup: Setup
+    tile_size: int
+    """A whole image is first resized to this, bilinearly."""
+    stain: Literal["macenko", "reinhard"] | None
+    preprocess: Standardising | None
+    """Set if the network is plain timm. Otherwise the method builds the encoder with its preprocessing."""
+    classes: tuple[str, ...]
+    """Empty for an encoder."""
+    scale: Scale
+    synthetic: bool
+    origin: dict[str, Any]
+    """Suite, source, target, evaluation, seed, the classifier's test scores, commit and packages."""
+    pattern_features: tuple[float, ...] = ()
+    """Of `pattern()`. They show whether today's code still builds the model that was exported."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """An exported encoder or classifier, in fp32."""
+
+    about: About
+    encoder: Encoder
+    head: nn.Linear | None
+
+    def tile(self, image: Image.Image) -> Tensor:
+        """(3, S, S), as a tile store would hold the image."""
+        resized = image.resize((self.about.tile_size,) * 2, Image.Resampling.BILINEAR)
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
+
+    @torch.no_grad()
+    def features(self, tiles: Tensor) -> Tensor:
+        """Of a batch of `tile`s, on the device of the encoder."""
+        features: Tensor = self.encoder(
+            NORMALISERS[self.about.stain](tiles).tiles if self.about.stain else tiles
+        )
+        return features
+
+
+def pattern(side: int) -> Tensor:
+    """(2, 3, side, side): fixed waves in the colours of H&E."""
+    y, x = torch.meshgrid(*[torch.linspace(0, 1, side, dtype=torch.float64)] * 2, indexing="ij")
+    waves = torch.stack([(40 * x * y).sin(), (23 * x + 9 * y).cos(), (31 * y * y).sin(), (17 * x).cos()])
+    density = (waves.view(2, 2, 1, side, side) + 1) * torch.tensor([[0.3, 0.4, 0.2], [0.05, 0.3, 0.2]])[
+        ..., None, None
+    ]
+    return (255 * (-density.sum(dim=1)).exp()).to(torch.uint8)
+
+
+def load_model(
+    folder: str | os.PathLike[str],
+    *,
+    method: str | os.PathLike[str] | type[Method] | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Model:
+    """Opens what `export_model` wrote.
+
+    A network that is not plain timm is built by its method. Give `method` if that is in a file, which is
+    never run on the folder's word, and `settings` for paths that it needs, such as `method.folder`.
+    """
+    path = Path(folder).expanduser()
+    path = path.parent if path.name in (CONFIG, WEIGHTS) else path
+    if not ((path / CONFIG).is_file() and (path / WEIGHTS).is_file()):
+        raise BenchError(f"{path} lacks {CONFIG} or {WEIGHTS}. Give the --out folder of `bench export`.")
+    try:
+        config = json.loads((path / CONFIG).read_bytes())
+        require_format(path, config[KEY]["format"], FORMAT)
+        model = assemble(config, load_file(path / WEIGHTS), method, settings or {})
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise BenchError(
+            f"{path} is damaged, or not from `bench export` ({cause}). Export it again."
+        ) from error
+    if not agree(pattern_features(model), torch.tensor(model.about.pattern_features)):
+        raise BenchError(
+            f"{path} no longer gives the features that it gave when exported: its files, or the code of "
+            f"{model.about.method}, have changed. Export it again, or go back to that code."
+        )
+    return model
+
+
+@torch.no_grad()
+def pattern_features(model: Model) -> Tensor:
+    features: Tensor = model.encoder(pattern(model.about.tile_size))
+    return features.flatten()
+
+
+def agree(found: Tensor, wanted: Tensor) -> bool:
+    return found.shape == wanted.shape and bool((found - wanted).norm() <= TOLERATED_DRIFT * wanted.norm())
+
+
+def assemble(
+    config: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    method: str | os.PathLike[str] | type[Method] | None,
+    settings: Mapping[str, object],
+) -> Model:
+    about, state = About.model_validate(config[KEY]), dict(tensors)
+    filled: nn.Module
+    with torch.random.fork_rng(devices=[]):
+        if about.preprocess:
+            recipe = TimmRecipe(architecture=config["architecture"], model_args=config["model_args"])
+            filled, place = recipe.build(), config["pretrained_cfg"]["classifier"]
+            encoder = Encoder(filled, Preprocess(**about.preprocess.model_dump()))
+        else:
+            encoder = filled = _by_method(about, method, settings)
+            place = "classifier"
+    head = linear_head(state.pop(f"{place}.weight"), state.pop(f"{place}.bias")) if about.classes else None
+    filled.load_state_dict(state)
+    return Model(about, encoder.eval(), head)
+
+
+def _by_method(
+    about: About, given: str | os.PathLike[str] | type[Method] | None, settings: Mapping[str, object]
+) -> Encoder:
+    name = about.method
+    if given is None and (name.endswith(".py") or (":" not in name and name not in METHODS.installed)):
+        raise BenchError(f"The model was made by the method {name}. Give its file with --method FILE.")
+    method = METHODS.get(name if given is None else given if isinstance(given, type) else os.fspath(given))
+    if method.name != name:
+        raise BenchError(f"The model was made by the method {name}, not {method.name}. Give that one's file.")
+    known = [f"method.{key}" for key in keys_of(method.Config)]
+    for key in settings.keys() - known:
+        raise unknown("--set key", key, known)
+    config = validated(method.Config, about.settings, "in the export")
+    own = {key.removeprefix("method."): value for key, value in settings.items()}
+    return method(changed(config, own, "method."), about.setup).encoder()

@@ -1,0 +1,218 @@
+"""`bench.export_model()`."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from bench.deployment.bundle import (
+    CONFIG,
+    KEY,
+    WEIGHTS,
+    About,
+    Scale,
+    Standardising,
+    agree,
+    assemble,
+    pattern,
+    pattern_features,
+)
+from bench.deployment.plain_timm import in_timm, timm_config
+from bench.engine.data import Data, Target
+from bench.engine.fine_tuning import classifier_of
+from bench.engine.plan import Plan, Wanted, make_plan
+from bench.engine.probing import classifiers_of
+from bench.engine.provenance import commit, packages
+from bench.engine.recording import Pretrained
+from bench.engine.study import Study
+from bench.errors import BenchError, some, unknown
+from bench.evaluation.classifier import head_of
+from bench.evaluation.rounding import not_finite, stored_as
+from bench.interfaces.dataset import Dataset
+from bench.interfaces.encoder import Encoder
+from bench.interfaces.method import Method
+from bench.interfaces.protocol import Protocol
+from bench.interfaces.settings import Settings
+from bench.progress import note
+from bench.storage import replacing, write_text
+from bench.tiles.catalogue import is_ready, open_dataset, require_added
+from bench.tiles.images import load
+from bench.tiles.own_reading import SUMMARY
+from bench.training.hardware import choose_hardware
+from bench.transforms.preprocess import Preprocess
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
+IMAGES_FOR_SCALE = 15
+
+
+class Exporting(Protocol):
+    """Stands in for a protocol, so that an export takes the steps of a run, and finds them in the cache."""
+
+    name, version = "export", 1
+
+
+def export_model(
+    method: Wanted[Method],
+    out: str | os.PathLike[str],
+    *,
+    suite: str | os.PathLike[str] = "demo",
+    source: Wanted[Dataset] | None = None,
+    target: Wanted[Dataset] | None = None,
+    evaluation: str | None = None,
+    dtype: str = "fp32",
+    settings: Mapping[str, object] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Path:
+    """Writes the encoder that `run` makes from these arguments into the folder `out`.
+
+    With a `target`, it writes the classifier of the first repeat: the `evaluation` "probe" or "finetune".
+    What is not cached is computed.
+    """
+    folder, dtype, hardware = Path(out).expanduser(), dtype.lower(), choose_hardware(device, precision)
+    if dtype not in DTYPES:
+        raise unknown("--dtype", dtype, DTYPES)
+    _require_free(folder)
+    plan = make_plan(method, Exporting, os.fspath(suite), source, target, settings or {}, seed, evaluation)
+    _require_one_model(plan, classifies=target is not None)
+    if target is None:  # the suite's targets only decide which tiles are kept out of pretraining
+        plan = replace(plan, targets=tuple(filter(is_ready, plan.targets)))
+    require_added((*plan.sources, *plan.targets))
+    data = Data(plan, hardware)
+    tested = None if target is None else data.target(plan.targets[0])
+    study = Study(plan, plan.protocols[0], plan.entrants[0], hardware, [*map(data.source, plan.sources)], [])
+    model = study.pretrain(study.sources[0])
+    encoder, head, result = (
+        _classifier(study, model, tested) if tested else (model.weights.encoder(), None, {})
+    )
+
+    own, paths = _split_settings(model.tuned.config)
+    fitted_on = plan.targets if tested else plan.sources
+    about = About(
+        dtype="fp16" if dtype == "fp16" else "fp32",
+        method=study.entrant.method.name,
+        settings=own,
+        setup=model.weights.outcome.setup,
+        tile_size=plan.suite.tile_size,
+        stain=plan.suite.stain,
+        preprocess=None,
+        classes=tested.manifest.classes if tested else (),
+        scale=_scale(fitted_on[0]) if fitted_on else Scale(),
+        synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
+        origin={"suite": plan.suite_name, "source": model.source and model.source.name, "seed": seed}
+        | result
+        | {"commit": commit(), "packages": packages()},
+    )
+    _write(folder, about, encoder, head, study.entrant.method, paths)
+    return folder
+
+
+def _require_free(folder: Path) -> None:
+    """Only an earlier export is replaced."""
+    if folder.is_file():
+        raise BenchError(f"{folder} is a file. Give --out a folder.")
+    if (folder / CONFIG).exists() or (folder / WEIGHTS).exists():
+        with suppress(OSError, ValueError, TypeError):
+            if KEY in json.loads((folder / CONFIG).read_bytes()):
+                return
+        raise BenchError(f"{folder} holds a model that this command did not write. Choose another --out.")
+
+
+def _require_one_model(plan: Plan, *, classifies: bool) -> None:
+    for flag, names in [
+        (
+            "method",
+            [entrant.method.name for entrant in plan.entrants if not entrant.implied] + [*plan.broken],
+        ),
+        ("source", [dataset.name for dataset in plan.sources]),
+        ("target", [dataset.name for dataset in plan.targets] * classifies),
+        ("eval", plan.evaluations),
+    ]:
+        if len(names) > 1:
+            raise BenchError(f"An export holds one model. Choose one of {', '.join(names)} with --{flag}.")
+    if plan.evaluations and not classifies:
+        raise BenchError("A classifier needs the labels of a dataset. Name it with --target.")
+    if plan.evaluations == ("knn",):
+        raise BenchError("Nearest neighbours leave no classifier to export. Use --eval probe or finetune.")
+
+
+def _classifier(study: Study, model: Pretrained, target: Target) -> tuple[Encoder, nn.Linear, dict[str, Any]]:
+    [name] = study.plan.evaluations_of(study.protocol)
+    if name == "finetune":
+        target = replace(target, draws=target.draws[:1])
+    if (found := study.evaluation(name, model, target)) is None:
+        raise BenchError(f"{study.entrant.method.name} has no weights to fine-tune. Use --eval probe.")
+    result = {"target": target.name, "evaluation": name, "test": found.scores.repeats[0].test}
+    if name == "finetune":
+        tuned = classifier_of(found, model.weights)
+        return tuned.encoder, tuned.head, result
+    return model.weights.encoder(), head_of(classifiers_of(found)[0]), result
+
+
+def _split_settings(config: Settings) -> tuple[dict[str, Any], dict[str, object]]:
+    """Those that the export holds, and the paths, which it does not. A checkpoint has done its work."""
+    paths = {key: value for key, value in config if isinstance(value, Path)}
+    needed: dict[str, object] = {
+        f"method.{key}": value for key, value in paths.items() if key != "checkpoint"
+    }
+    return config.model_dump(mode="json", exclude=set(paths)), needed
+
+
+def _scale(dataset: type[Dataset]) -> Scale:
+    holding, mpp = open_dataset(dataset), dataset.info.microns_per_pixel
+    summary = (holding.root.parent if holding.root.is_file() else holding.root) / SUMMARY
+    if mpp is None and holding.samples and not dataset.info.synthetic:
+        with suppress(OSError, ValueError, KeyError):  # tiles that `bench tile` cut
+            mpp = json.loads(summary.read_bytes())["mpp"]
+    spaced = holding.samples[:: 1 + len(holding.samples) // IMAGES_FOR_SCALE]
+    sides = [(image.width * image.height) ** 0.5 for image in map(load, spaced)]
+    return Scale(size=round(median(sides)) if sides else None, mpp=mpp)
+
+
+@torch.no_grad()
+def _write(
+    folder: Path,
+    about: About,
+    encoder: Encoder,
+    head: nn.Linear | None,
+    method: type[Method],
+    paths: Mapping[str, object],
+) -> None:
+    tiles, dtype = pattern(about.tile_size), DTYPES[about.dtype]
+    config: dict[str, Any] = {}
+    exact: dict[str, Tensor] = {}
+    if found := in_timm(encoder, head, tiles):
+        preprocess = encoder.preprocess
+        assert isinstance(preprocess, Preprocess)
+        config, state = timm_config(*found, preprocess, about.classes), found[1].state_dict()
+        arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
+        arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
+        about = about.model_copy(update={"preprocess": Standardising(**arguments)})
+    else:
+        state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
+        exact = encoder.preprocess.state_dict(prefix="preprocess.")
+    config[KEY] = about.model_dump(mode="json")
+
+    if not agree(pattern_features(assemble(config, state, method, paths)), encoder(tiles).flatten()):
+        raise BenchError(
+            f"{about.method} does not build the same encoder again from its state_dict. Mend that."
+        )
+    stored = stored_as(state, dtype) | stored_as(exact, torch.float32)
+    if overflowing := not_finite(stored):
+        raise BenchError(f"{some(overflowing)} would overflow in {about.dtype}. Export it with --dtype fp32.")
+    config[KEY]["pattern_features"] = pattern_features(assemble(config, stored, method, paths)).tolist()
+    with replacing(folder / WEIGHTS) as temporary:
+        save_file(stored, temporary, metadata={"format": "pt"})
+        write_text(folder / CONFIG, json.dumps(config, indent=1) + "\n")
+    if not found:
+        needs = "".join(f", and --set {key}=PATH" for key in paths)
+        note(f"The network is not plain timm. To open it, bench needs the method {about.method}{needs}.")

@@ -1,0 +1,112 @@
+"""Describing a network so that timm alone can build it."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import timm
+import torch
+from timm.models import ResNet, VisionTransformer
+from timm.models.resnet import Bottleneck
+from torch import Tensor, nn
+
+from bench.errors import BenchError
+from bench.interfaces.encoder import Encoder
+from bench.interfaces.settings import Settings
+from bench.transforms.preprocess import Preprocess
+
+TOLERANCE = 1e-3
+
+
+class ModelArguments(Settings):
+    """All that a file may pass to timm, which has other arguments that read files or download."""
+
+    img_size: int | None = None
+    patch_size: int | None = None
+    embed_dim: int | None = None
+    depth: int | None = None
+    num_heads: int | None = None
+    layers: tuple[int, ...] | None = None
+    channels: tuple[int, ...] | None = None
+    stem_type: str | None = None
+    stem_width: int | None = None
+
+
+class TimmRecipe(Settings):
+    architecture: str
+    model_args: ModelArguments = ModelArguments()
+
+    def build(self, classes: int = 0) -> Any:
+        if not timm.is_model(self.architecture) or ":" in self.architecture:
+            raise BenchError(f"timm has no architecture {self.architecture}. Upgrade timm.")
+        arguments = self.model_args.model_dump(exclude_none=True)
+        return timm.create_model(self.architecture, num_classes=classes, **arguments)
+
+
+@torch.no_grad()
+def in_timm(encoder: Encoder, head: nn.Linear | None, tiles: Tensor) -> tuple[TimmRecipe, Any] | None:
+    """A recipe and its network with these weights, if one is found that gives the same outputs."""
+    if type(encoder) is not Encoder or type(encoder.preprocess) is not Preprocess:
+        return None
+    wanted = head(encoder(tiles)) if head else encoder(tiles)
+    for recipe in _guesses(encoder.network, encoder.preprocess.size):
+        try:
+            network = recipe.build(head.out_features if head else 0).eval()
+            state = dict(encoder.network.state_dict())
+            if head:
+                place = network.pretrained_cfg["classifier"]
+                state |= {f"{place}.{name}": tensor for name, tensor in head.state_dict().items()}
+            network.load_state_dict(deepcopy(state))
+            outputs = network(encoder.preprocess(tiles))
+        except (RuntimeError, TypeError, AssertionError):
+            continue
+        if outputs.shape == wanted.shape and (outputs - wanted).norm() <= TOLERANCE * wanted.norm():
+            return recipe, network
+    return None
+
+
+def _guesses(network: Any, size: int) -> Iterator[TimmRecipe]:
+    if name := getattr(network, "pretrained_cfg", {}).get("architecture"):
+        yield TimmRecipe(architecture=name)
+        yield TimmRecipe(architecture=name, model_args=ModelArguments(img_size=size))
+    if isinstance(network, VisionTransformer):
+        vit: Any = network
+        arguments = ModelArguments(
+            img_size=size,
+            patch_size=vit.patch_embed.patch_size[0],
+            embed_dim=vit.embed_dim,
+            depth=len(vit.blocks),
+            num_heads=vit.blocks[0].attn.num_heads,
+        )
+        yield TimmRecipe(architecture="vit_base_patch16_224", model_args=arguments)
+    if isinstance(network, ResNet):
+        stages: list[Any] = [getattr(network, f"layer{number}") for number in (1, 2, 3, 4)]
+        arguments = ModelArguments(
+            layers=tuple(map(len, stages)),
+            channels=tuple(stage[0].conv1.out_channels for stage in stages),
+            stem_type="deep" if isinstance(network.conv1, nn.Sequential) else "",
+            stem_width=stages[0][0].conv1.in_channels // 2,
+        )
+        bottleneck = isinstance(stages[0][0], Bottleneck)
+        yield TimmRecipe(architecture="resnet50" if bottleneck else "resnet18", model_args=arguments)
+
+
+def timm_config(
+    recipe: TimmRecipe, network: Any, preprocess: Preprocess, classes: tuple[str, ...]
+) -> dict[str, Any]:
+    """The keys of a `config.json` that timm reads."""
+    about = {
+        "input_size": [3, preprocess.size, preprocess.size],
+        "interpolation": preprocess.mode,
+        "crop_pct": preprocess.size
+        / (preprocess.size + sum(preprocess.margins) + 0.01 * any(preprocess.margins)),
+        "crop_mode": "squash",
+        "mean": preprocess.mean.flatten().tolist(),
+        "std": preprocess.std.flatten().tolist(),
+        "num_classes": len(classes),
+    }
+    about |= {key: network.pretrained_cfg.get(key) for key in ("first_conv", "classifier")}
+    labels = {"label_names": list(classes)} if classes else {}
+    return (
+        recipe.model_dump(exclude_none=True) | {"num_classes": len(classes), "pretrained_cfg": about} | labels
+    )

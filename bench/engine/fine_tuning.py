@@ -1,0 +1,122 @@
+"""The fine-tuning step. Each repeat is an entry of its own, so a killed run loses none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from bench.cache import cached, digest
+from bench.codehash import code_digest
+from bench.engine.data import Target, fingerprint_of
+from bench.engine.pretraining import Weights
+from bench.engine.scoring import Answers, Evaluation
+from bench.evaluation.classifier import TileClassifier
+from bench.evaluation.finetune import classify, fine_tune
+from bench.evaluation.recipes import FineTuneRecipe
+from bench.interfaces.settings import Settings
+from bench.tiles.splits import Draw
+from bench.training.checkpoint import load_weights, save_weights
+from bench.training.hardware import Hardware
+from bench.training.spread import feature_spread
+
+VERSION = 1
+"""Of this step. Raise it with any change in this file that can move a score."""
+CODE = code_digest(fine_tune)
+
+
+class Outcome(Settings):
+    epoch: int
+    validation: float | None
+    feature_spread: float
+    has_drop_path: bool
+    head: tuple[int, int]
+
+
+def fine_tuned(
+    weights: Weights,
+    target: Target,
+    draws: Sequence[Draw],
+    recipe: FineTuneRecipe,
+    batch_size: int,
+    hardware: Hardware,
+    seed: int,
+    title: str,
+) -> Evaluation:
+    """Only the first repeat keeps its weights."""
+    draws = draws[: recipe.repeats]
+
+    def repeat(number: int, draw: Draw) -> Path:
+        own_seed = int(digest([seed, number])[:8], 16)
+
+        def build(folder: Path) -> None:
+            checkpoint, heading = (
+                folder / "checkpoint.pt",
+                f"Fine-tuning {title} ({number + 1} of {len(draws)})",
+            )
+            tuning = fine_tune(
+                weights.encoder(),
+                target.store,
+                draw,
+                recipe,
+                batch_size,
+                hardware,
+                own_seed,
+                checkpoint,
+                heading,
+            )
+            features, probabilities = classify(tuning.best, target.store, draw.test, hardware)
+            outcome = Outcome(
+                epoch=int(tuning.best_epoch),
+                validation=float(tuning.best_score) if len(draw.validation) else None,
+                feature_spread=feature_spread(features),
+                has_drop_path=tuning.has_drop_path,
+                head=(tuning.best.head.out_features, tuning.best.head.in_features),
+            )
+            np.save(folder / "probabilities.npy", probabilities)
+            (folder / "outcome.json").write_text(outcome.model_dump_json())
+            if not number:
+                save_weights(folder / "weights.safetensors", tuning.best)
+            checkpoint.unlink(missing_ok=True)
+
+        inputs = {
+            "version": VERSION,
+            "code": CODE,
+            "weights": weights.outcome.content,
+            "pretraining": weights.folder.name,
+            "tiles": target.store.content,
+            "data": target.store.manifest.fingerprint,
+            "draw": fingerprint_of([draw]),
+            "recipe": recipe.model_dump(exclude={"repeats"}),
+            "batch_size": batch_size,
+            "seed": own_seed,
+            "hardware": hardware,
+        }
+        return cached("fine-tuning", inputs, build, resumes=True)
+
+    entries = [repeat(number, draw) for number, draw in enumerate(draws)]
+    outcomes = list(map(_outcome, entries))
+    answers = [
+        Answers(draw.test, np.load(entry / "probabilities.npy"), {"epoch": outcome.epoch}, outcome.validation)
+        for draw, entry, outcome in zip(draws, entries, outcomes, strict=True)
+    ]
+    spread = min(outcome.feature_spread for outcome in outcomes)
+    notes = [f"Fine-tuning runs for {recipe.epochs} epochs, of which validation picks one."]
+    if recipe.drop_path and not outcomes[0].has_drop_path:
+        notes.append(f"{weights.method.name} has no place for drop path and is fine-tuned without it.")
+    evaluation = Evaluation.of("finetune", target.store.manifest, answers, spread)
+    return replace(evaluation, folder=entries[0], notes=tuple(notes))
+
+
+def classifier_of(tuned: Evaluation, weights: Weights) -> TileClassifier:
+    """That of the first repeat."""
+    assert tuned.folder
+    classes, width = _outcome(tuned.folder).head
+    classifier = TileClassifier(weights.encoder(), nn.Linear(width, classes))
+    load_weights(tuned.folder / "weights.safetensors", classifier)
+    return classifier.eval()
+
+
+def _outcome(entry: Path) -> Outcome:
+    return Outcome.model_validate_json((entry / "outcome.json").read_bytes())

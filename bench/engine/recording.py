@@ -1,0 +1,105 @@
+"""From the results of the steps to a record."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bench.engine.data import Source, Target
+from bench.engine.plan import Entrant, Plan
+from bench.engine.pretraining import Weights
+from bench.engine.provenance import commit, packages
+from bench.engine.scoring import Evaluation
+from bench.engine.search import Tuned
+from bench.evaluation.metrics import METRICS
+from bench.interfaces.protocol import Protocol, Value
+from bench.results.record import Cost, Metric, Provenance, Record, Relation
+from bench.training.hardware import Hardware
+from bench.training.spread import COLLAPSED_BELOW
+
+
+@dataclass(frozen=True, eq=False)
+class Pretrained:
+    source: Source | None
+    weights: Weights
+    tuned: Tuned
+    settings: Mapping[str, Value]
+    """Those that the protocol chose. They do not label its row."""
+
+
+def make_record(
+    plan: Plan,
+    protocol: Protocol,
+    entrant: Entrant,
+    hardware: Hardware,
+    model: Pretrained,
+    target: Target,
+    evaluation: Evaluation,
+    setting: Mapping[str, Value],
+) -> Record:
+    source, outcome, scores = model.source, model.weights.outcome, evaluation.scores
+    notes = tuple(note for tiles in (source, target) if tiles for note in (*tiles.notes, *tiles.stain_notes))
+    notes += (*model.tuned.notes, *evaluation.notes, *protocol.notes())
+    method = entrant.method
+    if outcome.notes:
+        subject = f"{method.name} on {source.name}" if source else method.name
+        notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
+    from_checkpoint = bool(method.stages) and not entrant.trains
+    record = Record(
+        suite=plan.suite_name,
+        protocol=protocol.name,
+        protocol_version=protocol.version,
+        method=method.name,
+        variant={key: value for key, value in entrant.variant.items() if key not in model.settings},
+        source=source.name if source else None,
+        target=target.name,
+        relation=_relation(source, target),
+        setting={"evaluation": scores.evaluation, **setting},
+        sweep=protocol.sweep,
+        metrics=_by_name(METRICS, [repeat.test for repeat in scores.repeats]),
+        recall=_by_name(target.manifest.classes, [repeat.recall for repeat in scores.repeats]),
+        rounding=scores.rounding,
+        chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
+        floor=method.floor,
+        supervised=method.supervised and outcome.setup.steps > 0,
+        outside_data="a checkpoint" if from_checkpoint else method.outside_data,
+        synthetic=target.info.synthetic or bool(source and source.info.synthetic),
+        feature_spread=scores.feature_spread,
+        collapsed=scores.feature_spread < COLLAPSED_BELOW,
+        cost=Cost(
+            parameters=outcome.parameters,
+            tiles=outcome.setup.tiles,
+            steps=outcome.setup.steps,
+            seconds=round(outcome.seconds, 1),
+        ),
+        notes=tuple(dict.fromkeys(notes)),
+        provenance=Provenance(
+            config={
+                "suite": plan.suite.budget,
+                "protocol": protocol.config.model_dump(mode="json"),
+                "method": model.tuned.config.model_dump(mode="json"),
+            },
+            changes=dict(plan.changes),
+            search=model.tuned.search,
+            data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
+            seed=plan.seed,
+            code=entrant.code,
+            weights=outcome.content,
+            commit=commit(),
+            packages=packages(),
+            device=outcome.device if source else hardware.description,
+            precision=hardware.precision,
+        ),
+    )
+    return record.with_predictions(evaluation.predictions)
+
+
+def _by_name(names: Sequence[str], repeats: Sequence[Mapping[str, float | None]]) -> dict[str, Metric]:
+    return {name: Metric.of([repeat.get(name) for repeat in repeats]) for name in names}
+
+
+def _relation(source: Source | None, target: Target) -> Relation | None:
+    if source is None:
+        return None
+    if source.name == target.name:
+        return "in-domain"
+    diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
+    return "cross-disease" if len(diseases) > 1 else "cross-dataset"

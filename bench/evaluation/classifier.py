@@ -1,0 +1,34 @@
+"""An encoder with a linear head: what a probe or a fine-tuning leaves to be used."""
+
+import torch
+from torch import Tensor, nn
+
+from bench.evaluation.logistic import Classifier
+from bench.interfaces.encoder import Encoder
+
+NEVER = -30_000.0
+"""The bias of a class that was not among the labels. It fits in 16 bits, which minus infinity would hide."""
+
+
+class TileClassifier(nn.Module):
+    """Maps uint8 tiles to logits."""
+
+    def __init__(self, encoder: Encoder, head: nn.Linear) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.encoder(tiles))
+        return logits.float()
+
+
+def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
+    """In fp32, from (classes, D) and (classes,)."""
+    head = nn.Linear(weight.shape[1], len(bias), device="meta")
+    head.load_state_dict({"weight": weight.float().contiguous(), "bias": bias.float()}, assign=True)
+    return head
+
+
+def head_of(probe: Classifier) -> nn.Linear:
+    return linear_head(probe.weight.T, torch.where(probe.bias.isneginf(), NEVER, probe.bias))

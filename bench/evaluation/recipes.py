@@ -1,0 +1,50 @@
+"""The settings of the evaluations. A suite holds the three recipes, so that all protocols share them."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from bench.interfaces.settings import Settings, Share
+
+Portion = Annotated[float, Field(gt=0, le=1)]
+
+
+class ProbeRecipe(Settings):
+    cs: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
+    """Inverse penalties, of which validation picks one in each repeat."""
+
+
+class KnnRecipe(Settings):
+    ks: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (5, 20, 50, 200)
+    """Numbers of neighbours, of which validation picks one in each repeat."""
+    temperature: PositiveFloat = 0.07
+
+
+class FineTuneRecipe(Settings):
+    """The defaults are those of the GCMAE code."""
+
+    epochs: PositiveInt = 50
+    repeats: PositiveInt | None = None
+    """Only the first so many of the suite's."""
+    learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+    lowest_rate: NonNegativeFloat = 1e-6
+    warmup: Share = 0.1
+    weight_decay: NonNegativeFloat = 0.05
+    layer_decay: Portion = 0.75
+    drop_path: Share = 0.1
+    label_smoothing: Share = 0.1
+    smallest_crop: Portion = 0.08
+    magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
+    """Of RandAugment. `None` turns it off."""
+    erasing: Share = 0.25
+
+
+class RoundingCheck(Settings):
+    """How far a pass in 16 bits may be from the one in fp32."""
+
+    max_score_change: NonNegativeFloat = 0.005
+    """Of balanced accuracy, either way. A sample is too small to be judged by it."""
+    min_agreement: Portion = 0.99
+    min_cosine: Portion = 0.999
+    cpu_sample: PositiveInt = 256
+    """Test tiles for half-precision arithmetic on a CPU, where it is slow."""

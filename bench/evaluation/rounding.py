@@ -1,0 +1,100 @@
+"""What 16 bits do to an encoder and its classifiers."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from bench.evaluation.features import BATCH_SIZE
+from bench.interfaces.encoder import Encoder
+from bench.progress import progress
+from bench.tiles.manifest import Rows
+from bench.training.feed import to_device
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Over some tiles. The tensors are fp32, on the CPU."""
+
+    features: Tensor
+    logits: Tensor
+    """(heads, tiles, classes)."""
+    seconds: float
+    peak_bytes: int | None
+    """On a CUDA device, with the weights."""
+
+
+def stored_as(state: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+    """Copies for safetensors. Counters keep their type."""
+    return {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype, copy=True).contiguous()
+        for name, tensor in state.items()
+    }
+
+
+def not_finite(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    counts = {name: int((~tensor.isfinite()).sum()) for name, tensor in tensors.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def reload_from_file(module: nn.Module, dtype: torch.dtype, path: Path) -> int:
+    """Stores the module in `dtype`, fills it from that file, and returns the file's size."""
+    save_file(stored_as(module.state_dict(), dtype), path)
+    module.load_state_dict(load_file(path))
+    return path.stat().st_size
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """By default, CUDA convolutions round their fp32 inputs to TF32, which has the ten bits of fp16."""
+    with ExitStack() as stack:
+        backends: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
+        for backend in backends:
+            stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+            backend.allow_tf32 = False
+        yield
+
+
+@torch.no_grad()
+def infer(
+    encoder: Encoder,
+    heads: Sequence[nn.Module],
+    tiles: NDArray[np.uint8],
+    rows: Rows,
+    dtype: torch.dtype,
+    device: torch.device,
+    title: str,
+) -> Pass:
+    """With weights and arithmetic in `dtype`, without autocast. Only the preprocessing stays in fp32."""
+    cuda = device.type == "cuda"
+    others = torch.cuda.memory_allocated() if cuda else 0
+    modules = nn.ModuleList([encoder.network, *heads]).to(dtype).to(device).eval()
+    encoder.preprocess.to(device).eval()
+
+    def step(taken: Rows) -> tuple[Tensor, Tensor]:
+        inputs = encoder.preprocess(to_device(tiles[taken], device))
+        features = encoder.network(inputs.to(dtype) if inputs.is_floating_point() else inputs).to(dtype)
+        logits = torch.stack([head(features) for head in heads])
+        return features.to("cpu", torch.float32, copy=True), logits.to("cpu", torch.float32)
+
+    with true_fp32(), progress(title, len(rows)) as advance:
+        if cuda:
+            step(rows[:BATCH_SIZE])  # loads the kernels, which is not to be timed
+            torch.cuda.reset_peak_memory_stats()
+        parts, started = [], time.monotonic()
+        for start in range(0, len(rows), BATCH_SIZE):
+            parts.append(step(rows[start : start + BATCH_SIZE]))
+            advance(len(parts[-1][0]))
+        seconds = time.monotonic() - started
+    peak = torch.cuda.max_memory_allocated() - others if cuda else None
+    modules.cpu()
+    features, logits = zip(*parts, strict=True)
+    return Pass(torch.cat(features), torch.cat(logits, dim=1), seconds, peak)

@@ -1,0 +1,31 @@
+"""Figures, made without pyplot so that no display or global state is involved."""
+
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+from bench.storage import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CHARACTERS_PER_INCH = 11
+
+
+def plain(text: str) -> str:
+    """Keeps a name from being read as a formula."""
+    return text.replace("$", r"\$")
+
+
+def new_figure(title: str, width: float, height: float, synthetic: bool = False) -> "Figure":
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, height), dpi=120, layout="constrained")
+    heading = fill("SYNTHETIC. " * synthetic + title, int(CHARACTERS_PER_INCH * width))
+    figure.suptitle(plain(heading), fontsize=11)
+    return figure
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format="png")

@@ -1,0 +1,62 @@
+"""Tables of what 16 bits change."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from bench.results.boards import Board
+from bench.results.cells import RANKED_BY, ROW_HEADER, Table, origin, percent, row_name, table_title
+from bench.results.record import Record
+
+SAMPLED = "§"
+HEADER = (*ROW_HEADER, "Pass", "Verdict", "Balanced", "Change", "Agree", "Cosine", "Not finite")
+COST_HEADER = (*ROW_HEADER, "Pass", "File MB", "Tiles", "Tiles/s", "Peak MB")
+
+
+def pass_name(record: Record) -> str:
+    return ", ".join(str(value) for key, value in record.setting.items() if key != "evaluation")
+
+
+def by_target(board: Board) -> dict[str, list[list[Record]]]:
+    """Each encoder's passes, from fp32 down."""
+    found: dict[str, dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    ordered = sorted(board, key=pass_name, reverse=True)
+    for record in sorted(
+        ordered, key=lambda r: (r.target, r.source is None, r.source, r.floor, row_name(r, True))
+    ):
+        found[record.target][record.source, row_name(record, seeds=True)].append(record)
+    return {target: list(rows.values()) for target, rows in found.items()}
+
+
+def rounding_tables(board: Board, seeds: bool, repeats: int) -> Iterator[Table]:
+    def names(record: Record) -> list[str]:
+        return [row_name(record, seeds) + " COLLAPSED" * record.collapsed, origin(record), pass_name(record)]
+
+    for encoders in by_target(board).values():
+        records = [record for passes in encoders for record in passes]
+        for what, header, cells, texts in [("scores", HEADER, _scores, 4), ("cost", COST_HEADER, _cost, 3)]:
+            sections = [[names(record) + cells(record) for record in passes] for passes in encoders]
+            yield Table(table_title(what, records, repeats), header, sections, texts)
+
+
+def _scores(record: Record) -> list[str]:
+    found = record.rounding
+    assert found
+    return [
+        "pass" if found.passed else f"FAIL: {', '.join(found.exceeded)}",
+        f"{SAMPLED} " * found.sampled + percent(record.metrics.get(RANKED_BY)),
+        "n/a" if found.score_change is None else f"{100 * found.score_change:+z.2f}",
+        f"{100 * found.agreement:.2f}",
+        "n/a" if found.cosine is None else f"{found.cosine:.6f}",
+        f"{found.non_finite:,}",
+    ]
+
+
+def _cost(record: Record) -> list[str]:
+    found = record.rounding
+    assert found
+    return [
+        f"{found.file_bytes / 1e6:.3f}",
+        f"{SAMPLED} " * found.sampled + f"{found.tiles:,}",
+        f"{found.tiles_per_second:,.{1 if found.tiles_per_second < 100 else 0}f}",
+        "-" if found.peak_bytes is None else f"{found.peak_bytes / 1e6:,.0f}",
+    ]

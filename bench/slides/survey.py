@@ -1,0 +1,91 @@
+"""Finding a slide's tiles. The thumbnail's mask nominates them, and each tile's own pixels decide."""
+
+import math
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bench.errors import BenchError
+from bench.progress import progress
+from bench.slides.job import Job, Tiling
+from bench.slides.reader import TOLERANCE, Box, Slide, Thumbnail
+from bench.slides.tissue import colours, stain_threshold
+
+JUDGED_AT = 16
+"""A tile is judged at up to this many pixels a side, where single nuclei and gaps have blurred."""
+THUMBNAIL_SIDES = 1024, 4096
+MOST_INK = 0.02
+MOST_ENLARGEMENT = 1.15
+UNREADABLE, INK = "unreadable", "with ink"
+
+
+class Survey(NamedTuple):
+    span: int
+    """A tile's side in level-0 pixels."""
+    thumbnail: Thumbnail
+    threshold: float
+    mask: NDArray[np.bool_]
+    corners: NDArray[np.int64]
+
+
+def survey(slide: Slide, job: Job, span: int, quiet: bool = False) -> Survey:
+    bounds = slide.bounds
+    longest = max(bounds.width, bounds.height)
+    scale = max(min(span / JUDGED_AT, longest / THUMBNAIL_SIDES[0]), longest / THUMBNAIL_SIDES[1])
+    with progress(f"Surveying {job.name}", bounds.width * bounds.height, quiet=quiet) as advance:
+        thumbnail = slide.thumbnail(min(math.ceil(scale), bounds.width, bounds.height), advance)
+    as_judged = Image.fromarray(thumbnail.pixels).reduce(max(1, span // JUDGED_AT // thumbnail.scale))
+    threshold = stain_threshold(np.asarray(as_judged))
+    mask = colours(thumbnail.pixels).tissue(threshold)
+    corners = _nominated(mask | thumbnail.unreadable, thumbnail.scale, bounds, span, job)
+    return Survey(span, thumbnail, threshold, mask, corners)
+
+
+def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> Image.Image | str | None:
+    """The tile, or the reason for leaving it out, or `None` if it is mostly glass."""
+    if (image := slide.read(Box(x, y, found.span, found.span), (tiling.size, tiling.size))) is None:
+        return UNREADABLE
+    side = min(JUDGED_AT, max(JUDGED_AT // 2, tiling.size // 8))
+    judged = colours(np.asarray(image.resize((side, side), Image.Resampling.BOX)))
+    if judged.tissue(found.threshold).mean() < tiling.min_tissue:
+        return None
+    return INK if judged.ink.mean() > MOST_INK else image
+
+
+def slide_scale(slide: Slide, tiling: Tiling) -> tuple[float | None, tuple[str, ...]]:
+    given = tiling.slide_mpp
+    if tiling.override_mpp or (stated := slide.mpp) is None:
+        return given, ()
+    if given and max(given, stated) > TOLERANCE * min(given, stated):
+        return stated, (
+            f"Its own {stated:.3f} um/px was used; --override-mpp would use --slide-mpp instead.",
+        )
+    return stated, ()
+
+
+def tile_span(mpp: float | None, tiling: Tiling) -> int:
+    if tiling.mpp is None:
+        return tiling.size
+    if mpp is None:
+        raise BenchError("It states no plausible um/px. Give its scanner's with --slide-mpp, such as 0.25.")
+    if mpp > MOST_ENLARGEMENT * tiling.mpp:
+        raise BenchError(f"It was scanned at {mpp:.3f} um/px and cannot give {tiling.mpp:g}. Raise --mpp.")
+    return round(tiling.size * tiling.mpp / mpp)
+
+
+def _nominated(mask: NDArray[np.bool_], scale: int, bounds: Box, span: int, job: Job) -> NDArray[np.int64]:
+    """(N, 2): x and y on a grid from the bounds' corner, row by row or, under a cap, in a seeded order."""
+    columns, rows, tiling = bounds.width // span, bounds.height // span, job.tiling
+    if not columns or not rows:
+        return np.empty((0, 2), np.int64)
+    box = (0, 0, min(columns * span / scale, mask.shape[1]), min(rows * span / scale, mask.shape[0]))
+    shares = Image.fromarray(mask).convert("L").resize((columns, rows), Image.Resampling.BOX, box)
+    cells = np.flatnonzero(
+        np.asarray(shares) > 255 * tiling.min_tissue / 4
+    )  # lenient, since the mask is coarse
+    if tiling.max_tiles or tiling.max_tumor or tiling.max_normal:
+        cells = np.random.default_rng([tiling.seed, zlib.crc32(job.name.encode())]).permutation(cells)
+    return np.column_stack([bounds.x + cells % columns * span, bounds.y + cells // columns * span])

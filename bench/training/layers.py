@@ -1,0 +1,70 @@
+"""Treating a network by depth, for fine-tuning: layer decay and drop path."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from timm.layers import DropPath
+from timm.models import ResNet
+from torch import nn
+
+EMBEDDINGS = ("cls_token", "reg_token", "register_tokens", "pos_embed", "position_embeddings")
+
+
+def depth_below_head(network: nn.Module) -> dict[nn.Parameter, int]:
+    """How many layers lie between each parameter and the head, the head's own being the last.
+
+    A layer is a ResNet's stage, or else one of the network's stack of like blocks. All that comes before
+    the stack is one more layer, and what follows it, such as a ViT's last norm, counts with the head.
+    """
+    if resnets := [module for module in network.modules() if isinstance(module, ResNet)]:
+        stages = [[getattr(resnet, f"layer{number}") for resnet in resnets] for number in (1, 2, 3, 4)]
+        layers: list[nn.Module] = [nn.ModuleList(stage) for stage in stages]
+    else:
+        layers = list([[network], *_stacks(network)][-1])
+    known = {p: len(layers) - number for number, layer in enumerate(layers) for p in layer.parameters()}
+    depths, outside = {}, len(layers) + 1
+    for parameter in network.parameters():
+        depths[parameter] = known.get(parameter, outside)
+        if parameter in known and not resnets:
+            outside = 0
+    return depths
+
+
+def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
+    """The outermost sequences of modules that are all of one type and have parts."""
+    children = list(module.children())
+    alike = len({type(child) for child in children}) == 1 and any(True for _ in children[0].children())
+    if alike and isinstance(module, nn.Sequential | nn.ModuleList):
+        yield children
+    else:
+        for child in children:
+            yield from _stacks(child)
+
+
+def decayed_groups(
+    network: nn.Module, head: nn.Module, rate: float, layer_decay: float, weight_decay: float
+) -> list[dict[str, Any]]:
+    """An optimiser's groups. One-dimensional parameters, class tokens and positions get no weight decay."""
+    depths = depth_below_head(network)
+    groups: dict[tuple[int, bool], dict[str, Any]] = {}
+    for name, parameter in (*network.named_parameters(), *head.named_parameters()):
+        depth, decays = depths.get(parameter, 0), parameter.ndim > 1 and not name.endswith(EMBEDDINGS)
+        group: dict[str, Any] = {"lr": rate * layer_decay**depth, "weight_decay": weight_decay * decays}
+        groups.setdefault((depth, decays), group | {"params": []})["params"].append(parameter)
+    return list(groups.values())
+
+
+def set_drop_path(network: nn.Module, rate: float) -> bool:
+    """Rising from zero in the first block to `rate` in the last. False if no block has a place for it."""
+    places = ("drop_path", "drop_path1", "drop_path2")
+    towers: list[nn.Module] = [module for module in network.modules() if isinstance(module, ResNet)]
+    found = False
+    for tower in towers or [network]:
+        blocks = [block for block in tower.modules() if any(hasattr(block, place) for place in places)]
+        for block, share in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
+            for place in places:
+                if hasattr(block, place):
+                    setattr(block, place, DropPath(share))
+                    found = True
+    return found

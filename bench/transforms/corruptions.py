@@ -1,0 +1,68 @@
+"""What varies between labs. Where a change can go either way, each tile draws its direction."""
+
+import io
+import math
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from bench.transforms.blur import blur
+from bench.transforms.geometry import resized_crop
+from bench.transforms.perturbation import Chance, Perturbation
+from bench.transforms.stain import REFERENCE
+
+
+class StainShift(Perturbation):
+    """Haematoxylin and eosin, unmixed by the reference vectors, are each scaled by 1 ± `amount`."""
+
+    def change(self, images: Tensor, chance: Chance) -> Tensor:
+        vectors = torch.tensor(REFERENCE)
+        parts = vectors.T[:, :, None] * torch.linalg.pinv(vectors)[:, None]  # (2, 3, 3): onto each stain
+        gain = (self.amount * chance.sign(2, 1, 1) * parts.to(images.device)).sum(dim=1)
+        density = -images.clamp(min=1 / 255).log()
+        return images.mul((gain[..., None, None] * density[:, None]).sum(dim=2).neg().exp())
+
+
+class Defocus(Perturbation):
+    """Gaussian blur. The deviation is `amount` pixels at 224 px, and scales with the tile's side."""
+
+    def change(self, images: Tensor, chance: Chance) -> Tensor:
+        side = images.shape[-1]
+        deviation = self.amount * side / 224
+        each = images.new_full((len(images),), deviation)
+        return blur(images, min(math.ceil(4 * deviation), side - 1), each, each)
+
+
+class Jpeg(Perturbation):
+    """Compressed at the quality `amount`, with colour at half the resolution."""
+
+    def change(self, images: Tensor, chance: Chance) -> Tensor:
+        def compressed(tile: Tensor) -> Tensor:
+            file = io.BytesIO()
+            Image.fromarray(tile.numpy()).save(file, "JPEG", quality=round(self.amount), subsampling="4:2:0")
+            return torch.from_numpy(np.array(Image.open(file)))
+
+        tiles = (images * 255).round().to("cpu", torch.uint8).permute(0, 2, 3, 1)
+        return torch.stack(list(map(compressed, tiles))).permute(0, 3, 1, 2).contiguous().to(images) / 255
+
+
+class Brightness(Perturbation):
+    """Every level is scaled by 1 ± `amount`."""
+
+    def change(self, images: Tensor, chance: Chance) -> Tensor:
+        return images * (1 + self.amount * chance.sign(1, 1, 1))
+
+
+class Scale(Perturbation):
+    """Enlarged or shrunk about the centre by the factor `amount`. The border is filled by mirroring."""
+
+    def change(self, images: Tensor, chance: Chance) -> Tensor:
+        side = images.shape[-1]
+        margin = math.ceil(side * (self.amount - 1) / 2)
+        extent = side * self.amount ** chance.sign(1)
+        corner = margin + (side - extent) / 2
+        mirrored = F.pad(images, [margin] * 4, mode="reflect")
+        return resized_crop(mirrored, torch.cat([corner, corner, extent, extent], dim=1), side)

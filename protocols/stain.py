@@ -1,0 +1,32 @@
+"""The paper's comparison with and without stain normalisation."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from bench import Protocol, Record, Settings, Study, Sweep, register
+
+
+@register("stain")
+class Stain(Protocol):
+    """Pretrain and classify on plain tiles, and again on stain-normalised ones."""
+
+    version = 1
+    sweep = Sweep(across="normalisation", baseline="none")
+
+    class Config(Settings):
+        normalisations: Annotated[tuple[Literal["macenko", "reinhard"], ...], Field(min_length=1)] = (
+            "macenko",
+        )
+
+    config: Config
+
+    def run(self, study: Study) -> Iterator[Record]:
+        for normalisation in (None, *dict.fromkeys(self.config.normalisations)):
+            stained = study.stained(normalisation)
+            for model, target in stained.pairs():
+                for evaluation in stained.evaluate(model, target):
+                    yield stained.record(
+                        model, target, evaluation, {"normalisation": normalisation or "none"}
+                    )
