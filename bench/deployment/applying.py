@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bench.deployment.bundle import Model, load_model
 from bench.deployment.heat_map import heat_map
-from bench.deployment.inputs import Reading, read
+from bench.deployment.inputs import Reading, is_slide, read
 from bench.errors import BenchError
 from bench.evaluation.features import BATCH_SIZE
 from bench.evaluation.rounding import true_fp32
@@ -81,6 +81,13 @@ def predict(
     file, model = _destination(out, ".csv"), _opened(model)
     if model.head is None:
         raise BenchError("The model is an encoder without classes. Export a classifier with --target.")
+    if (
+        file
+        and is_slide(Path(path).expanduser(), 0)
+        and (picture := file.with_suffix(".png")).exists()
+        and not file.exists()
+    ):
+        raise BenchError(f"{picture} is in the place of a heat map. Choose another --out.")
     features, reading = _features(model, Path(path).expanduser(), device, options)
     with torch.no_grad():
         probabilities = model.head(torch.from_numpy(features)).double().softmax(dim=1).numpy()

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from bench.cache import digest
 from bench.deployment.plain_timm import TimmRecipe
 from bench.errors import BenchError, unknown
 from bench.evaluation.classifier import linear_head
@@ -68,6 +69,7 @@ class About(Settings):
     """Suite, source, target, evaluation, seed, the classifier's test scores, commit and packages."""
     pattern_features: tuple[float, ...] = ()
     """Of `pattern()`. They show whether today's code still builds the model that was exported."""
+    head_digest: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +128,8 @@ def load_model(
         raise BenchError(
             f"{path} is damaged, or not from `bench export` ({cause}). Export it again."
         ) from error
-    if not agree(pattern_features(model), torch.tensor(model.about.pattern_features)):
+    same = agree(pattern_features(model), torch.tensor(model.about.pattern_features))
+    if not same or head_digest(model.head) != model.about.head_digest:
         raise BenchError(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
             f"{model.about.method}, have changed. Export it again, or go back to that code."
@@ -138,6 +141,10 @@ def load_model(
 def pattern_features(model: Model) -> Tensor:
     features: Tensor = model.encoder(pattern(model.about.tile_size))
     return features.flatten()
+
+
+def head_digest(head: nn.Linear | None) -> str:
+    return digest([tensor.tolist() for tensor in head.parameters()]) if head else ""
 
 
 def agree(found: Tensor, wanted: Tensor) -> bool:

@@ -22,6 +22,7 @@ from bench.deployment.bundle import (
     Standardising,
     agree,
     assemble,
+    head_digest,
     pattern,
     pattern_features,
 )
@@ -42,6 +43,7 @@ from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
 from bench.interfaces.settings import Settings
 from bench.progress import note
+from bench.registry import DATASETS
 from bench.storage import replacing, write_text
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
 from bench.tiles.images import load
@@ -82,12 +84,13 @@ def export_model(
     if dtype not in DTYPES:
         raise unknown("--dtype", dtype, DTYPES)
     _require_free(folder)
-    plan = make_plan(method, Exporting, os.fspath(suite), source, target, settings or {}, seed, evaluation)
-    _require_one_model(plan, classifies=target is not None)
-    if target is None:  # the suite's targets only decide which tiles are kept out of pretraining
-        plan = replace(plan, targets=tuple(filter(is_ready, plan.targets)))
+    request = os.fspath(suite), source, target, settings or {}, seed, evaluation
+    plan = make_plan(method, Exporting, *request, has_targets=target is not None)
+    _require_one_model(plan)
     require_added((*plan.sources, *plan.targets))
-    data = Data(plan, hardware)
+    # As in a run of the whole suite, the test tiles of all its targets are kept out of pretraining.
+    others = filter(is_ready, map(DATASETS.get, plan.suite.targets))
+    data = Data(replace(plan, targets=(*plan.targets, *others)), hardware)
     tested = None if target is None else data.target(plan.targets[0])
     study = Study(plan, plan.protocols[0], plan.entrants[0], hardware, [*map(data.source, plan.sources)], [])
     model = study.pretrain(study.sources[0])
@@ -127,19 +130,19 @@ def _require_free(folder: Path) -> None:
         raise BenchError(f"{folder} holds a model that this command did not write. Choose another --out.")
 
 
-def _require_one_model(plan: Plan, *, classifies: bool) -> None:
+def _require_one_model(plan: Plan) -> None:
     for flag, names in [
         (
             "method",
             [entrant.method.name for entrant in plan.entrants if not entrant.implied] + [*plan.broken],
         ),
         ("source", [dataset.name for dataset in plan.sources]),
-        ("target", [dataset.name for dataset in plan.targets] * classifies),
+        ("target", [dataset.name for dataset in plan.targets]),
         ("eval", plan.evaluations),
     ]:
         if len(names) > 1:
             raise BenchError(f"An export holds one model. Choose one of {', '.join(names)} with --{flag}.")
-    if plan.evaluations and not classifies:
+    if plan.evaluations and not plan.targets:
         raise BenchError("A classifier needs the labels of a dataset. Name it with --target.")
     if plan.evaluations == ("knn",):
         raise BenchError("Nearest neighbours leave no classifier to export. Use --eval probe or finetune.")
@@ -209,7 +212,11 @@ def _write(
     stored = stored_as(state, dtype) | stored_as(exact, torch.float32)
     if overflowing := not_finite(stored):
         raise BenchError(f"{some(overflowing)} would overflow in {about.dtype}. Export it with --dtype fp32.")
-    config[KEY]["pattern_features"] = pattern_features(assemble(config, stored, method, paths)).tolist()
+    reloaded = assemble(config, stored, method, paths)
+    config[KEY] |= {
+        "head_digest": head_digest(reloaded.head),
+        "pattern_features": pattern_features(reloaded).tolist(),
+    }
     with replacing(folder / WEIGHTS) as temporary:
         save_file(stored, temporary, metadata={"format": "pt"})
         write_text(folder / CONFIG, json.dumps(config, indent=1) + "\n")

@@ -44,7 +44,7 @@ def read(path: Path, model: Model, options: Mapping[str, Any]) -> Reading:
     if not path.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
     given, reading = {key: value for key, value in options.items() if value is not None}, Reading()
-    if path.is_file() and _is_slide(path, smallest=0 if given else LARGEST_TILE):
+    if path.is_file() and is_slide(path, smallest=0 if given else LARGEST_TILE):
         reading.tiles = _slide_tiles(path, model, _tiling(model, given), reading)
     elif given:
         raise BenchError(
@@ -55,7 +55,7 @@ def read(path: Path, model: Model, options: Mapping[str, Any]) -> Reading:
     return reading
 
 
-def _is_slide(path: Path, smallest: int = LARGEST_TILE) -> bool:
+def is_slide(path: Path, smallest: int = LARGEST_TILE) -> bool:
     suffix = path.suffix.lower()
     if suffix not in SLIDE_SUFFIXES or suffix not in IMAGE_SUFFIXES:
         return suffix in SLIDE_SUFFIXES
@@ -72,7 +72,7 @@ def _folder_tiles(path: Path, model: Model, reading: Reading) -> Iterator[Tensor
     root = path if path.is_dir() else path.parent
     inside = root / "tiles" if (root / SUMMARY).is_file() else root  # without the overviews of `bench tile`
     files = list(files_in(inside)) if path.is_dir() else [path]
-    if slides := [file.name for file in files if _is_slide(file)]:
+    if slides := [file.name for file in files if is_slide(file)]:
         raise BenchError(f"{path} holds the slides {some(slides)}. Give one slide at a time, or only tiles.")
     samples = [Sample(f.relative_to(root).as_posix(), f) for f in files if f.suffix.lower() in IMAGE_SUFFIXES]
     if not samples:

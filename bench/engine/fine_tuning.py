@@ -27,7 +27,7 @@ CODE = code_digest(fine_tune)
 
 
 class Outcome(Settings):
-    epoch: int
+    chosen: dict[str, float]
     validation: float | None
     feature_spread: float
     has_drop_path: bool
@@ -38,16 +38,17 @@ def fine_tuned(
     weights: Weights,
     target: Target,
     draws: Sequence[Draw],
-    recipe: FineTuneRecipe,
+    recipes: Sequence[FineTuneRecipe],
     batch_size: int,
     hardware: Hardware,
     seed: int,
     title: str,
 ) -> Evaluation:
-    """Only the first repeat keeps its weights."""
-    draws = draws[: recipe.repeats]
+    """Validation picks among `recipes`, which differ in layer decay. Only the first repeat keeps weights."""
+    first = recipes[0]
+    draws = draws[: first.repeats]
 
-    def repeat(number: int, draw: Draw) -> Path:
+    def attempt(number: int, draw: Draw, recipe: FineTuneRecipe) -> Path:
         own_seed = int(digest([seed, number])[:8], 16)
 
         def build(folder: Path) -> None:
@@ -68,7 +69,7 @@ def fine_tuned(
             )
             features, probabilities = classify(tuning.best, target.store, draw.test, hardware)
             outcome = Outcome(
-                epoch=int(tuning.best_epoch),
+                chosen={"epoch": int(tuning.best_epoch), "layer_decay": recipe.layer_decay},
                 validation=float(tuning.best_score) if len(draw.validation) else None,
                 feature_spread=feature_spread(features),
                 has_drop_path=tuning.has_drop_path,
@@ -95,15 +96,23 @@ def fine_tuned(
         }
         return cached("fine-tuning", inputs, build, resumes=True)
 
-    entries = [repeat(number, draw) for number, draw in enumerate(draws)]
+    entries = [
+        max(
+            (attempt(number, draw, recipe) for recipe in recipes),
+            key=lambda entry: _outcome(entry).validation or 0,
+        )
+        for number, draw in enumerate(draws)
+    ]
     outcomes = list(map(_outcome, entries))
     answers = [
-        Answers(draw.test, np.load(entry / "probabilities.npy"), {"epoch": outcome.epoch}, outcome.validation)
+        Answers(draw.test, np.load(entry / "probabilities.npy"), outcome.chosen, outcome.validation)
         for draw, entry, outcome in zip(draws, entries, outcomes, strict=True)
     ]
     spread = min(outcome.feature_spread for outcome in outcomes)
-    notes = [f"Fine-tuning runs for {recipe.epochs} epochs, of which validation picks one."]
-    if recipe.drop_path and not outcomes[0].has_drop_path:
+    notes = [f"Fine-tuning runs for {first.epochs} epochs, of which validation picks one."]
+    if len(set(recipes)) > 1:
+        notes.append("An untrained network is fine-tuned with and without layer decay; validation picks one.")
+    if first.drop_path and not outcomes[0].has_drop_path:
         notes.append(f"{weights.method.name} has no place for drop path and is fine-tuned without it.")
     evaluation = Evaluation.of("finetune", target.store.manifest, answers, spread)
     return replace(evaluation, folder=entries[0], notes=tuple(notes))

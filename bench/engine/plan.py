@@ -77,6 +77,8 @@ def make_plan(
     settings: Mapping[str, object],
     seed: int,
     evaluation: str | Sequence[str] | None = None,
+    *,
+    has_targets: bool = True,
 ) -> Plan:
     if seed < 0:
         raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
@@ -118,7 +120,7 @@ def make_plan(
         sources = ()
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
-    targets = datasets(final.targets if target is None else target, "target")
+    targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
     evaluations = _evaluations(evaluation or (), protocols)
     return Plan(
         name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed, broken, evaluations

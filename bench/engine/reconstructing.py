@@ -38,7 +38,7 @@ def draw_reconstructions(
         pairs[caption] = whole.masked_fill(rebuilt.hidden, MASK_GREY), rebuilt.images
 
     heading = f"{title}: {'test' if unseen else 'training'} tiles, masked and rebuilt"
-    figure = new_figure(heading, 2.2 * len(rows) + 0.5, 1.1 * len(pairs) + 0.5, source.info.synthetic)
+    figure = new_figure(heading, 2.2 * len(rows) + 0.5, 1.1 * len(pairs) + 0.7, source.info.synthetic)
     grid = figure.subplots(len(pairs), 2 * len(rows), squeeze=False)
     for line, (caption, pair) in zip(grid, pairs.items(), strict=True):
         line[0].set_ylabel(plain(caption))
@@ -46,5 +46,8 @@ def draw_reconstructions(
             axes.set(xticks=[], yticks=[], frame_on=False)
             if (images := pair[place % 2]) is not None:
                 axes.imshow(images[place // 2].permute(1, 2, 0).numpy(), interpolation="nearest")
+    figure.supxlabel(
+        "A method that predicts standardised patches is lent each one's true mean and deviation.", fontsize=9
+    )
     save_figure(figure, path)
     return True

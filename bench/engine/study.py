@@ -120,13 +120,13 @@ class Study:
             else:
                 found = probing.neighbours(features, target, draws, suite.knn, self.hardware, title)
         elif weights.outcome.parameters:
-            # Layer decay protects what was learnt, and would only hold back an untrained network.
-            recipe = (
-                suite.finetune if self._has_learnt(model) else changed(suite.finetune, {"layer_decay": 1})
-            )
-            found = fine_tuned(
-                weights, target, draws, recipe, suite.batch_size, self.hardware, self.plan.seed, title
-            )
+            recipes = [suite.finetune]
+            if not self._has_learnt(
+                model
+            ):  # layer decay may hold it back, and a floor must not be low by design
+                recipes.append(changed(suite.finetune, {"layer_decay": 1}))
+            run = suite.batch_size, self.hardware, self.plan.seed, title
+            found = fine_tuned(weights, target, draws, recipes, *run)
         else:
             self.skip("It has no weights to fine-tune.")
             return None

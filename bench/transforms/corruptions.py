@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from bench.transforms.blur import blur
 from bench.transforms.geometry import resized_crop
 from bench.transforms.perturbation import Chance, Perturbation
 from bench.transforms.stain import REFERENCE
@@ -31,9 +30,12 @@ class Defocus(Perturbation):
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         side = images.shape[-1]
-        deviation = self.amount * side / 224
-        each = images.new_full((len(images),), deviation)
-        return blur(images, min(math.ceil(4 * deviation), side - 1), each, each)
+        # Applied to the cosine spectrum, since a sampled kernel would miss a blur of less than a pixel.
+        frequencies = torch.arange(side) * math.pi / side
+        waves = F.normalize((frequencies[:, None] * (torch.arange(side) + 0.5)).cos(), dim=1)
+        kept = (-0.5 * (frequencies * self.amount * side / 224) ** 2).exp()
+        weights = (waves.T * kept @ waves).to(images.device)
+        return weights.matmul(images) @ weights
 
 
 class Jpeg(Perturbation):

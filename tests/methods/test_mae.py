@@ -93,3 +93,20 @@ def test_recipe():
     assert [decay[id(p)] for p in (mae.vit.norm.weight, mae.decoder.pred.bias)] == [0, 0]
     assert (mae.optimiser().defaults["lr"], mae.optimiser().defaults["betas"]) == (5e-4, (0.9, 0.95))
     assert [mae.schedule(at) for at in (0, 0.25, 0.5, 0.75, 1)] == pytest.approx([0, 0.5, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize("standardise", [True, False])
+def test_a_perfect_decoder_draws_the_tile_itself(monkeypatch, standardise):
+    mae, tiles = toys.build("mae", mask_ratio=0.75, standardise_targets=standardise), toys.batch(3).tiles
+    patches = patchify(mae.preprocess(tiles), 8)
+    if standardise:
+        patches = (patches - patches.mean(dim=2, keepdim=True)) / patches.std(dim=2, keepdim=True)
+    untrained = mae.reconstruct(tiles)
+    assert untrained.hidden.float().mean() == 0.75
+    assert torch.equal(
+        (untrained.images - tiles / 255).abs().amax(dim=1, keepdim=True) > 1e-5, untrained.hidden
+    )
+    monkeypatch.setattr(
+        mae.decoder, "forward", lambda _, visible, hidden: patches[torch.arange(3)[:, None], hidden]
+    )
+    torch.testing.assert_close(mae.reconstruct(tiles).images, tiles / 255)

@@ -63,14 +63,24 @@ def changed(listed, **changes):
 TOY = dataset("toy")
 
 
-def run(method, source=TOY, target=TOY, **options):
+def run(method, source=TOY, target=TOY, protocol="transfer", **options):
     options = {"suite": SUITE, "out": None, "device": "cpu", "precision": "fp32"} | options
-    return bench.run(method, "transfer", source=source, target=target, **options)
+    return bench.run(method, protocol, source=source, target=target, **options)
 
 
-def record_of(results, method):
-    [record] = [record for record in results if record.method == method]
+def record_of(results, method, **setting):
+    [record] = [r for r in results if r.method == method and setting.items() <= r.setting.items()]
     return record
+
+
+def keep_floors(monkeypatch, *names):
+    """The others would only cost time."""
+    for name, method in METHODS.installed.items():
+        monkeypatch.setattr(method, "floor", name in names)
+
+
+def entries(home, step):
+    return {entry for entry in home.glob(f"cache/{step}/*") if entry.is_dir()}
 
 
 def manifest(labels, groups=None, splits=None):
@@ -138,3 +148,18 @@ def spy(name="spy", **attributes):
         return Linear.views(self, batch)
 
     return bench.register(name)(type(name, (Linear,), {"views": views, **attributes})), seen
+
+
+@bench.register("huge")
+class Huge(Linear):
+    """Its weights, or only its features, lie beyond fp16."""
+
+    class Config(Linear.Config):
+        weight: float = 1e6
+
+    stages = ()
+
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
+        self.network[2].weight.data = config.weight * torch.eye(3)
+        self.preprocess = Preprocess(setup.tile_size, (0, 0, 0), (0.1, 0.1, 0.1))

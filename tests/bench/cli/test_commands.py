@@ -27,6 +27,7 @@ QUICK = (
         (("--set", "epoch=1"), "Unknown --set key 'epoch'", "Did you mean 'epochs'?"),
         (("--set", "method.mask-ratio=0.7"), "Unknown --set key", "Did you mean 'method.mask_ratio'?"),
         (("--set", "method.mask_ratio=75"), "method.mask_ratio = '75'", "less than 1"),
+        (("--eval", "fine-tune"), "Unknown evaluation", "Did you mean 'finetune'?"),
         (("--set", "epochs"), "has no value", "KEY=VALUE"),
         (("--suite", "small"), "pcam has not been added", "bench data add pcam PATH"),
         (("--device", "cuda"), "needs a GPU", "Use --device cpu"),
@@ -48,7 +49,14 @@ def test_a_run_prints_a_table_or_one_json_document(cli):
         assert text in table.out
     first = records[0]
     assert (first["schema"], first["method"], first["setting"]) == (1, "gcmae", {"evaluation": "probe"})
-    assert first["metrics"].keys() == {"accuracy", "balanced_accuracy", "auc"}
+    assert first["metrics"].keys() == {
+        "accuracy",
+        "balanced_accuracy",
+        "auc",
+        "macro_f1",
+        "calibration_error",
+    }
+    assert len(first["recall"]) == 2
     assert first["provenance"].keys() >= {
         "config",
         "data",

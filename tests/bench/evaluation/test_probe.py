@@ -2,16 +2,19 @@ import numpy as np
 import pytest
 import torch
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bench.evaluation.logistic import fit_path
-from bench.evaluation.metrics import score
-from bench.evaluation.probe import CS, fit_probe
+from bench.evaluation.metrics import calibration_error, recalls, score
+from bench.evaluation.probe import fit_probe
+from bench.evaluation.recipes import ProbeRecipe
 from bench.tiles.splits import Draw
 
+CS = ProbeRecipe().cs
 DRAW = Draw(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
 
 
@@ -62,7 +65,7 @@ def test_shuffled_labels_fall_to_chance():
         probabilities = fit_probe(features, given, 4, DRAW, CS).classifier.probabilities(features[DRAW.test])
         scores.append(score(given[DRAW.test], probabilities.numpy()))
     assert scores[0]["accuracy"] > 0.45
-    assert scores[1] == pytest.approx({"accuracy": 0.25, "balanced_accuracy": 0.25, "auc": 0.5}, abs=0.03)
+    assert list(scores[1].values())[:3] == pytest.approx([0.25, 0.25, 0.5], abs=0.03)
 
 
 def test_a_class_absent_from_fit_keeps_its_column_and_constant_features_do_no_harm():
@@ -79,19 +82,34 @@ def test_metrics_agree_with_scikit_learn(classes):
     probabilities = random.dirichlet(np.arange(1, classes + 1), 500)
     labels = np.array([random.choice(classes, p=row) for row in probabilities])
     predicted, scores = probabilities.argmax(axis=1), probabilities[:, 1] if classes == 2 else probabilities
+    right, confident = calibration_curve(predicted == labels, probabilities.max(axis=1), n_bins=15)
+    counts = np.histogram(probabilities.max(axis=1), 15, (0, 1))[0]
     assert score(labels, probabilities) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(labels, predicted),
             "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
             "auc": metrics.roc_auc_score(labels, scores, multi_class="ovr"),
+            "macro_f1": metrics.f1_score(labels, predicted, average="macro"),
+            "calibration_error": np.abs(right - confident) @ counts[counts > 0] / 500,
         }
+    )
+    assert recalls(labels, predicted, classes) == pytest.approx(
+        metrics.recall_score(labels, predicted, average=None)
     )
 
 
+def test_calibration_errors_in_different_ranges_do_not_cancel():
+    probabilities = np.array([[0.9, 0.1]] * 2 + [[0.6, 0.4]] * 2)
+    assert calibration_error(np.array([0, 1, 0, 0]), probabilities) == pytest.approx(0.4)
+
+
 def test_classes_absent_from_test():
-    assert set(score(np.array([0, 2]), np.eye(3)[[0, 2]]).values()) == {1}
+    assert list(score(np.array([0, 2]), np.eye(3)[[0, 2]]).values()) == [1, 1, 1, 1, 0]
+    assert recalls(np.array([2, 2]), np.array([0, 2]), 3) == [None, None, 0.5]
     assert score(np.array([2, 2]), np.eye(3)[[0, 2]]) == {
         "accuracy": 0.5,
         "balanced_accuracy": 0.5,
         "auc": None,
+        "macro_f1": 2 / 3,
+        "calibration_error": 0.5,
     }

@@ -43,10 +43,10 @@ def test_set_reaches_nested_keys_and_only_the_methods_that_were_asked_for():
         "vit.depth": "3",
         "resnet.depths": "1,2,1,1",
         "method.negatives": "16",
-        "protocol.cs": "[1, 2]",
+        "protocol.ratios": "[0.1, 0.2]",
     }
-    plan = make_plan("gcmae,mae", "transfer", "demo", None, None, settings, 0)
-    assert plan.changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.cs": [1, 2]}
+    plan = make_plan("gcmae,mae", "mask-ratio", "demo", None, None, settings, 0)
+    assert plan.changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.ratios": [0.1, 0.2]}
     assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {"gcmae": {"negatives": 16}}
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import bench
 import toys
-from bench.tiles.splits import capped, monte_carlo, with_fixed_test
+from bench.tiles.splits import capped, monte_carlo, with_fewer_labels, with_fixed_test
 
 # Each class lies in at least two groups, and some groups mix classes.
 GROUPED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=60).map(
@@ -63,3 +63,19 @@ def test_few_groups_are_held_out_evenly(groups, uses):
     manifest = toys.manifest([0, 1] * 5 * (groups + 1), slides, np.where(slides, "train", "test"))
     held = Counter(tuple(draw.validation) for draw in monte_carlo("x", manifest, 10, 0))
     assert sorted(held.values()) == uses
+
+
+def test_fractions_are_stratified_nested_and_keep_every_class():
+    manifest = toys.manifest([0] * 900 + [1] * 300 + [2] * 10)
+    draws = monte_carlo("toy", manifest, 2, 0)
+    cuts = [with_fewer_labels(manifest, draws, fraction, 0) for fraction in (0.001, 0.1, 0.5, 1)]
+    for repeat, draw in enumerate(draws):
+        for part in ("fit", "validation"):
+            least, tenth, half, whole = (getattr(cut[repeat], part) for cut in cuts)
+            assert set(least) < set(tenth) < set(half) < set(whole)
+            assert np.array_equal(whole, getattr(draw, part))
+            assert manifest.labels[least].tolist() == [0, 1, 2]
+            for rows, share in [(tenth, 0.1), (half, 0.5)]:
+                counts = np.bincount(manifest.labels[rows])
+                assert counts == pytest.approx(share * np.bincount(manifest.labels[whole]), abs=1.5)
+        assert all(np.array_equal(cut[repeat].test, draw.test) for cut in cuts)

@@ -1,0 +1,161 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from sklearn.metrics import roc_auc_score
+
+import bench
+import toys
+from bench.evaluation.metrics import calibration_error
+
+UNTRAINED = {"epochs": 0}
+FULL_STEM = {"resnet.block": "bottleneck", "resnet.width": 64, "epochs": 0}
+
+
+def with_timm_alone(folder, files):
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        return model(torch.stack([transform(Image.open(file)) for file in files]))
+
+
+@pytest.mark.parametrize(("method", "settings"), [("gcmae", {}), ("moco-v2", {}), ("simclr", FULL_STEM)])
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_timm_alone_gives_the_features_of_embed(export, cli, method, settings, dtype):
+    Path("tiles/.hidden").mkdir(parents=True)
+    for name, side in [("a.png", 32), ("b.JPG", 75), ("c.tif", 20), (".hidden/d.png", 32)]:
+        toys.picture(side, side=side).save(f"tiles/{name}")
+    folder = export(method, dtype=dtype, settings=settings)
+    assert cli("embed", folder, "tiles", "--out", "features.npz", "--device", "cpu").code == 0
+    with np.load("features.npz") as saved:
+        assert saved["path"].tolist() == ["a.png", "b.JPG", "c.tif"]
+        theirs = with_timm_alone(folder, [Path("tiles", name) for name in saved["path"]])
+        np.testing.assert_allclose(saved["features"], theirs, atol=1e-4, rtol=1e-4)
+    kinds = {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} - {torch.int64}
+    assert kinds == {torch.float16 if dtype == "fp16" else torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("method", "evaluation", "settings"),
+    [
+        ("gcmae", "probe", {}),
+        ("gcmae", "finetune", {}),
+        ("simclr", "finetune", {}),
+        ("mae", "probe", {"stain": "macenko", "tile_size": 24}),
+        ("cs-co", "probe", UNTRAINED),
+        ("transpath", "finetune", UNTRAINED),
+        ("colour-histogram", "probe", {}),
+    ],
+)
+def test_a_classifier_gives_the_answers_of_its_record(
+    export, tested, home, monkeypatch, method, evaluation, settings
+):
+    toys.keep_floors(monkeypatch)
+    settings = settings | {"finetune.learning_rate": 0.1}
+    [record] = toys.run(method, evaluation=evaluation, settings=settings)
+    computed = toys.entries(home, "*")
+    folder = export(method, target=toys.TOY, evaluation=evaluation, settings=settings)
+    assert toys.entries(home, "*") == computed
+    table = bench.predict(folder, tested, device="cpu")
+    red, probabilities = table["path"].str.startswith("red").to_numpy(), table[["p_blue", "p_red"]].to_numpy()
+    scores = [((table["predicted"] == "red") == red).mean(), roc_auc_score(red, table["p_red"])]
+    expected = [record.metrics[name].values[0] for name in ("accuracy", "auc", "calibration_error")]
+    assert [*scores, calibration_error(red, probabilities)] == pytest.approx(expected, abs=1e-3)
+    if method in ("gcmae", "simclr"):
+        theirs = with_timm_alone(folder, [tested / name for name in table["path"]]).softmax(dim=1)
+        np.testing.assert_allclose(probabilities, theirs, atol=1e-4)
+
+
+def test_fine_tuning_changes_the_backbone_and_probing_does_not(export):
+    plain, probed, tuned = (
+        load_file(export("gcmae", name, **options) / "model.safetensors")
+        for name, options in [
+            ("plain", {}),
+            ("probed", {"target": toys.TOY}),
+            (
+                "tuned",
+                {"target": toys.TOY, "evaluation": "finetune", "settings": {"finetune.learning_rate": 0.1}},
+            ),
+        ]
+    )
+    assert probed.keys() - plain.keys() == {"head.weight", "head.bias"}
+    assert all(torch.equal(tensor, probed[name]) for name, tensor in plain.items())
+    assert not any(torch.equal(tensor, tuned[name]) for name, tensor in plain.items())
+    assert torch.equal(load_file(export("gcmae") / "model.safetensors")["pos_embed"], plain["pos_embed"])
+
+
+def test_a_user_s_file_is_run_only_when_named_and_an_edit_is_noticed(export, tested):
+    code = Path(toys.__file__).with_name("doubling.py").read_text()
+    Path("mine.py").write_text(code)
+    folder = export("./mine.py")
+    with pytest.raises(bench.BenchError, match="Give its file with --method"):
+        bench.load_model(folder)
+    assert bench.embed(bench.load_model(folder, method="mine.py"), tested).features.shape == (24, 3)
+    Path("mine.py").write_text(code.replace("2 *", "3 *"))
+    with pytest.raises(bench.BenchError, match="no longer gives the features"):
+        bench.load_model(folder, method="mine.py")
+    edit(folder, lambda config: config["gcmae_bench"].update(method="mine.py"))
+    Path("mine.py").write_text("open('ran', 'w')")
+    with pytest.raises(bench.BenchError, match="Give its file with --method"):
+        bench.load_model(folder)
+    assert not Path("ran").exists()
+
+
+def edit(folder, change):
+    config = json.loads((folder / "config.json").read_text())
+    change(config)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config["gcmae_bench"].update(format=2), "Upgrade"),
+        (lambda config: config.pop("gcmae_bench"), "not from `bench export`"),
+        (lambda config: config["model_args"].update(checkpoint_path="x"), "damaged"),
+        (lambda config: config["model_args"].update(num_heads=4), "no longer gives"),
+        (lambda config: config.update(architecture="local-dir:x"), "no architecture"),
+    ],
+)
+def test_a_changed_export_is_refused(export, change, message):
+    edit(folder := export("vit-random"), change)
+    with pytest.raises(bench.BenchError, match=message):
+        bench.load_model(folder)
+
+
+def test_a_changed_head_is_refused(export):
+    file = export("vit-random", target=toys.TOY) / "model.safetensors"
+    tensors = load_file(file)
+    save_file(tensors | {"head.weight": -tensors["head.weight"]}, file)
+    with pytest.raises(bench.BenchError, match="no longer gives"):
+        bench.load_model(file)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        (toys.Huge, {"dtype": "fp16"}, r"network\.2\.weight would overflow in fp16"),
+        ("mae,gcmae", {}, "Choose one of mae, gcmae with --method"),
+        ("mae", {"suite": "demo", "source": None}, "with --source"),
+        ("mae", {"evaluation": "finetune"}, "--target"),
+        ("mae", {"evaluation": "knn", "target": toys.TOY}, "no classifier"),
+        ("colour-histogram", {"evaluation": "finetune", "target": toys.TOY}, "no weights"),
+    ],
+)
+def test_what_cannot_be_exported_writes_nothing(export, method, options, message):
+    with pytest.raises(bench.BenchError, match=message):
+        export(method, **options)
+    assert not Path("model").exists()
+
+
+def test_someone_s_model_is_not_replaced_and_no_path_is_written(export, tmp_path, home):
+    text = (export("mae") / "config.json").read_text()
+    assert str(tmp_path.parent) not in text and str(home) not in text
+    Path("model/config.json").write_text("{}")
+    with pytest.raises(bench.BenchError, match="did not write"):
+        export("mae")

@@ -1,0 +1,118 @@
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import toys
+from bench import Setup
+from bench.evaluation import finetune
+from bench.evaluation.finetune import FineTuning, classify, fine_tune
+from bench.evaluation.recipes import FineTuneRecipe
+from bench.tiles.splits import Draw
+from bench.tiles.store import TileStore
+from bench.training import loop
+from bench.training.hardware import Hardware
+
+CPU = Hardware("cpu", "fp32")
+DRAW = Draw(np.arange(32), np.arange(32, 48), np.arange(48, 64))
+
+
+def store():
+    return TileStore(toys.batch(64).tiles.numpy(), toys.manifest([0, 1] * 32), "")
+
+
+def tuned(encoder, tiles=None, draw=DRAW, hardware=CPU, **recipe):
+    recipe = FineTuneRecipe(**{"epochs": 3, "learning_rate": 0.05} | recipe)
+    return fine_tune(encoder, tiles or store(), draw, recipe, 16, hardware, 0, Path("checkpoint.pt"), "")
+
+
+def tuning(classes=2, **recipe):
+    setup = Setup(tile_size=32, classes=classes, batch_size=128)
+    return FineTuning(FineTuneRecipe(**recipe), setup, toys.build("mae").encoder(), None)
+
+
+def same(one, other):
+    return all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
+
+
+@pytest.mark.parametrize(("smoothing", "loss"), [(0, 0.169846), (0.1, 0.336513)])
+def test_oracle_12(smoothing, loss):
+    method, batch = tuning(3, label_smoothing=smoothing), toys.batch(1)
+    nn.init.zeros_(method.classifier.head.weight)
+    method.classifier.head.bias.data = torch.tensor([2.0, 0, -1])
+    assert method(batch)["labels"].item() == pytest.approx(loss, abs=1e-6)
+
+
+def test_the_default_recipe_is_the_reference_s():
+    method = tuning()
+    assert max(group["lr"] for group in method.optimiser().param_groups) == 5e-4
+    rates = [5e-4 * method.schedule(epoch / 50) for epoch in (0, 2.5, 5, 27.5, 50)]
+    assert rates == pytest.approx([0, 2.5e-4, 5e-4, 2.505e-4, 1e-6])
+    assert method.classifier.head.weight.std().item() == pytest.approx(2e-5, rel=0.4)
+
+
+@pytest.mark.parametrize("name", ["gcmae-released", "moco-v2", "dino", "transpath", "cs-co"])
+def test_every_weight_of_the_backbone_moves(name):
+    encoder = toys.build(name).encoder()
+    before = deepcopy(encoder)
+    after = tuned(encoder, epochs=1).best.encoder
+    for (place, old), new in zip(before.named_parameters(), after.parameters(), strict=True):
+        assert not torch.equal(old, new) or "ta_layer" in place or place.endswith("key.bias"), place
+    assert all(
+        getattr(layer, "groups", 1) == 1 for layer in after.modules() if isinstance(layer, nn.BatchNorm2d)
+    )
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("bf16", "fp16"))],
+)
+def test_it_learns(device, precision):
+    hardware = Hardware(device, precision)
+    best = tuned(toys.build("resnet-supervised").encoder(), hardware=hardware, epochs=15, magnitude=None).best
+    assert (classify(best, store(), DRAW.test, hardware)[1].argmax(axis=1) == DRAW.test % 2).mean() > 0.75
+
+
+def test_the_epoch_is_chosen_on_validation_and_its_weights_are_kept(monkeypatch):
+    scores, seen = iter([0.6, 0.9, 0.7]), []
+
+    def noting(classifier, tiles, rows, hardware):
+        seen.append((rows.tolist(), deepcopy(classifier)))
+        return classify(classifier, tiles, rows, hardware)
+
+    monkeypatch.setattr(finetune, "classify", noting)
+    monkeypatch.setattr(finetune, "balanced_accuracy", lambda *_: next(scores))
+    method = tuned(toys.build("simclr").encoder())
+    assert [rows for rows, _ in seen] == [DRAW.validation.tolist()] * 3
+    assert (int(method.best_epoch), float(method.best_score)) == pytest.approx((2, 0.9))
+    assert [same(method.best, classifier) for _, classifier in seen] == [False, True, False]
+
+
+def test_test_tiles_shape_nothing_and_without_validation_the_last_epoch_counts():
+    other = store()
+    other.tiles[DRAW.test], other.manifest.labels[DRAW.test] = 0, 0
+    assert same(*(tuned(toys.build("mae").encoder(), tiles) for tiles in (store(), other)))
+    method = tuned(toys.build("mae").encoder(), draw=Draw(DRAW.fit, np.arange(0), DRAW.test))
+    assert method.best_epoch == 3
+    assert same(method.best, method.classifier)
+
+
+def test_a_killed_run_resumes_with_its_best_epoch(monkeypatch):
+    def judged(*scores):
+        remaining = list(scores)
+        monkeypatch.setattr(finetune, "balanced_accuracy", lambda *_: remaining.pop(0))
+        return tuned(toys.build("simclr").encoder())
+
+    whole = judged(0.9, 0.5, 0.6)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with pytest.raises(IndexError):
+        judged(0.9, 0.5)
+    assert same(judged(0.6), whole)
+
+
+def test_divergence_names_the_cure():
+    with pytest.raises(loop.Diverged, match=r"Lower finetune\.learning_rate"):
+        tuned(toys.build("mae").encoder(), learning_rate=1e30)

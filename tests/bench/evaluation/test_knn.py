@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import KNeighborsClassifier
+
+from bench.evaluation import knn
+from bench.evaluation.recipes import KnnRecipe
+from bench.tiles.splits import Draw
+
+DRAW = Draw(np.arange(300), np.arange(300, 450), np.arange(450, 600))
+
+
+def problem():
+    labels = np.arange(600) % 3
+    return torch.randn(600, 3) + 1.5 * torch.eye(3)[labels] + 5, labels
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_it_agrees_with_scikit_learn_and_picks_k_on_validation(monkeypatch, device):
+    monkeypatch.setattr(knn, "SIMILARITIES_AT_ONCE", 300 * 64)
+    features, labels = problem()
+    centred = (features - features[DRAW.fit].mean(dim=0)).double().numpy()
+    theirs = {
+        k: KNeighborsClassifier(k, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07))
+        for k in (1, 7, 40)
+    }
+    for model in theirs.values():
+        model.fit(centred[DRAW.fit], labels[DRAW.fit])
+    scores = {
+        k: balanced_accuracy_score(labels[DRAW.validation], model.predict(centred[DRAW.validation]))
+        for k, model in theirs.items()
+    }
+    labels[DRAW.test] = 99
+    ours = knn.classify_by_neighbours(features.to(device), labels, 3, DRAW, KnnRecipe(ks=(40, 1, 7)))
+    assert (ours.k, ours.validation_score) == pytest.approx(
+        (max(scores, key=scores.get), max(scores.values()))
+    )
+    assert ours.k > 1
+    np.testing.assert_allclose(
+        ours.probabilities, theirs[ours.k].predict_proba(centred[DRAW.test]), atol=1e-4
+    )
+
+
+def test_it_works_with_fewer_tiles_than_neighbours_and_no_validation():
+    features, labels = problem()
+    found = knn.classify_by_neighbours(
+        features, labels, 4, Draw(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe()
+    )
+    assert (found.k, found.probabilities.argmax(axis=1).tolist()) == (3, [0, 1, 2])

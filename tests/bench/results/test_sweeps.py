@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import bench
+import toys
+from bench.results.plots import plot
+from bench.results.record import Metric, Record
+from bench.results.tables import lay_out
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    toys.keep_floors(monkeypatch)
+    [record] = toys.run(toys.Linear, out="results")
+
+    def make(sweep, method, score, **setting):
+        changes = {"sweep": sweep, "method": method, "setting": setting, "floor": method == "floor"}
+        changes |= {"metrics": {"balanced_accuracy": Metric.of([score, score])}}
+        return record.model_copy(update=changes | ({"source": None} if method == "floor" else {}))
+
+    return make
+
+
+def rows(table):
+    return [[row[0], *row[2:]] for section in table.sections for row in section]
+
+
+def test_drops_are_taken_from_the_clean_score_and_not_given_for_an_incomplete_row(cell):
+    sweep = bench.Sweep(across="severity", within="kind", baseline=0)
+    scores = {(None, 0): 0.9, ("a", 1): 0.8, ("a", 2): 0.6, ("b", 1): 0.9, ("b", 2): 0.1}
+    board = [
+        cell(sweep, "whole", score, kind=kind, severity=level) for (kind, level), score in scores.items()
+    ]
+    board += [record.model_copy(update={"method": "cut"}) for record in board[:-1]]
+    summary, detail = lay_out("", board[::-1]).tables
+    assert summary.header[2:] == ["Clean", "a", "b", "Mean drop"]
+    assert rows(summary) == [
+        ["cut", "90.0±0.0", "70.0", "n/a", "n/a"],
+        ["whole", "90.0±0.0", "70.0", "50.0", "30.0"],
+    ]
+    assert [row[3:] for row in detail.sections[1]] == [
+        ["90.0±0.0", "90.0±0.0", "-", "n/a"],
+        ["90.0±0.0", "90.0±0.0", "10.0±0.0", "40.0"],
+    ]
+    assert plot("", board).axes[1].containers[1][0].get_xydata().tolist() == [[0, 90], [1, 90], [2, 10]]
+
+
+def test_a_reference_line_fills_its_row_and_marks_the_cells_below_it(cell):
+    sweep = bench.Sweep(across="ratio", shares=True)
+    board = [
+        cell(sweep, "m$", 0.8, ratio=0.5),
+        cell(sweep, "m$", 0.6, ratio=0.1),
+        cell(sweep, "floor", 0.7, ratio=None),
+    ]
+    [table] = lay_out("", board).tables
+    assert table.header[2:] == ["10%", "50%"]
+    assert rows(table) == [["m$", "60.0±0.0 †", "80.0±0.0"], ["floor", "70.0±0.0", "70.0±0.0"]]
+    figure = plot("", board)
+    assert list(figure.axes[0].lines[-1].get_ydata()) == [70, 70]
+    assert figure.legends[0].texts[0].get_text() == r"m\$ from toy"
+
+
+def test_a_change_is_signed_and_the_baseline_stands_first(cell):
+    sweep = bench.Sweep(across="way", baseline="none")
+    [table] = lay_out("", [cell(sweep, "m", 0.6, way="a"), cell(sweep, "m", 0.7, way="none")]).tables
+    assert (table.header[2:], rows(table)) == (
+        ["none", "a", "Change"],
+        [["m", "70.0±0.0", "60.0±0.0", "-10.0"]],
+    )
+
+
+def test_a_record_needs_no_sweep_recall_or_rounding(cell):
+    saved = json.loads(next(Path("results").glob("*.json")).read_text())
+    bare = {key: value for key, value in saved.items() if key not in ("sweep", "recall", "rounding")}
+    assert Record.model_validate(bare).metrics == Record.model_validate(saved).metrics
