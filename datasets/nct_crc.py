@@ -21,6 +21,7 @@ def _info(training: Download) -> DatasetInfo:
         disease="colorectal cancer",
         organ="colon",
         microns_per_pixel=0.5,
+        cohort="nct-crc",
         classes=("ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"),
         licence="CC BY 4.0",
         citation="Kather, Halama and Marx, 2018, doi:10.5281/zenodo.1214456; "

@@ -29,7 +29,9 @@ class DataFraction(Protocol):
     def run(self, study: Study) -> Iterator[Record]:
         for model, target in study.pairs():
             if study.saw_labels(model, target):
-                study.skip(f"An encoder that was trained on the labels of {target.name} gets no cell there.")
+                study.skip(
+                    f"It was trained on the labels of {target.name} or its cohort, and gets no cell there."
+                )
                 continue
             for fraction in sorted(set(self.config.fractions)):
                 for evaluation in study.evaluate(model, target, fraction):

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 import bench
-from bench.cli.options import Changes, Device, Precision, Seed, Suite
+from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
 
 
 def command(
@@ -17,6 +17,9 @@ def command(
     suite: Suite = "demo",
     source: Annotated[str | None, Option(metavar="NAME", help="What it is pretrained on.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="Export a classifier of this dataset.")] = None,
+    keep_out: Annotated[
+        Names, Option(metavar="NAMES", help="The run's other targets, if they were not the suite's.")
+    ] = None,
     evaluation: Annotated[
         str | None, Option("--eval", metavar="NAME", help="The classifier: probe (the default) or finetune.")
     ] = None,
@@ -36,6 +39,7 @@ def command(
             suite=suite,
             source=source,
             target=target,
+            keep_out=keep_out or None,
             evaluation=evaluation,
             dtype=dtype,
             settings=parse_assignments(settings or []),

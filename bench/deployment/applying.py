@@ -14,10 +14,9 @@ from bench.deployment.bundle import Model, load_model
 from bench.deployment.heat_map import heat_map
 from bench.deployment.inputs import Reading, is_slide, read
 from bench.errors import BenchError
-from bench.evaluation.features import BATCH_SIZE
-from bench.evaluation.rounding import true_fp32
+from bench.evaluation.features import BATCH_SIZE, true_fp32
 from bench.progress import note
-from bench.results.figures import save_figure
+from bench.results.figures import is_replaceable, save_figure
 from bench.storage import replacing, write_text
 from bench.tiles.tables import inert
 from bench.training.hardware import choose_hardware
@@ -83,9 +82,8 @@ def predict(
         raise BenchError("The model is an encoder without classes. Export a classifier with --target.")
     if (
         file
+        and not is_replaceable(picture := file.with_suffix(".png"))
         and is_slide(Path(path).expanduser(), 0)
-        and (picture := file.with_suffix(".png")).exists()
-        and not file.exists()
     ):
         raise BenchError(f"{picture} is in the place of a heat map. Choose another --out.")
     features, reading = _features(model, Path(path).expanduser(), device, options)

@@ -66,7 +66,7 @@ class About(Settings):
     scale: Scale
     synthetic: bool
     origin: dict[str, Any]
-    """Suite, source, target, evaluation, seed, the classifier's test scores, commit and packages."""
+    """As in the provenance of its record, with the classifier's test scores."""
     pattern_features: tuple[float, ...] = ()
     """Of `pattern()`. They show whether today's code still builds the model that was exported."""
     head_digest: str = ""

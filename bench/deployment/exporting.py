@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from bench.cache import NotCached, only_looking
 from bench.deployment.bundle import (
     CONFIG,
     KEY,
@@ -29,7 +30,7 @@ from bench.deployment.bundle import (
 from bench.deployment.plain_timm import in_timm, timm_config
 from bench.engine.data import Data, Target
 from bench.engine.fine_tuning import classifier_of
-from bench.engine.plan import Plan, Wanted, make_plan
+from bench.engine.plan import Plan, Wanted, make_plan, resolve
 from bench.engine.probing import classifiers_of
 from bench.engine.provenance import commit, packages
 from bench.engine.recording import Pretrained
@@ -48,7 +49,7 @@ from bench.storage import replacing, write_text
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
 from bench.tiles.images import load
 from bench.tiles.own_reading import SUMMARY
-from bench.training.hardware import choose_hardware
+from bench.training.hardware import Hardware, choose_hardware
 from bench.transforms.preprocess import Preprocess
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
@@ -68,6 +69,7 @@ def export_model(
     suite: str | os.PathLike[str] = "demo",
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
+    keep_out: Wanted[Dataset] | None = None,
     evaluation: str | None = None,
     dtype: str = "fp32",
     settings: Mapping[str, object] | None = None,
@@ -78,7 +80,7 @@ def export_model(
     """Writes the encoder that `run` makes from these arguments into the folder `out`.
 
     With a `target`, it writes the classifier of the first repeat: the `evaluation` "probe" or "finetune".
-    What is not cached is computed.
+    `keep_out` names the run's other targets. What is not cached is computed.
     """
     folder, dtype, hardware = Path(out).expanduser(), dtype.lower(), choose_hardware(device, precision)
     if dtype not in DTYPES:
@@ -88,12 +90,11 @@ def export_model(
     plan = make_plan(method, Exporting, *request, has_targets=target is not None)
     _require_one_model(plan)
     require_added((*plan.sources, *plan.targets))
-    # As in a run of the whole suite, the test tiles of all its targets are kept out of pretraining.
-    others = filter(is_ready, map(DATASETS.get, plan.suite.targets))
-    data = Data(replace(plan, targets=(*plan.targets, *others)), hardware)
-    tested = None if target is None else data.target(plan.targets[0])
-    study = Study(plan, plan.protocols[0], plan.entrants[0], hardware, [*map(data.source, plan.sources)], [])
+    study = _as_it_ran(plan, keep_out, hardware)
+    tested = Data(plan, hardware).target(plan.targets[0]) if plan.targets else None
     model = study.pretrain(study.sources[0])
+    for text in model.source.notes if model.source else ():
+        note(text)
     encoder, head, result = (
         _classifier(study, model, tested) if tested else (model.weights.encoder(), None, {})
     )
@@ -112,11 +113,39 @@ def export_model(
         scale=_scale(fitted_on[0]) if fitted_on else Scale(),
         synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
         origin={"suite": plan.suite_name, "source": model.source and model.source.name, "seed": seed}
+        | {"changes": dict(plan.changes), "weights": model.weights.outcome.content}
         | result
         | {"commit": commit(), "packages": packages()},
     )
     _write(folder, about, encoder, head, study.entrant.method, paths)
     return folder
+
+
+def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware) -> Study:
+    """A run pretrains without the test tiles of all its targets, so other targets can mean another model."""
+
+    def beside(others: Iterable[type[Dataset]]) -> Study:
+        data = Data(replace(plan, targets=(*plan.targets, *others)), hardware)
+        return Study(
+            plan, plan.protocols[0], plan.entrants[0], hardware, [*map(data.source, plan.sources)], []
+        )
+
+    if not plan.sources:
+        return beside(())
+    if keep_out:
+        require_added(others := resolve(DATASETS, keep_out, "keep-out"))
+    else:
+        others = list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))
+    for candidate in [others] if keep_out else [[], others] if plan.targets else [others, []]:
+        with suppress(NotCached), only_looking():
+            study = beside(candidate)
+            study.pretrain(study.sources[0])
+            return study
+    note(
+        "No run has left this model in the cache, so it is pretrained now. For a run's own model, "
+        "give its options, and its other targets with --keep-out."
+    )
+    return beside(others)
 
 
 def _require_free(folder: Path) -> None:

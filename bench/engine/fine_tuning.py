@@ -109,7 +109,9 @@ def fine_tuned(
         for draw, entry, outcome in zip(draws, entries, outcomes, strict=True)
     ]
     spread = min(outcome.feature_spread for outcome in outcomes)
-    notes = [f"Fine-tuning runs for {first.epochs} epochs, of which validation picks one."]
+    notes = [
+        f"Fine-tuning has {first.epochs} epochs to choose from, or more to reach {first.least_steps} steps."
+    ]
     if len(set(recipes)) > 1:
         notes.append("An untrained network is fine-tuned with and without layer decay; validation picks one.")
     if first.drop_path and not outcomes[0].has_drop_path:

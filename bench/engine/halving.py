@@ -17,7 +17,7 @@ from bench.engine.probing import classifiers_of
 from bench.engine.scoring import Answers, Evaluation
 from bench.evaluation.classifier import head_of
 from bench.evaluation.recipes import RoundingCheck
-from bench.evaluation.rounding import Pass, infer, not_finite, reload_from_file
+from bench.evaluation.rounding import Pass, infer, not_finite, reload_from_file, without_preprocessing
 from bench.results.record import Rounding
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import stratified_order
@@ -52,8 +52,9 @@ def passes(
         exact = None
         for name, (stored, computed) in PASSES.items():
             encoder, heads = weights.encoder(), [head_of(probe) for probe in classifiers_of(probed)]
-            file, everything = folder / "model.safetensors", nn.ModuleList([encoder.network, *heads])
-            size = reload_from_file(everything[:2], stored, file)  # what one deploys
+            file, everything = folder / "model.safetensors", nn.ModuleList([encoder, *heads])
+            with without_preprocessing(encoder):
+                size = reload_from_file(everything[:2], stored, file)  # what one deploys
             reload_from_file(everything[2:], stored, file)
             file.unlink()
             rows, device = tested if computed == torch.float32 else sample, torch.device(hardware.device)

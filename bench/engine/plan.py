@@ -86,7 +86,7 @@ def make_plan(
     method = original.default_methods if method is None else method
     protocol = original.default_protocols if protocol is None else protocol
     broken: dict[str, ImportFailed] = {}
-    methods, protocols = _resolve(METHODS, method, broken=broken), _resolve(PROTOCOLS, protocol)
+    methods, protocols = resolve(METHODS, method, broken=broken), resolve(PROTOCOLS, protocol)
     _check_keys(settings, methods, protocols, any_method_key=bool(broken))
     _check_tables(original, methods, protocols)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
@@ -110,7 +110,7 @@ def make_plan(
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
     def datasets(wanted: Wanted[Dataset], flag: str) -> tuple[type[Dataset], ...]:
-        return tuple(known.setdefault(kind.name, kind) for kind in _resolve(DATASETS, wanted, flag))
+        return tuple(known.setdefault(kind.name, kind) for kind in resolve(DATASETS, wanted, flag))
 
     declared = datasets(final.sources, "source") if final.sources else ()
     sources = declared if source is None else datasets(source, "source")
@@ -163,7 +163,7 @@ def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:
             yield from filter(None, (part.strip() for part in os.fspath(item).split(",")))
 
 
-def _resolve(
+def resolve(
     registry: Registry[P],
     wanted: Wanted[P],
     flag: str | None = None,

@@ -40,7 +40,9 @@ def features(
         stored = tiles.store.tiles
         with hardware.private_randomness():
             torch.manual_seed(0)
-            values = extract_features(weights.encoder(), stored, hardware, f"Features of {title}", rows)
+            values = extract_features(
+                weights.encoder(), stored, hardware.device, f"Features of {title}", rows
+            )
         if rows is not None:
             values, found = np.full((len(stored), values.shape[1]), np.nan, np.float32), values
             values[rows] = found
@@ -53,7 +55,7 @@ def features(
         "pretraining": weights.folder.name,
         "tiles": tiles.store.content,
         "rows": None if rows is None else digest(rows.tolist()),
-        "hardware": hardware,
+        "device": hardware.device,
     }
     return cached("features", inputs, build) / "features.npy"
 

@@ -12,6 +12,7 @@ from bench.engine.search import Tuned
 from bench.evaluation.metrics import METRICS
 from bench.interfaces.protocol import Protocol, Value
 from bench.results.record import Cost, Metric, Provenance, Record, Relation
+from bench.suites.overrides import keys_of
 from bench.training.hardware import Hardware
 from bench.training.spread import COLLAPSED_BELOW
 
@@ -43,6 +44,7 @@ def make_record(
         subject = f"{method.name} on {source.name}" if source else method.name
         notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
     from_checkpoint = bool(method.stages) and not entrant.trains
+    own_keys = {*keys_of(type(plan.suite)), *(f"protocol.{key}" for key in keys_of(protocol.Config))}
     record = Record(
         suite=plan.suite_name,
         protocol=protocol.name,
@@ -77,7 +79,7 @@ def make_record(
                 "protocol": protocol.config.model_dump(mode="json"),
                 "method": model.tuned.config.model_dump(mode="json"),
             },
-            changes=dict(plan.changes),
+            changes={key: value for key, value in plan.changes.items() if key in own_keys},
             search=model.tuned.search,
             data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
             seed=plan.seed,

@@ -44,7 +44,9 @@ def retest(
     def build(folder: Path) -> None:
         with hardware.private_randomness():
             torch.manual_seed(0)
-            values = extract_features(weights.encoder(), target.store.tiles, hardware, title, rows, change)
+            values = extract_features(
+                weights.encoder(), target.store.tiles, hardware.device, title, rows, change
+            )
         answers = []
         for draw, classifier, repeat in zip(
             target.draws, classifiers_of(probed), probed.scores.repeats, strict=True

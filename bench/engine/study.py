@@ -89,12 +89,13 @@ class Study:
                 yield model, target
 
     def saw_labels(self, model: Pretrained, target: Target) -> bool:
-        """Whether the encoder was trained on this target's labels, also under another dataset's name."""
+        """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
         if not (self.entrant.method.supervised and model.source and model.weights.outcome.setup.steps):
             return False
         trained = model.source.manifest.pixels[model.source.rows]
         shared = np.isin(target.manifest.pixels[target.draws[0].fit], trained).mean()
-        return model.source.name == target.name or bool(shared > SHARED_BY_CHANCE)
+        related = target.info.cohort is not None and target.info.cohort == model.source.info.cohort
+        return model.source.name == target.name or related or bool(shared > SHARED_BY_CHANCE)
 
     def evaluate(self, model: Pretrained, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
         """Each evaluation that the run asks for, from that fraction of the training labels."""

@@ -1,5 +1,6 @@
 """End-to-end fine-tuning, written as a Method so that the one loop trains, saves and resumes it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -52,8 +53,8 @@ class FineTuning(Method):
         head = nn.Linear(width, setup.classes)
         nn.init.trunc_normal_(head.weight, std=HEAD_DEVIATION)
         nn.init.zeros_(head.bias)
-        self.has_drop_path = set_drop_path(encoder.network, recipe.drop_path)
-        encoder.network.requires_grad_(True)  # also fixed positions, and a teacher
+        self.has_drop_path = set_drop_path(encoder, recipe.drop_path)
+        encoder.requires_grad_(True)  # also fixed positions, and a teacher
         self.classifier, self.judge = TileClassifier(encoder, head), judge
         self.best = frozen_copy(self.classifier)
         self.register_buffer("best_score", torch.tensor(0.0))
@@ -77,7 +78,7 @@ class FineTuning(Method):
         return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
 
     def optimiser(self) -> Optimizer:
-        network, head = self.classifier.encoder.network, self.classifier.head
+        network, head = self.classifier.encoder, self.classifier.head
         groups = decayed_groups(network, head, self.rate, self.config.layer_decay, self.config.weight_decay)
         return AdamW(groups, betas=(0.9, 0.999), fused=head.weight.device.type in ("cpu", "cuda"))
 
@@ -121,6 +122,8 @@ def fine_tune(
         return balanced_accuracy(store.manifest.labels[draw.validation], probabilities.argmax(axis=1))
 
     feed = Feed(store, draw.fit, min(batch_size, len(draw.fit)), labelled=True)
+    epochs = max(recipe.epochs, math.ceil(recipe.least_steps / feed.steps_per_epoch))
+    recipe = recipe.model_copy(update={"epochs": epochs})
     mean, std = store.statistics(draw.fit)
     facts = {
         "tile_size": store.tiles.shape[-1],
@@ -144,6 +147,8 @@ def classify(
     classifier: TileClassifier, store: TileStore, rows: Rows, hardware: Hardware
 ) -> tuple[Tensor, NDArray[np.float64]]:
     """The features and the probabilities."""
-    features = torch.from_numpy(extract_features(classifier.encoder, store.tiles, hardware, None, rows))
+    features = torch.from_numpy(
+        extract_features(classifier.encoder, store.tiles, hardware.device, None, rows)
+    )
     logits = classifier.head(features.to(classifier.head.weight.device))
     return features, logits.cpu().double().softmax(dim=1).numpy()

@@ -24,6 +24,8 @@ class FineTuneRecipe(Settings):
     """The defaults are those of the GCMAE code."""
 
     epochs: PositiveInt = 50
+    least_steps: PositiveInt = 100
+    """With few tiles, the epochs are raised until there are so many steps."""
     repeats: PositiveInt | None = None
     """Only the first so many of the suite's."""
     learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly

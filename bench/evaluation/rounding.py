@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from bench.evaluation.features import BATCH_SIZE
+from bench.evaluation.features import BATCH_SIZE, true_fp32
 from bench.interfaces.encoder import Encoder
 from bench.progress import progress
 from bench.tiles.manifest import Rows
@@ -53,14 +52,13 @@ def reload_from_file(module: nn.Module, dtype: torch.dtype, path: Path) -> int:
 
 
 @contextmanager
-def true_fp32() -> Iterator[None]:
-    """By default, CUDA convolutions round their fp32 inputs to TF32, which has the ten bits of fp16."""
-    with ExitStack() as stack:
-        backends: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
-        for backend in backends:
-            stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-            backend.allow_tf32 = False
-        yield
+def without_preprocessing(encoder: Encoder) -> Iterator[Encoder]:
+    """For what must not reach it, since it stays in fp32."""
+    preprocess, encoder.preprocess = encoder.preprocess, nn.Identity()
+    try:
+        yield encoder
+    finally:
+        encoder.preprocess = preprocess
 
 
 @torch.no_grad()
@@ -76,16 +74,20 @@ def infer(
     """With weights and arithmetic in `dtype`, without autocast. Only the preprocessing stays in fp32."""
     cuda = device.type == "cuda"
     others = torch.cuda.memory_allocated() if cuda else 0
-    modules = nn.ModuleList([encoder.network, *heads]).to(dtype).to(device).eval()
-    encoder.preprocess.to(device).eval()
+    modules = nn.ModuleList([encoder, *heads])
+    with without_preprocessing(encoder):
+        modules.to(dtype)
+    modules.to(device).eval()
+
+    def cast(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(part.to(dtype) if part.is_floating_point() else part for part in inputs)
 
     def step(taken: Rows) -> tuple[Tensor, Tensor]:
-        inputs = encoder.preprocess(to_device(tiles[taken], device))
-        features = encoder.network(inputs.to(dtype) if inputs.is_floating_point() else inputs).to(dtype)
+        features = encoder(to_device(tiles[taken], device)).to(dtype)
         logits = torch.stack([head(features) for head in heads])
         return features.to("cpu", torch.float32, copy=True), logits.to("cpu", torch.float32)
 
-    with true_fp32(), progress(title, len(rows)) as advance:
+    with true_fp32(), encoder.network.register_forward_pre_hook(cast), progress(title, len(rows)) as advance:
         if cuda:
             step(rows[:BATCH_SIZE])  # loads the kernels, which is not to be timed
             torch.cuda.reset_peak_memory_stats()

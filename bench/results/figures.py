@@ -1,8 +1,11 @@
 """Figures, made without pyplot so that no display or global state is involved."""
 
+from contextlib import suppress
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
+
+from PIL import Image
 
 from bench.storage import replacing
 
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHARACTERS_PER_INCH = 11
+MAKER = "gcmae-bench"
 
 
 def plain(text: str) -> str:
@@ -28,4 +32,11 @@ def new_figure(title: str, width: float, height: float, synthetic: bool = False)
 
 def save_figure(figure: "Figure", path: Path) -> None:
     with replacing(path) as temporary:
-        figure.savefig(temporary, format="png")
+        figure.savefig(temporary, format="png", metadata={"Software": MAKER})
+
+
+def is_replaceable(path: Path) -> bool:
+    """There is no such file, or it is a figure of ours."""
+    with suppress(OSError), Image.open(path) as picture:
+        return picture.info.get("Software") == MAKER
+    return not path.exists()

@@ -47,10 +47,11 @@ class Panel:
 
         return next(filter(fits, row), None)
 
-    def change(self, row: Sequence[Record], kinds: Sequence[Value]) -> tuple[float | None, float | None]:
-        """The mean score away from the baseline, and how far that is above it. None if a cell is missing."""
-        others = [value for value in self.values if value != self.sweep.baseline]
-        cells = [self.cell(row, kind, value) for kind in kinds for value in others]
+    def change(
+        self, row: Sequence[Record], kinds: Sequence[Value], values: Sequence[Value]
+    ) -> tuple[float | None, float | None]:
+        """The mean score of these cells, and its gap to the baseline. None if a cell is missing."""
+        cells = [self.cell(row, kind, value) for kind in kinds for value in values]
         scores = [rank(cell) if cell else -1 for cell in cells]
         if min(scores, default=-1) < 0:
             return None, None
@@ -75,6 +76,8 @@ def panels(board: Board, sweep: Sweep) -> list[Panel]:
 def sweep_tables(panel: Panel, title: str, seeds: bool) -> Iterator[Table]:
     sweep, floors = panel.sweep, [row for row in panel.rows if row[0].floor]
 
+    compared = [] if sweep.baseline is None else [value for value in panel.values if value != sweep.baseline]
+
     def text(row: Sequence[Record], kind: Value, value: Value) -> str:
         if (cell := panel.cell(row, kind, value)) is None:
             return "-"
@@ -82,21 +85,26 @@ def sweep_tables(panel: Panel, title: str, seeds: bool) -> Iterator[Table]:
         return percent(cell.metrics.get(RANKED_BY)) + marks(cell, beside)
 
     def drop(row: Sequence[Record], kinds: Sequence[Value]) -> str:
-        change = panel.change(row, kinds)[1]
+        change = panel.change(row, kinds, compared)[1]
         return points(None if change is None else -change, sign="")
 
     def line(row: Sequence[Record], kind: Value) -> list[str]:
-        cells = [row_name(row[0], seeds), origin(row[0]), *(text(row, kind, value) for value in panel.values)]
+        fixed = " (not swept)" * (row[0].setting[sweep.across] is None and not row[0].floor)
+        cells = [
+            row_name(row[0], seeds) + fixed,
+            origin(row[0]),
+            *(text(row, kind, value) for value in panel.values),
+        ]
         if sweep.within:
             return [str(kind), *cells, drop(row, [kind])]
-        return cells + [points(panel.change(row, [kind])[1])] * (sweep.baseline is not None)
+        return cells + [points(panel.change(row, [kind], [value])[1]) for value in compared]
 
     captions, by = list(map(panel.caption, panel.values)), f"{title}, by {sweep.across}"
     if not sweep.within:
         sections = defaultdict(list)
         for row in panel.rows:
             sections[row[0].source].append(line(row, None))
-        header = [*ROW_HEADER, *captions, *["Change"] * (sweep.baseline is not None)]
+        header = [*ROW_HEADER, *captions, *(f"Change with {panel.caption(value)}" for value in compared)]
         yield Table(by, header, list(sections.values()))
         return
     kinds = panel.kinds
@@ -105,7 +113,7 @@ def sweep_tables(panel: Panel, title: str, seeds: bool) -> Iterator[Table]:
             row_name(row[0], seeds),
             origin(row[0]),
             text(row, None, sweep.baseline),
-            *(points(panel.change(row, [kind])[0], sign="") for kind in kinds),
+            *(points(panel.change(row, [kind], compared)[0], sign="") for kind in kinds),
             drop(row, kinds),
         ]
         for row in panel.rows

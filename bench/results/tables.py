@@ -93,7 +93,9 @@ def _notes(board: Board, tables: Sequence[Table]) -> list[str]:
         )
     rows = (row for table in tables for section in table.sections for row in section)
     if any(cell.endswith(BELOW_FLOOR) for row in rows for cell in row):
-        notes.append(f"{BELOW_FLOOR} Its balanced accuracy does not exceed the best floor's.")
+        notes.append(
+            f"{BELOW_FLOOR} Its balanced accuracy does not exceed that of the best floor in its table."
+        )
     if any(record.outside_data for record in board):
         notes.append(
             f"{OUTSIDE} Trained elsewhere, at a size and budget that the suite does not limit, "

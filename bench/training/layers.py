@@ -1,13 +1,13 @@
 """Treating a network by depth, for fine-tuning: layer decay and drop path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from timm.layers import DropPath
-from timm.models import ResNet
 from torch import nn
 
+STAGES = ("layer1", "layer2", "layer3", "layer4")
 EMBEDDINGS = ("cls_token", "reg_token", "register_tokens", "pos_embed", "position_embeddings")
 
 
@@ -17,18 +17,28 @@ def depth_below_head(network: nn.Module) -> dict[nn.Parameter, int]:
     A layer is a ResNet's stage, or else one of the network's stack of like blocks. All that comes before
     the stack is one more layer, and what follows it, such as a ViT's last norm, counts with the head.
     """
-    if resnets := [module for module in network.modules() if isinstance(module, ResNet)]:
-        stages = [[getattr(resnet, f"layer{number}") for resnet in resnets] for number in (1, 2, 3, 4)]
-        layers: list[nn.Module] = [nn.ModuleList(stage) for stage in stages]
-    else:
-        layers = list([[network], *_stacks(network)][-1])
-    known = {p: len(layers) - number for number, layer in enumerate(layers) for p in layer.parameters()}
-    depths, outside = {}, len(layers) + 1
+    known: dict[nn.Parameter, int] = {}
+    for resnet in _resnets(network):
+        known |= _depths(resnet, [getattr(resnet, stage) for stage in STAGES], {})
+    return _depths(network, [] if known else [[network], *_stacks(network)][-1], known)
+
+
+def _depths(
+    network: nn.Module, layers: Sequence[nn.Module], known: dict[nn.Parameter, int]
+) -> dict[nn.Parameter, int]:
+    known = known | {
+        p: len(layers) - number for number, layer in enumerate(layers) for p in layer.parameters()
+    }
+    depths, outside = {}, max(known.values(), default=0) + 1
     for parameter in network.parameters():
         depths[parameter] = known.get(parameter, outside)
-        if parameter in known and not resnets:
-            outside = 0
+        outside *= parameter not in known
     return depths
+
+
+def _resnets(network: nn.Module) -> list[nn.Module]:
+    """timm's or torchvision's."""
+    return [module for module in network.modules() if all(hasattr(module, stage) for stage in STAGES)]
 
 
 def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
@@ -58,9 +68,8 @@ def decayed_groups(
 def set_drop_path(network: nn.Module, rate: float) -> bool:
     """Rising from zero in the first block to `rate` in the last. False if no block has a place for it."""
     places = ("drop_path", "drop_path1", "drop_path2")
-    towers: list[nn.Module] = [module for module in network.modules() if isinstance(module, ResNet)]
     found = False
-    for tower in towers or [network]:
+    for tower in _resnets(network) or [network]:
         blocks = [block for block in tower.modules() if any(hasattr(block, place) for place in places)]
         for block, share in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
             for place in places:

@@ -107,10 +107,16 @@ def test_a_method_without_a_mask_ratio_is_skipped_before_any_work(home):
 
 def test_an_encoder_that_saw_a_target_s_labels_gets_no_fraction_of_them():
     twin, other = toys.dataset("twin"), toys.dataset("other", toys.samples(seed=1))
+    source, kin = toys.dataset("toy", cohort="ours"), toys.dataset("kin", toys.samples(seed=2), cohort="ours")
     method, _ = toys.spy(supervised=True)
-    results = toys.run([method, toys.Linear], target=[toys.TOY, twin, other], protocol="data-fraction")
+    results = toys.run([method, toys.Linear], source, [source, twin, kin, other], protocol="data-fraction")
     assert {record.target for record in results if record.method == "spy"} == {"other"}
-    assert {record.target for record in results if record.method == "linear"} == {"toy", "twin", "other"}
+    assert {record.target for record in results if record.method == "linear"} == {
+        "toy",
+        "twin",
+        "kin",
+        "other",
+    }
     assert "labels of twin" in results.skipped["spy under data-fraction"]
 
 
@@ -186,3 +192,24 @@ def test_under_stain_normalisation_a_perturbation_comes_first():
     assert changed.metrics["calibration_error"].mean == pytest.approx(
         clean.metrics["calibration_error"].mean, abs=1e-4
     )
+
+
+def test_a_setting_of_one_protocol_does_not_retitle_another():
+    results = toys.run("vit-random", protocol="transfer,noise", settings=FEW | {"repeats": 1})
+    assert {(record.protocol, *sorted(record.provenance.changes)) for record in results} == {
+        ("transfer", "repeats"),
+        ("noise", "protocol.kinds", "repeats"),
+    }
+
+
+def test_the_manual_s_protocol_runs():
+    manual = (Path(__file__).parents[2] / "docs/protocols.md").read_text(encoding="utf-8")
+    Path("mine.py").write_text(manual.split("```python\n")[1].partition("```")[0])
+    results = toys.run(["mae", toys.Linear], protocol="./mine.py")
+    assert [record.provenance.config["method"].get("weight_decay") for record in results] == [
+        0,
+        0.05,
+        0.5,
+        None,
+    ]
+    assert list(results.skipped) == ["linear under decay"]

@@ -3,7 +3,7 @@ import torch
 
 import bench
 import toys
-from bench.evaluation.rounding import true_fp32
+from bench.evaluation.features import true_fp32
 from bench.results.plots import plot
 from bench.results.tables import lay_out
 
@@ -102,3 +102,16 @@ def test_a_gpu_runs_the_other_protocols():
         "evaluation": "all",
     }
     assert all(record.metrics["auc"].mean is not None for record in toys.run("gcmae", **options))
+
+
+def test_an_encoder_s_own_forward_is_used():
+    class Signs(bench.Encoder):
+        def forward(self, tiles):
+            return -super().forward(tiles)
+
+    @bench.register("signs")
+    class Mine(toys.Linear):
+        def encoder(self):
+            return Signs(self.network, self.preprocess)
+
+    assert [record.metrics["auc"] for record in passes(Mine)] == [toys.run(Mine)[0].metrics["auc"]] * 3

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import bench
 import toys
 from bench.evaluation.metrics import calibration_error
+from bench.registry import DATASETS
 
 UNTRAINED = {"epochs": 0}
 FULL_STEM = {"resnet.block": "bottleneck", "resnet.width": 64, "epochs": 0}
@@ -159,3 +160,21 @@ def test_someone_s_model_is_not_replaced_and_no_path_is_written(export, tmp_path
     Path("model/config.json").write_text("{}")
     with pytest.raises(bench.BenchError, match="did not write"):
         export("mae")
+
+
+def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypatch, capsys):
+    toys.keep_floors(monkeypatch)
+    overlapping = toys.dataset("overlapping", toys.samples(tested=4))
+    monkeypatch.setitem(DATASETS.installed, "overlapping", overlapping)
+    Path("mine.toml").write_text(f"extends = {toys.SUITE!r}\ntargets = ['overlapping']")
+
+    def exported(**options):
+        return bench.load_model(export("mae", **options)).about.origin["weights"]
+
+    alone = toys.run("mae")[0].provenance.weights
+    assert exported(suite="mine.toml", target=toys.TOY) == exported(suite="mine.toml") == alone
+    assert "No run" not in capsys.readouterr().err
+    kept_out = exported(keep_out=overlapping)
+    assert "No run" in capsys.readouterr().err
+    assert kept_out == toys.run("mae", target=overlapping)[0].provenance.weights != alone
+    assert exported(suite="mine.toml") == kept_out

@@ -121,6 +121,7 @@ def test_mistakes_name_their_cure(cli, export, model, slide, tested):
 
 def test_a_user_s_picture_is_not_replaced_by_a_heat_map(cli, model, slide):
     toys.picture(0).save("said.png")
+    Path("said.csv").touch()
     assert "said.png" in cli("predict", model, slide, "--out", "said.csv").err
     assert Image.open("said.png").size == (32, 32)
     assert [cli("predict", model, slide, "--out", "other.csv").code for _ in range(2)] == [0, 0]

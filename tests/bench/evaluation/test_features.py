@@ -1,20 +1,21 @@
-import numpy as np
-import pytest
-import torch
-from torch import nn
-
 import bench
 import toys
-from bench.evaluation.features import extract_features
-from bench.training.hardware import Hardware
-from bench.transforms.preprocess import IMAGENET, Preprocess
+from bench.transforms.corruptions import Brightness
 
 
-@pytest.mark.parametrize(("offset", "exact"), [(0, False), (100, True)])
-def test_features_that_16_bits_would_blur_are_computed_in_fp32(offset, exact):
-    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 8))
-    torch.nn.init.constant_(network[2].bias, offset)
-    encoder, tiles = bench.Encoder(network, Preprocess(32, *IMAGENET)), toys.batch(20).tiles.numpy()
-    rounded, full = (extract_features(encoder, tiles, Hardware("cpu", bits), "") for bits in ("bf16", "fp32"))
-    assert np.array_equal(rounded, full) == exact
-    assert np.abs(rounded - full).max() < 0.01
+def test_the_precision_of_training_does_not_reach_the_features(monkeypatch):
+    @bench.register("unchanged")
+    class Unchanged(bench.Protocol):
+        version = 1
+
+        def run(self, study):
+            for model, target in study.pairs():
+                yield study.record(model, target, study.probe(model, target))
+                yield study.record(model, target, study.probe(model, target, Brightness(amount=0)))
+
+    toys.keep_floors(monkeypatch)
+    rounded = toys.run("vit-random", protocol=Unchanged, precision="bf16")
+    monkeypatch.setenv("BENCH_HOME", "other")
+    [exact] = toys.run("vit-random")
+    for record in rounded:
+        assert abs(record.metrics["calibration_error"].mean - exact.metrics["calibration_error"].mean) < 1e-6

@@ -25,7 +25,7 @@ def store():
 
 
 def tuned(encoder, tiles=None, draw=DRAW, hardware=CPU, **recipe):
-    recipe = FineTuneRecipe(**{"epochs": 3, "learning_rate": 0.05} | recipe)
+    recipe = FineTuneRecipe(**{"epochs": 3, "least_steps": 1, "learning_rate": 0.05} | recipe)
     return fine_tune(encoder, tiles or store(), draw, recipe, 16, hardware, 0, Path("checkpoint.pt"), "")
 
 
@@ -111,6 +111,13 @@ def test_a_killed_run_resumes_with_its_best_epoch(monkeypatch):
     with pytest.raises(IndexError):
         judged(0.9, 0.5)
     assert same(judged(0.6), whole)
+
+
+def test_few_tiles_get_more_epochs():
+    method = tuned(
+        toys.build("mae").encoder(), draw=Draw(np.arange(5), np.arange(0), DRAW.test), least_steps=7
+    )
+    assert (method.setup.steps, method.best_epoch) == (7, 7)
 
 
 def test_divergence_names_the_cure():

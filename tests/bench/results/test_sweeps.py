@@ -64,11 +64,10 @@ def test_a_reference_line_fills_its_row_and_marks_the_cells_below_it(cell):
 
 def test_a_change_is_signed_and_the_baseline_stands_first(cell):
     sweep = bench.Sweep(across="way", baseline="none")
-    [table] = lay_out("", [cell(sweep, "m", 0.6, way="a"), cell(sweep, "m", 0.7, way="none")]).tables
-    assert (table.header[2:], rows(table)) == (
-        ["none", "a", "Change"],
-        [["m", "70.0±0.0", "60.0±0.0", "-10.0"]],
-    )
+    scores = {"a": 0.6, "none": 0.7, "z": 0.9}
+    [table] = lay_out("", [cell(sweep, "m", score, way=way) for way, score in scores.items()]).tables
+    assert table.header[2:] == ["none", "a", "z", "Change with a", "Change with z"]
+    assert rows(table) == [["m", "70.0±0.0", "60.0±0.0", "90.0±0.0", "-10.0", "+20.0"]]
 
 
 def test_a_record_needs_no_sweep_recall_or_rounding(cell):

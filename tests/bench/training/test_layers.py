@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+import torchvision
 from timm.layers import DropPath
 from torch import nn
 
@@ -44,6 +45,18 @@ def test_other_networks_are_taken_from_input_to_head(name, depths):
     network = toys.build(name).encoder().network
     assert torch.tensor(list(depth_below_head(network).values())).unique_consecutive().tolist() == depths
     assert set_drop_path(network, 0.1)
+
+
+def test_what_follows_any_resnet_counts_with_the_head():
+    network = nn.Sequential(torchvision.models.resnet18(), nn.Linear(1000, 2))
+    assert torch.tensor([*depth_below_head(network).values()]).unique_consecutive().tolist() == [
+        5,
+        4,
+        3,
+        2,
+        1,
+        0,
+    ]
 
 
 def test_a_network_without_blocks_is_one_layer():
