@@ -35,9 +35,12 @@ def test_parameters_and_one_step_at_full_size(name):
     model = toys.build(name, suite=None, facts={"batch_size": 2})
     assert toys.parameters(model.encoder()) == ENCODERS[name]
     assert name not in PARTS or PARTS[name](model)
-    weight = next(p for p in model.encoder().parameters() if p.ndim == 4)  # the first convolution
+
+    def first_convolution():
+        return next(p for p in model.encoder().parameters() if p.ndim == 4).detach().clone()
+
     for stage in model.stages:
-        before = weight.detach().clone()
+        before = first_convolution()
         model.start_stage(stage)
         optimiser = model.optimiser()
         loss = sum(model(toys.batch(2, side=224)).values())
@@ -47,8 +50,8 @@ def test_parameters_and_one_step_at_full_size(name):
             optimiser.step()
             model.after_step(0.5)
         assert loss.isfinite()
-        assert weight.isfinite().all()
-        assert not torch.equal(weight, before)
+        assert first_convolution().isfinite().all()
+        assert not torch.equal(first_convolution(), before)
 
 
 def test_parameters_of_cs_co_with_resnet_18():
