@@ -9,25 +9,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
-from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import nn
 
 from bench.cache import NotCached, only_looking
 from bench.deployment.bundle import (
-    CONFIG,
-    KEY,
-    WEIGHTS,
     About,
     Scale,
-    Standardising,
-    agree,
-    assemble,
-    head_digest,
-    pattern,
-    pattern_features,
 )
-from bench.deployment.plain_timm import in_timm, timm_config
+from bench.deployment.writing import DTYPES, require_free, write_bundle
 from bench.engine.data import Data, Target
 from bench.engine.fine_tuning import classifier_of
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
@@ -35,9 +24,8 @@ from bench.engine.probing import classifiers_of
 from bench.engine.provenance import commit, packages
 from bench.engine.recording import Pretrained
 from bench.engine.study import Study
-from bench.errors import BenchError, some, unknown
+from bench.errors import BenchError, unknown
 from bench.evaluation.classifier import head_of
-from bench.evaluation.rounding import not_finite, stored_as
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method
@@ -45,14 +33,11 @@ from bench.interfaces.protocol import Protocol
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import DATASETS
-from bench.storage import replacing, write_text
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
 from bench.tiles.images import load
 from bench.tiles.own_reading import SUMMARY
 from bench.training.hardware import Hardware, choose_hardware
-from bench.transforms.preprocess import Preprocess
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 IMAGES_FOR_SCALE = 15
 
 
@@ -85,7 +70,7 @@ def export_model(
     folder, dtype, hardware = Path(out).expanduser(), dtype.lower(), choose_hardware(device, precision)
     if dtype not in DTYPES:
         raise unknown("--dtype", dtype, DTYPES)
-    _require_free(folder)
+    require_free(folder)
     request = os.fspath(suite), source, target, settings or {}, seed, evaluation
     plan = make_plan(method, Exporting, *request, has_targets=target is not None)
     _require_one_model(plan)
@@ -117,7 +102,7 @@ def export_model(
         | result
         | {"commit": commit(), "packages": packages()},
     )
-    _write(folder, about, encoder, head, study.entrant.method, paths)
+    write_bundle(folder, about, encoder, head, study.entrant.method, paths)
     return folder
 
 
@@ -136,7 +121,9 @@ def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware)
         require_added(others := resolve(DATASETS, keep_out, "keep-out"))
     else:
         others = list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))
-    for candidate in [others] if keep_out else [[], others] if plan.targets else [others, []]:
+    # First what a run with exactly these options would have had.
+    candidates = [[], others] if plan.targets else [others, []]
+    for candidate in [others] if keep_out else candidates:
         with suppress(NotCached), only_looking():
             study = beside(candidate)
             study.pretrain(study.sources[0])
@@ -146,17 +133,6 @@ def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware)
         "give its options, and its other targets with --keep-out."
     )
     return beside(others)
-
-
-def _require_free(folder: Path) -> None:
-    """Only an earlier export is replaced."""
-    if folder.is_file():
-        raise BenchError(f"{folder} is a file. Give --out a folder.")
-    if (folder / CONFIG).exists() or (folder / WEIGHTS).exists():
-        with suppress(OSError, ValueError, TypeError):
-            if KEY in json.loads((folder / CONFIG).read_bytes()):
-                return
-        raise BenchError(f"{folder} holds a model that this command did not write. Choose another --out.")
 
 
 def _require_one_model(plan: Plan) -> None:
@@ -208,47 +184,3 @@ def _scale(dataset: type[Dataset]) -> Scale:
     spaced = holding.samples[:: 1 + len(holding.samples) // IMAGES_FOR_SCALE]
     sides = [(image.width * image.height) ** 0.5 for image in map(load, spaced)]
     return Scale(size=round(median(sides)) if sides else None, mpp=mpp)
-
-
-@torch.no_grad()
-def _write(
-    folder: Path,
-    about: About,
-    encoder: Encoder,
-    head: nn.Linear | None,
-    method: type[Method],
-    paths: Mapping[str, object],
-) -> None:
-    tiles, dtype = pattern(about.tile_size), DTYPES[about.dtype]
-    config: dict[str, Any] = {}
-    exact: dict[str, Tensor] = {}
-    if found := in_timm(encoder, head, tiles):
-        preprocess = encoder.preprocess
-        assert isinstance(preprocess, Preprocess)
-        config, state = timm_config(*found, preprocess, about.classes), found[1].state_dict()
-        arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
-        arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
-        about = about.model_copy(update={"preprocess": Standardising(**arguments)})
-    else:
-        state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
-        exact = encoder.preprocess.state_dict(prefix="preprocess.")
-    config[KEY] = about.model_dump(mode="json")
-
-    if not agree(pattern_features(assemble(config, state, method, paths)), encoder(tiles).flatten()):
-        raise BenchError(
-            f"{about.method} does not build the same encoder again from its state_dict. Mend that."
-        )
-    stored = stored_as(state, dtype) | stored_as(exact, torch.float32)
-    if overflowing := not_finite(stored):
-        raise BenchError(f"{some(overflowing)} would overflow in {about.dtype}. Export it with --dtype fp32.")
-    reloaded = assemble(config, stored, method, paths)
-    config[KEY] |= {
-        "head_digest": head_digest(reloaded.head),
-        "pattern_features": pattern_features(reloaded).tolist(),
-    }
-    with replacing(folder / WEIGHTS) as temporary:
-        save_file(stored, temporary, metadata={"format": "pt"})
-        write_text(folder / CONFIG, json.dumps(config, indent=1) + "\n")
-    if not found:
-        needs = "".join(f", and --set {key}=PATH" for key in paths)
-        note(f"The network is not plain timm. To open it, bench needs the method {about.method}{needs}.")

@@ -122,9 +122,7 @@ class Study:
                 found = probing.neighbours(features, target, draws, suite.knn, self.hardware, title)
         elif weights.outcome.parameters:
             recipes = [suite.finetune]
-            if not self._has_learnt(
-                model
-            ):  # layer decay may hold it back, and a floor must not be low by design
+            if not self._has_learnt(model):  # layer decay may hold it back, and a floor must be fair
                 recipes.append(changed(suite.finetune, {"layer_decay": 1}))
             run = suite.batch_size, self.hardware, self.plan.seed, title
             found = fine_tuned(weights, target, draws, recipes, *run)
