@@ -178,3 +178,17 @@ def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypa
     assert "No run" in capsys.readouterr().err
     assert kept_out == toys.run("mae", target=overlapping)[0].provenance.weights != alone
     assert exported(suite="mine.toml") == kept_out
+
+
+@pytest.mark.parametrize(("scores", "decay"), [([0.9, 0.1, 0.5, 0.6], 0.75), ([0.5, 0.6, 0.9, 0.1], 1)])
+def test_what_validation_picks_is_what_is_scored_and_exported(export, tested, monkeypatch, scores, decay):
+    toys.keep_floors(monkeypatch, "vit-random")
+    monkeypatch.setattr("bench.evaluation.finetune.balanced_accuracy", lambda *_: scores.pop(0))
+    options = {"evaluation": "finetune", "settings": {"finetune.learning_rate": 0.5}}
+    [record] = toys.run("vit-random", **options)
+    assert record.chosen == {"epoch": [1], "layer_decay": [decay]}
+    table = bench.predict(export("vit-random", target=toys.TOY, **options), tested, device="cpu")
+    error = calibration_error(
+        table["path"].str.startswith("red").to_numpy(), table[["p_blue", "p_red"]].to_numpy()
+    )
+    assert error == pytest.approx(record.metrics["calibration_error"].mean, abs=1e-5)

@@ -14,8 +14,9 @@ def test_the_precision_of_training_does_not_reach_the_features(monkeypatch):
                 yield study.record(model, target, study.probe(model, target, Brightness(amount=0)))
 
     toys.keep_floors(monkeypatch)
-    rounded = toys.run("vit-random", protocol=Unchanged, precision="bf16")
+    target = toys.dataset("redrawn", toys.samples(tested=0))
+    rounded = toys.run("vit-random", target=target, protocol=Unchanged, precision="bf16")
     monkeypatch.setenv("BENCH_HOME", "other")
-    [exact] = toys.run("vit-random")
+    [exact] = toys.run("vit-random", target=target)
     for record in rounded:
         assert abs(record.metrics["calibration_error"].mean - exact.metrics["calibration_error"].mean) < 1e-6
