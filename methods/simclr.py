@@ -1,5 +1,6 @@
 """SimCLR: Chen et al., ICML 2020."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
@@ -32,6 +33,7 @@ class SimCLR(Method):
         weight_decay: NonNegativeFloat = 1e-4
 
     config: Config
+    recent_loss: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -44,6 +46,8 @@ class SimCLR(Method):
                 nn.init.normal_(layer.weight, std=0.01)
         self.head.layers[-1].bias.requires_grad_(False)  # the last BatchNorm has no shift
         self.nt_xent = NTXentLoss(config.temperature)
+        self.chance = 2 * math.log(2 * setup.batch_size - 1)  # the loss when all views look alike
+        self.register_buffer("recent_loss", torch.tensor(self.chance))
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         size = self.setup.tile_size
@@ -55,7 +59,9 @@ class SimCLR(Method):
         # One pass, so that BatchNorm's statistics cover both views.
         projections = self.head(self.backbone(torch.cat(list(views)))).float()
         with torch.autocast(projections.device.type, enabled=False):
-            return {"contrast": 2 * self.nt_xent(*projections.chunk(2))}  # the sum of the two views' means
+            loss = 2 * self.nt_xent(*projections.chunk(2))  # the sum of the two views' means
+        self.recent_loss.lerp_(loss.detach(), 0.05)
+        return {"contrast": loss}
 
     def optimiser(self) -> Optimizer:
         return LARS(self, self.config.learning_rate * self.setup.batch_size**0.5, self.config.weight_decay)
@@ -65,3 +71,12 @@ class SimCLR(Method):
 
     def encoder(self) -> Encoder:
         return Encoder(self.backbone, self.preprocess)
+
+    def notes(self) -> Sequence[str]:
+        """A small network can fail so at a low temperature, while its features still vary."""
+        if not self.setup.steps or self.recent_loss < self.chance:
+            return []
+        return [
+            f"its loss ended at {float(self.recent_loss):.1f}, no better than the {self.chance:.1f} of "
+            "guessing, so try a higher temperature or a longer run"
+        ]
