@@ -22,3 +22,17 @@ def test_views_stay_between_zero_and_one_and_differ():
 def test_rate_for_small_batches():
     optimiser = toys.build("simclr", facts={"batch_size": 128}).optimiser()
     assert optimiser.defaults["lr"] == pytest.approx(0.849, abs=1e-3)
+
+
+@pytest.mark.parametrize(("shift", "fails"), [(0, False), (1, True)])
+def test_a_loss_no_better_than_guessing_is_noted(shift, fails):
+    simclr = toys.build("simclr", facts={"batch_size": 4})
+    simclr.backbone = simclr.head = nn.Identity()
+    simclr.losses((torch.eye(4), torch.eye(4).roll(shift, dims=0)), None)
+    assert any("guessing" in note for note in simclr.notes()) == fails
+
+
+def test_guessing_is_the_loss_of_views_that_all_look_alike():
+    simclr = toys.build("simclr", facts={"batch_size": 4})
+    simclr.backbone = simclr.head = nn.Identity()
+    assert simclr.losses(torch.ones(2, 4, 3), None)["contrast"].item() == pytest.approx(simclr.chance)
