@@ -12,10 +12,7 @@ from typing import Any
 from torch import nn
 
 from bench.cache import NotCached, only_looking
-from bench.deployment.bundle import (
-    About,
-    Scale,
-)
+from bench.deployment.bundle import About, Scale
 from bench.deployment.writing import DTYPES, require_free, write_bundle
 from bench.engine.data import Data, Target
 from bench.engine.fine_tuning import classifier_of
@@ -119,11 +116,12 @@ def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware)
         return beside(())
     if keep_out:
         require_added(others := resolve(DATASETS, keep_out, "keep-out"))
+        candidates = [others]
     else:
         others = list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))
-    # First what a run with exactly these options would have had.
-    candidates = [[], others] if plan.targets else [others, []]
-    for candidate in [others] if keep_out else candidates:
+        # First what a run with exactly these options would have had.
+        candidates = [[], others] if plan.targets else [others, []]
+    for candidate in candidates:
         with suppress(NotCached), only_looking():
             study = beside(candidate)
             study.pretrain(study.sources[0])

@@ -32,7 +32,8 @@ def _depths(
     depths, outside = {}, max(known.values(), default=0) + 1
     for parameter in network.parameters():
         depths[parameter] = known.get(parameter, outside)
-        outside *= parameter not in known
+        if parameter in known:
+            outside = 0
     return depths
 
 
