@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from bench.interfaces.method import Reconstruction as Reconstruction
     from bench.interfaces.method import Setup as Setup
     from bench.interfaces.method import Stage as Stage
+    from bench.interfaces.method import gathering as gathering
+    from bench.interfaces.method import per_tile as per_tile
     from bench.interfaces.protocol import Protocol as Protocol
     from bench.interfaces.protocol import Sweep as Sweep
     from bench.interfaces.settings import Settings as Settings
@@ -76,8 +78,10 @@ _HOMES = {
     "embed": "deployment.applying",
     "export_model": "deployment.exporting",
     "fetch_dataset": "downloads.fetch",
+    "gathering": "interfaces.method",
     "load_model": "deployment.bundle",
     "new_method": "scaffold",
+    "per_tile": "interfaces.method",
     "predict": "deployment.applying",
     "read_results": "results.files",
     "register": "registry",

@@ -1,6 +1,6 @@
 """The test that every method must pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
 import torch
@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from bench.engine.plan import enter
 from bench.errors import some
-from bench.interfaces.method import Batch, Method, Setup, Stage
+from bench.interfaces.method import Batch, Method, Setup, Stage, division_of
 from bench.progress import note
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
@@ -49,6 +49,8 @@ def check_method(
             _check_views(model, batch)
             for _ in range(STEPS):
                 _step(model, optimiser, batch)
+            if division_of(kind):
+                _check_divides(_restored(model, build(1), kind.stages[: number + 1]), batch)
             twin = build(1)
             for earlier in kind.stages[:number]:
                 twin.start_stage(earlier)
@@ -99,6 +101,13 @@ def _start(model: Method, stage: Stage) -> Optimizer:
     return optimiser
 
 
+def _restored(model: Method, fresh: Method, stages: Sequence[Stage]) -> Method:
+    for stage in stages:
+        fresh.start_stage(stage)
+    fresh.load_state_dict(model.state_dict())
+    return fresh
+
+
 def _step(model: Method, optimiser: Optimizer, batch: Batch) -> Tensor:
     losses = model(batch)
     for name, loss in losses.items():
@@ -134,6 +143,25 @@ def _check_views(model: Method, batch: Batch) -> None:
         random = not all(torch.equal(first, other) for other in others)
         shared = all(torch.allclose(view, view[:1], atol=1e-5) for view in (first, *others))
         _require(not (random and shared), "all tiles of a batch share one augmentation; draw for each tile")
+
+
+@torch.no_grad()
+def _check_divides(model: Method, batch: Batch) -> None:
+    views = model.views(batch)
+    _require(all(len(view) == len(batch.tiles) for view in views), "a view lacks one row for each tile")
+    if division_of(type(model)) != "per tile":
+        return
+
+    def total(rows: slice) -> Tensor:
+        part = Batch._make(None if field is None else field[rows] for field in batch)
+        return len(part.tiles) * torch.stack(list(model(part, [view[rows] for view in views]).values()))
+
+    model.eval()  # without dropout and the batch's statistics
+    _require(
+        torch.allclose(total(slice(None)), total(slice(0, 3)) + total(slice(3, None)), rtol=1e-4, atol=1e-5),
+        "it is marked per_tile, and the losses of a batch's parts do not add up to the batch's; "
+        "draw masks in views(), and use @bench.gathering if tiles are compared with each other",
+    )
 
 
 def _check_resumes(model: Method, optimiser: Optimizer, twin: Method, its: Optimizer, batch: Batch) -> None:

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, Stage, register
+from bench import Batch, Encoder, Method, Settings, Setup, Stage, per_tile, register
 from bench.backbones import channels_last, resnet
 from bench.interfaces.settings import Architecture, ResNetSize
 from bench.training.plateau import Plateau
+from bench.training.sharing import mean_over_processes
 from bench.transforms.blur import blur
 from bench.transforms.geometry import (
     random_centre_crop,
@@ -76,6 +77,7 @@ class CSCO(Method):
             return [stain_images(levels, vectors)]
         return [augment(stain_images(levels, w)) for w in (vectors, vectors + self.shifts[batch.indices])]
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         maps = [self.encoders.maps(view) for view in views]
         eosin, haematoxylin = (decoder(part) for decoder, part in zip(self.decoders, maps[0], strict=True))
@@ -92,7 +94,7 @@ class CSCO(Method):
 
     def after_step(self, progress: float) -> None:
         if not self.contrastive:
-            self.plateau.observe(self.error)
+            self.plateau.observe(mean_over_processes(self.error))
 
     def optimiser(self) -> Optimizer:
         training = [parameter for parameter in self.parameters() if parameter.requires_grad]

@@ -1,5 +1,6 @@
 """DINO: Caron et al., ICCV 2021. It is not in the GCMAE paper; today's pathology encoders descend from it."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -11,11 +12,12 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import vit
 from bench.interfaces.settings import Share
 from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
 from bench.training.optim import adamw, warmup_cosine
+from bench.training.sharing import Collector
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter, random_solarise
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
@@ -47,7 +49,7 @@ class DINO(Method):
         self.preprocess = Preprocess(setup.tile_size, *IMAGENET)
         self.student, self.teacher = self.network(drop_path=0.1), self.network(drop_path=0.0)
         self.teacher.requires_grad_(False).load_state_dict(self.student.state_dict())
-        self.loss = DINOLoss(
+        self.loss = Distillation(
             config.prototypes,
             teacher_temp=config.teacher_temperature,
             student_temp=config.student_temperature,
@@ -78,6 +80,7 @@ class DINO(Method):
         images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.2, 0.1), 0.8), 0.2)
         return random_blur(images, blur, scale=self.setup.tile_size / 224)
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         by_size = [torch.cat(list(alike)) for alike in (views[:2], views[2:]) if alike]
         teacher = self.teacher(by_size[0]).float().chunk(2)
@@ -97,6 +100,7 @@ class DINO(Method):
                 group["weight_decay"] = decay
 
     def after_step(self, progress: float) -> None:
+        self.loss.move_centre()
         update_momentum(self.student, self.teacher, along_cosine(self.momentum, 1.0, progress))
 
     def optimiser(self) -> Optimizer:
@@ -109,8 +113,25 @@ class DINO(Method):
     def encoder(self) -> Encoder:
         return Encoder(self.teacher[0], self.preprocess)
 
+    def chance(self) -> float:
+        return math.log(self.config.prototypes)
+
     def notes(self) -> Sequence[str]:
         return momentum_note(self.config.momentum, self.momentum) if self.setup.steps else []
+
+
+class Distillation(DINOLoss):  # type: ignore[misc]
+    """lightly's loss, with a centre that moves once in a step, however many parts the batch has."""
+
+    def __init__(self, prototypes: int, **temperatures: float) -> None:
+        super().__init__(prototypes, **temperatures)
+        self.latest = Collector()
+
+    def update_center(self, teacher_out: Tensor) -> None:
+        self.latest.add(teacher_out.mean(dim=0))  # (B, prototypes)
+
+    def move_centre(self) -> None:
+        self.center.lerp_(self.latest.take()[0].mean(dim=0), 1 - self.center_momentum)
 
 
 def along_cosine(start: float, end: float, progress: float) -> float:

@@ -12,8 +12,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bench import Batch, Setup, register
+from bench import Batch, Setup, per_tile, register
 from bench.interfaces.settings import Share
+from bench.training.sharing import Collector, whole_batch
 
 from .mae import MAE
 
@@ -39,21 +40,26 @@ class GCMAE(MAE):
         super().__init__(config, setup)
         self.bank = MemoryBank(setup.tiles, setup.vit.width, config.momentum)
         self.contrast = InfoNCE() if config.contrast == "info-nce" else BinaryNCE(setup.tiles)
+        self.latest = Collector()
 
+    def views(self, batch: Batch) -> Sequence[Tensor]:
+        return [*super().views(batch), self.bank.draw(batch.indices, self.config.negatives)]
+
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
-        latent, error = self.autoencode(views[0])
+        *masked, compared = views
+        latent, error = self.autoencode(*masked)
         with torch.autocast(latent.device.type, enabled=False):  # exp(1/τ) overflows fp16
             queries = query(latent.float())
-            negatives = self.bank.draw(len(queries), self.config.negatives)
-            contrast = self.contrast(self.bank(queries, batch.indices, negatives) / self.config.temperature)
-        self.latest = batch.indices, queries.detach()
+            contrast = self.contrast(self.bank(queries / self.config.temperature, compared))
+        self.latest.add(batch.indices, queries)
         return {
             "reconstruction": self.config.reconstruction_weight * error,
             "contrast": self.config.contrast_weight * contrast,
         }
 
     def after_step(self, progress: float) -> None:
-        self.bank.update(*self.latest)
+        self.bank.update(*self.latest.take())
 
 
 @register("gcmae-released")
@@ -81,16 +87,18 @@ class MemoryBank(nn.Module):
         bound = math.sqrt(3 / width)  # so that rows start at about unit length
         self.register_buffer("rows", torch.empty(tiles, width).uniform_(-bound, bound))
 
-    def draw(self, queries: int, negatives: int) -> Tensor:
-        """(B, K): each query's own draw from all rows, with replacement."""
-        return torch.randint(len(self.rows), (queries, negatives), device=self.rows.device)
+    def draw(self, indices: Tensor, negatives: int) -> Tensor:
+        """(B, 1 + K): each tile's own row i, then its own draw from all rows, with replacement."""
+        compared = torch.randint(len(self.rows), (len(indices), 1 + negatives), device=indices.device)
+        compared[:, 0] = indices
+        return compared
 
-    def forward(self, queries: Tensor, indices: Tensor, negatives: Tensor) -> Tensor:
-        """s (B, 1 + K): q·M[i] for the tile's own row, then for its negatives.
+    def forward(self, queries: Tensor, compared: Tensor) -> Tensor:
+        """s (B, 1 + K): q·M[j] for each row j that q is compared with.
 
         One product with the whole bank costs far less than gathering B·K rows of it.
         """
-        return (queries @ self.rows.T).gather(1, torch.cat([indices[:, None], negatives], dim=1))
+        return (queries @ self.rows.T).gather(1, compared)
 
     def update(self, indices: Tensor, queries: Tensor) -> None:
         """M[i] ← unit(t·M[i] + (1 - t)·q)."""
@@ -108,7 +116,7 @@ class InfoNCE(nn.Module):
 class BinaryNCE(nn.Module):
     """-ln(P₀/(P₀ + c + ε)) - Σⱼ ln(c/(Pⱼ + c + ε)), from logits s/τ, with P = exp(s/τ)/Z and c = K/N.
 
-    Z is N times the mean of exp(s/τ) in the first batch, and stays frozen.
+    Z is N times the mean of exp(s/τ) in the first batch, or in its first part, and stays frozen.
     """
 
     EPSILON = 1e-7
@@ -122,7 +130,8 @@ class BinaryNCE(nn.Module):
         self.register_buffer("calibrated", torch.tensor(False))
 
     def forward(self, logits: Tensor) -> Tensor:
-        estimate = logits.detach().logsumexp(dim=(0, 1)) + math.log(self.tiles / logits.numel())
+        totals = whole_batch(logits.detach().logsumexp(dim=1))
+        estimate = totals.logsumexp(dim=0) + math.log(self.tiles / (len(totals) * logits.shape[1]))
         self.log_z.copy_(torch.where(self.calibrated, self.log_z, estimate))  # an `if` would wait for the GPU
         self.calibrated.fill_(True)
         negatives = logits.shape[1] - 1

@@ -9,9 +9,10 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, Setup, register
+from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, Setup, per_tile, register
 from bench.backbones import LayerNorm, initialise_linear_layers, sine_cosine_positions, vit
 from bench.interfaces.settings import Architecture, Share, VitSize
 from bench.training.optim import adamw, warmup_cosine
@@ -53,19 +54,20 @@ class MAE(Method):
             )
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
+        """The image, then its mask."""
         crops = random_resized_crop(to_float(batch.tiles), self.setup.tile_size, area=(0.2, 1.0))
-        return [self.preprocess.normalise(random_horizontal_flip(crops))]
+        return [self.preprocess.normalise(random_horizontal_flip(crops)), *self.draw_mask(crops)]
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
-        _, error = self.autoencode(views[0])
+        _, error = self.autoencode(*views)
         return {"reconstruction": error}
 
-    def autoencode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The encoder's tokens under a random mask, and the error in rebuilding the hidden patches."""
-        visible, hidden = self.draw_mask(images)
-        latent = self.encode(images, visible)
-        targets = pick(patchify(images, self.setup.vit.patch), hidden)
-        predictions = self.decoder(latent, visible, hidden)
+    def autoencode(self, images: Tensor, visible: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """The encoder's tokens, and the error in rebuilding the hidden patches."""
+        patches = patchify(images, self.setup.vit.patch)
+        latent = self.encode(patches, visible)
+        predictions, targets = self.decoder(latent, visible, hidden), pick(patches, hidden)
         return latent, reconstruction_error(predictions, targets, self.config.standardise_targets)
 
     def draw_mask(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,12 +75,14 @@ class MAE(Method):
         order = torch.rand(len(images), self.patches, device=images.device).argsort(dim=1)
         return order[:, : self.visible], order[:, self.visible :]
 
-    def encode(self, images: Tensor, visible: Tensor) -> Tensor:
+    def encode(self, patches: Tensor, visible: Tensor) -> Tensor:
         """(B, 1 + V, D): the class token, then the visible patches."""
-        positions, cls_token = self.vit.get_parameter("pos_embed"), self.vit.get_parameter("cls_token")
-        patches = pick(self.vit.patch_embed(images) + positions[:, 1:], visible)
-        first = (cls_token + positions[:, :1]).expand(len(images), -1, -1)
-        latent: Tensor = self.vit.norm(self.vit.blocks(torch.cat([first, patches], dim=1)))
+        positions = self.vit.get_parameter("pos_embed").expand(len(patches), -1, -1)
+        kernel = self.vit.patch_embed.proj  # as a product, so that hidden patches cost nothing
+        embedded = F.linear(pick(patches, visible), kernel.weight.movedim(1, -1).flatten(1), kernel.bias)
+        first = self.vit.get_parameter("cls_token") + positions[:, :1]
+        tokens = torch.cat([first, embedded + pick(positions, visible + 1)], dim=1)
+        latent: Tensor = self.vit.norm(self.vit.blocks(tokens))
         return latent
 
     def optimiser(self) -> Optimizer:
@@ -95,10 +99,8 @@ class MAE(Method):
         """Standardised targets have lost each patch's mean and deviation, so the true ones are put back."""
         images, patch = self.preprocess(tiles), self.setup.vit.patch
         visible, hidden = self.draw_mask(images)
-        patches, predictions = (
-            patchify(images, patch),
-            self.decoder(self.encode(images, visible), visible, hidden),
-        )
+        patches = patchify(images, patch)
+        predictions = self.decoder(self.encode(patches, visible), visible, hidden)
         if self.config.standardise_targets:
             mean, deviation = patch_statistics(pick(patches, hidden))
             predictions = predictions * deviation + mean

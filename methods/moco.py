@@ -1,7 +1,7 @@
 """Momentum contrast: He et al., CVPR 2020 (v1), and Chen et al., arXiv:2003.04297 (v2)."""
 
+import math
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench import Batch, BenchError, Encoder, Method, Settings, Setup, gathering, register
 from bench.backbones import resnet
 from bench.interfaces.settings import Share
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
+from bench.training.sharing import mean_over_processes, own_share, processes, whole_batch
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
@@ -61,15 +62,20 @@ class MoCoV1(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         crops = random_resized_crop(to_float(batch.tiles).repeat(2, 1, 1, 1), self.setup.tile_size, (0.2, 1))
-        return self.preprocess.normalise(random_horizontal_flip(self.recolour(crops))).chunk(2)
-
-    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
-        queries = F.normalize(self.query(views[0]).float(), dim=1)
+        first, second = self.preprocess.normalise(random_horizontal_flip(self.recolour(crops))).chunk(2)
         # Shuffled, so that a key's BatchNorm group, which could give it away, is not its query's.
-        order = torch.randperm(len(queries), device=queries.device)
-        self.keys = F.normalize(self.key(views[1][order])[order.argsort()].float(), dim=1)
+        # The host draws the order, since GPUs of two kinds need not draw alike.
+        order = torch.randperm(len(first)).to(first.device, non_blocking=first.is_cuda)
+        return first, second[order], order
+
+    @gathering
+    def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
+        first, shuffled, order = views
+        queries = F.normalize(self.query(first).float(), dim=1)
+        self.keys = whole_batch(F.normalize(self.key(shuffled).float(), dim=1))[whole_batch(order).argsort()]
         with torch.autocast(queries.device.type, enabled=False):
-            return {"contrast": info_nce(queries, self.keys, self.queue.keys, self.config.temperature)}
+            loss = info_nce(queries, own_share(self.keys), self.queue.keys, self.config.temperature)
+        return {"contrast": loss}
 
     def after_step(self, progress: float) -> None:
         self.queue.push(self.keys)
@@ -83,14 +89,15 @@ class MoCoV1(Method):
 
     def encoder(self) -> Encoder:
         """With ordinary BatchNorm, so that it is fine-tuned as any other ResNet is."""
-        backbone = deepcopy(self.query[0])
-        for layer in backbone.modules():
-            if isinstance(layer, SplitBatchNorm):
-                layer.groups = 1
+        backbone = resnet(self.setup)
+        backbone.load_state_dict(self.query[0].state_dict())
         return Encoder(backbone, self.preprocess)
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
         load_strictly(self.query[0], tensors, prefix="encoder_q.", unused=("fc.",))
+
+    def chance(self) -> float:
+        return math.log(1 + len(self.queue.keys))
 
     def notes(self) -> Sequence[str]:
         if not self.setup.steps:
@@ -154,9 +161,14 @@ class SplitBatchNorm(nn.BatchNorm2d):
         self.groups = groups
 
     def forward(self, images: Tensor) -> Tensor:
-        groups = min(self.groups, len(images) // 2)
-        if not self.training or groups < 2:
+        if not self.training:
             return super().forward(images)
+        groups, left = divmod(max(1, min(self.groups, processes() * len(images) // 2)), processes())
+        if left:
+            raise BenchError(
+                f"{processes()} devices cannot each hold whole groups of BatchNorm, of two tiles or more. "
+                "Use fewer --devices, or make method.batch_norm_groups a multiple of their number."
+            )
         assert self.running_mean is not None and self.running_var is not None
         means, variances = (
             [kept.clone() for _ in range(groups)] for kept in (self.running_mean, self.running_var)
@@ -166,6 +178,9 @@ class SplitBatchNorm(nn.BatchNorm2d):
             F.batch_norm(part, mean, variance, self.weight, self.bias, training=True, eps=self.eps)
             for part, mean, variance in zip(images.split(sizes), means, variances, strict=True)
         ]
-        self.running_mean.copy_(torch.stack(means).mean(dim=0))
-        self.running_var.copy_(torch.stack(variances).mean(dim=0))
+        mean, variance = mean_over_processes(
+            torch.stack([*means, *variances]).view(2, groups, -1).mean(dim=1)
+        )
+        self.running_mean.copy_(mean)
+        self.running_var.copy_(variance)
         return torch.cat(parts)

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import torch
-from lightly.loss import NTXentLoss
 from lightly.models.modules import SimCLRProjectionHead
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench import Batch, Encoder, Method, Settings, Setup, gathering, register
 from bench.backbones import resnet
 from bench.interfaces.settings import Share
 from bench.training.optim import LARS, warmup_cosine
+from bench.training.sharing import whole_batch
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
@@ -33,7 +34,6 @@ class SimCLR(Method):
         weight_decay: NonNegativeFloat = 1e-4
 
     config: Config
-    recent_loss: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -45,9 +45,6 @@ class SimCLR(Method):
             if isinstance(layer, nn.Linear):
                 nn.init.normal_(layer.weight, std=0.01)
         self.head.layers[-1].bias.requires_grad_(False)  # the last BatchNorm has no shift
-        self.nt_xent = NTXentLoss(config.temperature)
-        self.chance = 2 * math.log(2 * setup.batch_size - 1)  # the loss when all views look alike
-        self.register_buffer("recent_loss", torch.tensor(self.chance))
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         size = self.setup.tile_size
@@ -55,13 +52,13 @@ class SimCLR(Method):
         images = random_jitter(random_horizontal_flip(images), Jitter(0.8, 0.8, 0.8, 0.2), 0.8)
         return random_blur(random_grey(images, 0.2), 0.5, scale=size / 224).chunk(2)
 
+    @gathering
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         # One pass, so that BatchNorm's statistics cover both views.
         projections = self.head(self.backbone(torch.cat(list(views)))).float()
+        first, second = map(whole_batch, projections.chunk(2))
         with torch.autocast(projections.device.type, enabled=False):
-            loss = 2 * self.nt_xent(*projections.chunk(2))  # the sum of the two views' means
-        self.recent_loss.lerp_(loss.detach(), 0.05)
-        return {"contrast": loss}
+            return {"contrast": nt_xent(first, second, self.config.temperature)}
 
     def optimiser(self) -> Optimizer:
         return LARS(self, self.config.learning_rate * self.setup.batch_size**0.5, self.config.weight_decay)
@@ -72,11 +69,13 @@ class SimCLR(Method):
     def encoder(self) -> Encoder:
         return Encoder(self.backbone, self.preprocess)
 
-    def notes(self) -> Sequence[str]:
-        """A small network can fail so at a low temperature, while its features still vary."""
-        if not self.setup.steps or self.recent_loss < self.chance:
-            return []
-        return [
-            f"its loss ended at {float(self.recent_loss):.1f}, no better than the {self.chance:.1f} of "
-            "guessing, so try a higher temperature or a longer run"
-        ]
+    def chance(self) -> float:
+        return 2 * math.log(2 * self.setup.batch_size - 1)
+
+
+def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """The sum of the two views' mean cross-entropies. lightly's picks by a mask, which waits for the GPU."""
+    units = F.normalize(torch.cat([first, second]), dim=1)
+    places = torch.arange(len(units), device=units.device)
+    logits = (units @ units.T / temperature).masked_fill(places[:, None] == places, -torch.inf)
+    return 2 * F.cross_entropy(logits, places.roll(len(first)))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import resnet, vit
 from bench.interfaces.settings import Share
 from bench.training.optim import adamw, warmup_cosine
@@ -42,6 +42,7 @@ class Supervised(Method):
         images = random_vertical_flip(random_horizontal_flip(images))
         return [self.preprocess.normalise(random_jitter(images, Jitter(0.2, 0.2, 0.2, 0.05), 0.8))]
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         assert batch.labels is not None
         logits = self.head(self.backbone(views[0])).float()

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, register
+from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import resnet
 from bench.interfaces.settings import Share
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
@@ -58,6 +58,7 @@ class TransPath(Method):
         images = random_grey(random_blur(images, 0.5, scale=self.side / 256), 0.2)
         return self.preprocess.normalise(images).chunk(2)
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         predictions = [self.predictor(self.online(view)) for view in views]
         return {"distance": crossed_distance(predictions, [self.target(view) for view in views])}

@@ -14,6 +14,8 @@ import bench
 from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
 from bench.cli.output import Json, print_json, stdout
 
+SCALE = "For large runs"
+
 
 def command(
     method: Annotated[
@@ -33,6 +35,23 @@ def command(
     seed: Seed = 0,
     device: Device = "auto",
     precision: Precision = "auto",
+    devices: Annotated[
+        int,
+        Option(metavar="N", help="Share each pretraining's batches among so many.", rich_help_panel=SCALE),
+    ] = 1,
+    accumulate: Annotated[
+        int, Option(metavar="N", help="Take a batch in so many parts, to save memory.", rich_help_panel=SCALE)
+    ] = 1,
+    compile: Annotated[
+        str, Option(help="torch.compile: on, off, or auto for long runs.", rich_help_panel=SCALE)
+    ] = "auto",
+    executor: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Run as jobs: slurm, or local to try it.", rich_help_panel=SCALE),
+    ] = None,
+    slurm: Annotated[
+        Names, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.", rich_help_panel=SCALE)
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the records and plots go.")] = Path("results"),
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the steps, what is cached and what is missing.")
@@ -40,6 +59,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
+    from bench.engine.team import launch
     from bench.progress import note
     from bench.results.terminal import print_boards
     from bench.suites.overrides import parse_assignments
@@ -59,12 +79,18 @@ def command(
     if dry_run:
         _rehearse(request, json)
         return
+    if malformed := [option for option in slurm or [] if "=" not in option]:
+        raise bench.BenchError(f"--slurm {malformed[0]} has no value. Write it as in partition=gpu.")
+    request |= {"devices": devices, "accumulate": accumulate, "compile": compile, "executor": executor}
+    request["slurm"] = dict(option.split("=", 1) for option in slurm or [])
     failure = None
     try:
         with redirect_stdout(sys.stderr):  # a plug-in's prints must not break the JSON
             results = bench.run(**request, out=out)
     except bench.RunFailed as error:
         results, failure = error.results, error
+    if (team := launch()) and team.rank:
+        return  # the first process has the results
     if json:
         print_json([record.to_json() for record in results])
     else:

@@ -1,7 +1,7 @@
 """`bench.embed()` and `bench.predict()`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
@@ -14,7 +14,7 @@ from bench.deployment.bundle import Model, load_model
 from bench.deployment.heat_map import heat_map
 from bench.deployment.inputs import Reading, is_slide, read
 from bench.errors import BenchError
-from bench.evaluation.features import BATCH_SIZE, true_fp32
+from bench.evaluation.features import BATCH_SIZE, inference
 from bench.progress import note
 from bench.results.figures import is_replaceable, save_figure
 from bench.storage import replacing, write_text
@@ -121,10 +121,10 @@ def _features(
     if model.about.synthetic:
         note("SYNTHETIC: the model was fitted on generated tiles, and says nothing about real tissue.")
     reading, parts = read(path, model, options), []
-    model.encoder.to(device)
-    with true_fp32():
+    with inference(model.encoder, device) as encoder:
+        quick = replace(model, encoder=encoder)
         while batch := list(islice(reading.tiles, BATCH_SIZE)):
-            parts.append(model.features(torch.stack(batch).to(device)).cpu().numpy().copy())
+            parts.append(quick.features(torch.stack(batch).to(device)).cpu().numpy().copy())
             if not np.isfinite(parts[-1]).all():
                 raise BenchError("The model gave features that are not finite. Export it again in fp32.")
     model.encoder.cpu()

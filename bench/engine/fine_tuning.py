@@ -92,7 +92,7 @@ def fine_tuned(
             "recipe": recipe.model_dump(exclude={"repeats"}),
             "batch_size": batch_size,
             "seed": own_seed,
-            "hardware": hardware,
+            "hardware": hardware.key,
         }
         return cached("fine-tuning", inputs, build, resumes=True)
 

@@ -9,10 +9,12 @@ import numpy as np
 from bench.cache import cached
 from bench.codehash import code_digest
 from bench.engine.data import Source
+from bench.engine.joint import train_jointly, why_alone
 from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
+from bench.progress import note
 from bench.storage import content_hash
 from bench.suites.suite import Budget
 from bench.tiles.manifest import UNLABELLED, Rows
@@ -94,7 +96,7 @@ def pretrain(
         inputs |= {
             "tiles": feed.store.content,
             "rows": manifest.take(feed.rows).fingerprint,
-            "hardware": hardware,
+            "hardware": hardware.key,
         }
 
     def build(folder: Path) -> None:
@@ -105,12 +107,15 @@ def pretrain(
         if feed:
             mean, std = feed.store.statistics(feed.rows)
             told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
+        jointly = feed is not None and setup.steps > 0 and _shares(method, feed, hardware.devices, title)
         with hardware.private_randomness():
             reseed(seed)
             model = _start(method, config, told)
             try:
                 if feed and told.steps:
-                    history = train(model, feed, hardware, seed, checkpoint, title)
+                    history = (train_jointly if jointly else train)(
+                        model, feed, hardware, seed, checkpoint, title
+                    )
             except Diverged as error:
                 kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
                 verdict.write_text(f"{error}. Lower method.learning_rate or use --precision fp32.{kept}")
@@ -121,15 +126,32 @@ def pretrain(
             setup=model.setup,
             parameters=parameters,
             seconds=history.seconds,
-            device=hardware.description,
+            device=hardware.description + f", {hardware.devices} processes" * jointly,
             content=content,
-            notes=tuple(model.notes()),
+            notes=(*model.notes(), *_guessing(model, history)),
         )
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
         checkpoint.unlink(missing_ok=True)
 
     return Weights(method, config, cached("pretraining", inputs | {"setup": setup}, build, resumes=True))
+
+
+def _shares(method: type[Method], feed: Feed, devices: int, title: str) -> bool:
+    if devices > 1 and (reason := why_alone(method, feed, devices)):
+        note(f"{title}: on one device, since {reason}.")
+        return False
+    return devices > 1
+
+
+def _guessing(model: Method, history: History) -> list[str]:
+    """A small network can fail so at a low temperature, while its features still vary."""
+    if not history.log or (chance := model.chance()) is None or history.final_loss < chance:
+        return []
+    return [
+        f"its loss ended at {history.final_loss:.1f}, no better than the {chance:.1f} of guessing, "
+        "so try a higher temperature or a longer run"
+    ]
 
 
 def _start(method: type[Method], config: Settings, setup: Setup) -> Method:

@@ -32,7 +32,12 @@ KNN_CODE = code_digest(classify_by_neighbours, feature_spread, Evaluation)
 
 
 def features(
-    weights: Weights, tiles: Tiles, hardware: Hardware, title: str, rows: Rows | None = None
+    weights: Weights,
+    tiles: Tiles,
+    hardware: Hardware,
+    title: str,
+    rows: Rows | None = None,
+    precision: str = "fp32",
 ) -> Path:
     """An array file with a row for each stored tile. Given `rows`, the others are not read and get NaN."""
 
@@ -41,7 +46,7 @@ def features(
         with hardware.private_randomness():
             torch.manual_seed(0)
             values = extract_features(
-                weights.encoder(), stored, hardware.device, f"Features of {title}", rows
+                weights.encoder(), stored, hardware.device, f"Features of {title}", rows, precision=precision
             )
         if rows is not None:
             values, found = np.full((len(stored), values.shape[1]), np.nan, np.float32), values
@@ -56,6 +61,7 @@ def features(
         "tiles": tiles.store.content,
         "rows": None if rows is None else digest(rows.tolist()),
         "device": hardware.device,
+        "precision": precision,
     }
     return cached("features", inputs, build) / "features.npy"
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from bench.cache import NotCached, only_looking
 from bench.engine.data import Data, Tiles
 from bench.engine.halving import PASSES
-from bench.engine.plan import Wanted, make_plan
+from bench.engine.plan import Plan, Wanted, make_plan
 from bench.engine.runner import applicable_protocols
 from bench.engine.study import Study
 from bench.errors import BenchError
@@ -18,9 +18,9 @@ from bench.interfaces.dataset import Dataset, DatasetInfo
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import EvaluationName, Protocol
 from bench.interfaces.settings import Settings
-from bench.results.files import Results
+from bench.results.boards import assignments
 from bench.tiles.catalogue import how_to_get, is_ready
-from bench.training.hardware import choose_hardware
+from bench.training.hardware import Hardware, choose_hardware
 from bench.transforms.perturbation import Perturbation
 
 
@@ -42,9 +42,23 @@ class Pending:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Pretraining:
+    method: str
+    source: str
+    stain: str | None
+    settings: tuple[tuple[str, Any], ...]
+    """Those of the protocol that are not the method's own."""
+
+    def __str__(self) -> str:
+        changes = dict(self.settings) | ({"stain": self.stain} if self.stain else {})
+        return f"{self.method} on {self.source}" + f" ({assignments(changes)})" * bool(changes)
+
+
 @dataclass(frozen=True, eq=False)
 class Rehearsal(Study):
     steps: list[Step] = field(default_factory=list)
+    pretrainings: list[Pretraining] = field(default_factory=list)
     stain: str | None = None
 
     def stained(self, stain: str | None) -> Self:
@@ -62,6 +76,12 @@ class Rehearsal(Study):
 
     def pretrain(self, source: Any, **settings: Any) -> Any:
         step = "load" if not source else "search, pretrain" if self.plan.suite.search.factors else "pretrain"
+        if source:
+            config = self.entrant.config
+            changed = tuple(
+                (key, value) for key, value in settings.items() if getattr(config, key, ()) != value
+            )
+            self.pretrainings.append(Pretraining(self.entrant.method.name, source.name, self.stain, changed))
         compute = partial(super().pretrain, source, **settings)
         model = self._look(step, self._subject(source, settings), compute, source)
         return model or Pending("", source=source, settings=settings)
@@ -130,19 +150,41 @@ def dry_run(
     with only_looking():
         sources = [prepared(dataset, data.source) for dataset in plan.sources]
         targets = [prepared(dataset, data.target) for dataset in plan.targets]
-        results = Results()
-        for experiment in applicable_protocols(plan, results):
-            applies = False
-            for entrant in (entrant for entrant in plan.entrants if applies or not entrant.implied):
-                study = Rehearsal(plan, experiment, entrant, hardware, sources, targets, results, steps=steps)
-                try:
-                    applies |= bool(list(experiment.run(study)))
-                except (NotCached, AttributeError):  # it reads a result that is not there yet
-                    subject, applies = f"{experiment.name} for {entrant.method.name}", True
-                    steps.append(Step(step="further steps", subject=subject, state="to do"))
-    for subject, reason in results.skipped.items():
+    first = Rehearsal(plan, plan.protocols[0], plan.entrants[0], hardware, sources, targets, steps=steps)
+    _rehearse(first)
+    for subject, reason in first.results.skipped.items():
         steps.append(Step(step="run", subject=subject, state="skipped", advice=reason))
     return list(dict.fromkeys(steps))
+
+
+def foresee(plan: Plan, hardware: Hardware) -> tuple[list[Pretraining], dict[str, tuple[str, ...]]]:
+    """A run's pretrainings, cached or not, and by method the protocols that it goes through."""
+    sources: list[Any] = [Pending(dataset.name, dataset.info) for dataset in plan.sources]
+    targets: list[Any] = [Pending(dataset.name, dataset.info) for dataset in plan.targets]
+    first = Rehearsal(
+        plan, plan.protocols[0], plan.entrants[0], hardware, sources, targets, stain=plan.suite.stain
+    )
+    protocols = _rehearse(first)
+    return list(dict.fromkeys(first.pretrainings)), protocols
+
+
+def _rehearse(first: Rehearsal) -> dict[str, tuple[str, ...]]:
+    """Fills the lists that all studies share with the first."""
+    plan = first.plan
+    protocols: dict[str, tuple[str, ...]] = {entrant.method.name: () for entrant in plan.entrants}
+    with only_looking():
+        for experiment in applicable_protocols(plan, first.results):
+            applies = False
+            for entrant in (entrant for entrant in plan.entrants if applies or not entrant.implied):
+                protocols[entrant.method.name] += (experiment.name,)
+                try:
+                    applies |= bool(
+                        list(experiment.run(replace(first, protocol=experiment, entrant=entrant)))
+                    )
+                except (NotCached, AttributeError):  # it reads a result that is not there yet
+                    subject, applies = f"{experiment.name} for {entrant.method.name}", True
+                    first.steps.append(Step(step="further steps", subject=subject, state="to do"))
+    return protocols
 
 
 def _look(steps: list[Step], step: str, subject: str, compute: Callable[[], Any], *needs: object) -> Any:

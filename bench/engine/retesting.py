@@ -32,6 +32,7 @@ def retest(
     seed: int,
     hardware: Hardware,
     title: str,
+    precision: str,
 ) -> Evaluation:
     """As in a lab, the tiles are perturbed before any stain normalisation."""
     manifest, rows = target.store.manifest, target.tested
@@ -45,7 +46,7 @@ def retest(
         with hardware.private_randomness():
             torch.manual_seed(0)
             values = extract_features(
-                weights.encoder(), target.store.tiles, hardware.device, title, rows, change
+                weights.encoder(), target.store.tiles, hardware.device, title, rows, change, precision
             )
         answers = []
         for draw, classifier, repeat in zip(
@@ -62,5 +63,6 @@ def retest(
         "code": code_digest(type(perturbation)),
         "perturbation": perturbation,
         "seed": seed,
+        "precision": precision,
     }
     return replace(Evaluation.load(cached("retest", inputs, build)), folder=None)

@@ -2,21 +2,29 @@
 
 import os
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
+from bench.cache import digest
 from bench.engine.data import prepare_data
-from bench.engine.plan import Plan, Wanted, make_plan
-from bench.engine.study import Study
-from bench.errors import BenchError, Unavailable
+from bench.engine.plan import Entrant, Plan, Wanted
+from bench.engine.request import Request
+from bench.engine.study import EXPECTED, Study
+from bench.engine.team import launch, leading, with_team
+from bench.errors import BenchError, Unavailable, unknown
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
 from bench.progress import note
 from bench.results.files import Results, write_record
 from bench.results.plots import write_plots
-from bench.training.hardware import choose_hardware
-from bench.training.loop import Diverged
+from bench.results.record import Record
+from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
+
+EXECUTORS = ("slurm", "local")
+Performer = Callable[[Protocol, Entrant, Results], Iterator[Record]]
+"""Gives a method's records under a protocol, and tells the results what it skips or draws."""
 
 
 class RunFailed(Exception):
@@ -40,6 +48,11 @@ def run(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    devices: int = 1,
+    accumulate: int = 1,
+    compile: str = "auto",
+    executor: str | None = None,
+    slurm: Mapping[str, object] | None = None,
     out: str | os.PathLike[str] | None = "results",
 ) -> Results:
     """Runs each protocol for each method and for the floors, computing only what is not cached.
@@ -47,25 +60,72 @@ def run(
     Without `method` or `protocol`, the suite's defaults run. `evaluation` is `--eval`, and `settings` takes
     the keys of `--set`. Each record is written under `out` as soon as it is known, and each protocol's plot
     under `out`/plots; with `out=None`, nothing is. Raises BenchError for a mistake in the request and
-    RunFailed if a method fails.
+    RunFailed if a method fails. Of the processes that torchrun or srun start, the first gets the records.
     """
-    hardware = choose_hardware(device, precision)
-    plan = make_plan(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
+    request = Request(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
+    with leading(digest(repr(request))) as leads:
+        if not leads:
+            return Results()
+        wanted = wanted_hardware(device, precision, devices, accumulate, compile)
+        if executor is None:
+            wanted = with_team(on_this_machine(wanted))
+        if slurm and (executor or "").lower() != "slurm":
+            raise BenchError("--slurm holds options for sbatch. Add --executor slurm.")
+        plan = request.plan()
+        if plan.suite.batch_size % wanted.devices:
+            raise BenchError(
+                f"The batch of {plan.suite.batch_size} tiles is that of all devices together, and does not "
+                f"divide among {wanted.devices}. Use a number of devices that divides it."
+            )
+        folder = None if out is None else _writable(Path(out))
+        plots = folder and folder / "plots"
+        if executor is None:
+            return _gathered(plan, _here(plan, wanted, plots), folder)
+        return _gathered(plan, _in_jobs(request, plan, wanted, plots, executor.lower(), slurm or {}), folder)
+
+
+def _here(plan: Plan, hardware: Hardware, plots: Path | None) -> Performer:
     sources, targets = prepare_data(plan, hardware)
-    folder = None if out is None else _writable(Path(out))
+
+    def perform(protocol: Protocol, entrant: Entrant, results: Results) -> Iterator[Record]:
+        return protocol.run(Study(plan, protocol, entrant, hardware, sources, targets, results, plots))
+
+    return perform
+
+
+def _in_jobs(
+    request: Request,
+    plan: Plan,
+    wanted: Hardware,
+    plots: Path | None,
+    executor: str,
+    slurm: Mapping[str, object],
+) -> Performer:
+    if executor not in EXECUTORS:
+        raise unknown("executor", executor, EXECUTORS)
+    if launch():
+        raise BenchError("--executor submits jobs of its own. Start it once, without torchrun or srun.")
+    if find_spec("submitit") is None:
+        raise Unavailable("--executor needs submitit. In the clone, run: pip install '.[slurm]'")
+    from bench.engine.cluster import Cluster
+
+    cluster = Cluster(executor, slurm)
+    cluster.run(request, plan, wanted, plots)
+    return cluster.records
+
+
+def _gathered(plan: Plan, perform: Performer, folder: Path | None) -> Results:
     results = Results()
     failures: dict[str, Exception] = dict(plan.broken)
     for problem in plan.broken.values():
         note(f"{problem}\nGoing on with the other methods.")
-    plots = folder and folder / "plots"
     for experiment in applicable_protocols(plan, results):
         before = len(results), len(failures)
         for entrant in plan.entrants:
             if entrant.implied and (len(results), len(failures)) == before:
                 continue  # the floors would stand beside nothing
-            study = Study(plan, experiment, entrant, hardware, sources, targets, results, plots)
             try:
-                for record in experiment.run(study):
+                for record in perform(experiment, entrant, results):
                     results.append(record)
                     if folder:
                         write_record(folder, record)
@@ -74,11 +134,10 @@ def run(
                     results.skip(entrant.method.name, str(error))
                     continue
                 name = f"{entrant.method.name} under {experiment.name}"
-                expected = isinstance(error, BenchError | Diverged | OSError)
-                note(f"{name} failed: {error if expected else traceback.format_exc()}")
+                note(f"{name} failed: {error if isinstance(error, EXPECTED) else traceback.format_exc()}")
                 failures[name] = error.with_traceback(None)  # which would hold its tensors
-        if plots:
-            results.plots += write_plots(plots, results[before[0] :])
+        if folder:
+            results.plots += write_plots(folder / "plots", results[before[0] :])
     if failures:
         raise RunFailed(results, failures)
     return results

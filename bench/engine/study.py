@@ -19,6 +19,7 @@ from bench.engine.recording import Pretrained, make_record
 from bench.engine.retesting import retest
 from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned, tune
+from bench.errors import BenchError
 from bench.evaluation.recipes import RoundingCheck
 from bench.interfaces.protocol import EvaluationName, Protocol, Value
 from bench.results.boards import assignments
@@ -26,9 +27,12 @@ from bench.results.files import Results, file_stem
 from bench.results.record import Record
 from bench.suites.overrides import changed
 from bench.tiles.splits import with_fewer_labels
-from bench.training.hardware import Hardware
+from bench.training.hardware import Hardware, fastest_precision
+from bench.training.loop import Diverged
 from bench.transforms.perturbation import Perturbation
 
+EXPECTED = (BenchError, Diverged, OSError)
+"""Failures whose message says it all, without a traceback."""
 SHARED_BY_CHANCE = 0.01
 """Unrelated datasets may have a few tiles in common, such as blank ones."""
 
@@ -115,7 +119,9 @@ class Study:
                 f"{target.name}: {100 * fraction:g}% is {fit:,.0f} fit and {held:,.0f} validation tiles."
             ]
         if name != "finetune":
-            features = probing.features(weights, target, self.hardware, self._cell(model, target))
+            cell, precision = self._cell(model, target), self._feature_precision
+            features = probing.features(weights, target, self.hardware, cell, precision=precision)
+            notes += [f"Features are {precision} unless that turns them too far."] * (precision != "fp32")
             if name == "probe":
                 found = probing.probe(features, target, draws, suite.probe.cs, self.hardware, title)
             else:
@@ -138,11 +144,14 @@ class Study:
         if under is None:
             return probed
         title = f"Testing {self._cell(model, target)} under {under}"
-        return retest(probed, model.weights, target, under, self.plan.suite.split_seed, self.hardware, title)
+        run = self.plan.suite.split_seed, self.hardware, title, self._feature_precision
+        return retest(probed, model.weights, target, under, *run)
 
     def in_16_bits(self, model: Pretrained, target: Target, check: RoundingCheck) -> Mapping[str, Evaluation]:
         """The probe in fp32, from a 16-bit file, and in half-precision arithmetic, each with its verdict."""
-        probed, seed = Study.probe(self, model, target), self.plan.suite.split_seed
+        exact = self.plan.suite.model_copy(update={"fast_features": False})
+        study = Study(replace(self.plan, suite=exact), self.protocol, self.entrant, self.hardware, [], [])
+        probed, seed = study.probe(model, target), exact.split_seed
         return passes(probed, model.weights, target, check, seed, self.hardware, self._cell(model, target))
 
     def show_reconstructions(self, models: Mapping[str, Pretrained]) -> None:
@@ -167,6 +176,11 @@ class Study:
         """`setting` tells this record from the protocol's others with this source, target and evaluation."""
         run = self.plan, self.protocol, self.entrant, self.hardware
         return make_record(*run, model, target, evaluation, setting or {})
+
+    @property
+    def _feature_precision(self) -> str:
+        has_bf16 = fastest_precision(self.hardware.device) == "bf16"
+        return "bf16" if self.plan.suite.fast_features and has_bf16 else "fp32"
 
     def _has_learnt(self, model: Pretrained) -> bool:
         return model.weights.outcome.setup.steps > 0 if self.entrant.trains else not self.is_floor

@@ -1,20 +1,25 @@
 """Features of stored tiles."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
+from bench.evaluation.folding import folded
 from bench.interfaces.encoder import Encoder
-from bench.progress import progress
+from bench.progress import note, progress
 from bench.tiles.manifest import Rows
-from bench.training.feed import to_device
+from bench.training.feed import prefetched
+from bench.training.hardware import Hardware, keep_freed_memory, tf32
 
 BATCH_SIZE = 128
+CPU_BATCH_SIZE = 32
+"""A CPU gains nothing from more, and its caches hold more of a small one."""
+LEAST_COSINE = 0.999
 
 
 class NotFinite(ValueError):
@@ -22,17 +27,14 @@ class NotFinite(ValueError):
 
 
 @contextmanager
-def true_fp32() -> Iterator[None]:
-    """By default, CUDA convolutions round their fp32 inputs to TF32, which has the ten bits of fp16."""
-    with ExitStack() as stack:
-        backends: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
-        for backend in backends:
-            stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-            backend.allow_tf32 = False
-        yield
+def inference(encoder: Encoder, device: str) -> Iterator[Encoder]:
+    """The encoder on the device in its quickest form, with true fp32 in place of CUDA's TF32."""
+    if device == "cpu":
+        keep_freed_memory()
+    with torch.no_grad(), tf32(allowed=False):
+        yield folded(encoder.to(device).eval())
 
 
-@torch.no_grad()
 def extract_features(
     encoder: Encoder,
     tiles: NDArray[np.uint8],
@@ -40,25 +42,44 @@ def extract_features(
     title: str | None,
     rows: Rows | None = None,
     change: Callable[[Tensor, Rows], Tensor] | None = None,
+    precision: str = "fp32",
 ) -> NDArray[np.float32]:
     """(N, D), from whole tiles without augmentation.
 
-    Always in fp32: a probe reads directions in which tiles differ by less than bf16 rounds, and more so for
-    some encoders than for others. `change` gets each batch with its rows first. Without a title, no progress
-    is shown.
+    fp32 is the default because a probe reads directions in which tiles differ by less than bf16 rounds, and
+    more so for some encoders than for others. `change` gets each batch with its rows first. Without a title,
+    no progress is shown.
     """
-    encoder.to(device).eval()
     rows = np.arange(len(tiles)) if rows is None else rows
-    parts = []
-    with true_fp32(), progress(title or "", len(rows), quiet=not title) as advance:
-        for start in range(0, len(rows), BATCH_SIZE):
-            taken = rows[start : start + BATCH_SIZE]
-            batch = to_device(tiles[taken], torch.device(device))
-            features = encoder(change(batch, taken) if change else batch)
+    size = CPU_BATCH_SIZE if device == "cpu" else BATCH_SIZE
+    batches = [rows[start : start + size] for start in range(0, len(rows), size)]
+    values, done = np.empty((len(rows), 0), np.float32), 0
+    with inference(encoder, device) as quick, progress(title or "", len(rows), quiet=not title) as advance:
+        hardware = _precise_enough(quick, tiles, rows, Hardware(device, precision))
+        for taken, batch in zip(batches, prefetched(tiles, batches, torch.device(device)), strict=True):
+            batch = change(batch, taken) if change else batch
+            with hardware.autocast():
+                features = quick(batch)
             if features.ndim != 2 or len(features) != len(batch):
                 raise ValueError(f"the encoder gave shape {tuple(features.shape)}, not ({len(batch)}, D)")
-            parts.append(features.cpu().numpy().copy())  # a view would keep all tokens alive
-            if not np.isfinite(parts[-1]).all():
+            if not features.isfinite().all():
                 raise NotFinite("the encoder gave features that are not finite")
+            if not done:
+                values = np.empty((len(rows), features.shape[1]), np.float32)
+            values[done : done + len(batch)] = features.cpu().numpy()
+            done += len(batch)
             advance(len(batch))
-    return np.concatenate(parts)
+    return values
+
+
+def _precise_enough(encoder: Encoder, tiles: NDArray[np.uint8], rows: Rows, wanted: Hardware) -> Hardware:
+    """fp32 if 16 bits turn the features of a few tiles from all over the rows too far."""
+    if wanted.precision == "fp32":
+        return wanted
+    sample = torch.from_numpy(tiles[rows[:: max(1, len(rows) // 8)]]).to(wanted.device)
+    with wanted.autocast():
+        rounded = encoder(sample)
+    if F.cosine_similarity(rounded, encoder(sample)).min() >= LEAST_COSINE:
+        return wanted
+    note(f"In {wanted.precision}, this encoder's features fall below a cosine of {LEAST_COSINE}; using fp32.")
+    return Hardware(wanted.device, "fp32")

@@ -16,7 +16,7 @@ from bench.evaluation.features import NotFinite, extract_features
 from bench.evaluation.metrics import balanced_accuracy
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.encoder import Encoder
-from bench.interfaces.method import Batch, Method, Setup
+from bench.interfaces.method import Batch, Method, Setup, per_tile
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import Draw
 from bench.tiles.store import TileStore
@@ -72,6 +72,7 @@ class FineTuning(Method):
             levels = rand_augment(levels, self.config.magnitude, fill=mean)
         return [random_erase(levels, self.config.erasing, mean, deviation).round_().clamp_(0, 255).byte()]
 
+    @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         assert batch.labels is not None
         logits = self.classifier(views[0])

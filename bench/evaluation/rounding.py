@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from bench.evaluation.features import BATCH_SIZE, true_fp32
+from bench.evaluation.features import BATCH_SIZE
 from bench.interfaces.encoder import Encoder
 from bench.progress import progress
 from bench.tiles.manifest import Rows
 from bench.training.feed import to_device
+from bench.training.hardware import tf32
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,11 @@ def infer(
         logits = torch.stack([head(features) for head in heads])
         return features.to("cpu", torch.float32, copy=True), logits.to("cpu", torch.float32)
 
-    with true_fp32(), encoder.network.register_forward_pre_hook(cast), progress(title, len(rows)) as advance:
+    with (
+        tf32(allowed=False),
+        encoder.network.register_forward_pre_hook(cast),
+        progress(title, len(rows)) as advance,
+    ):
         if cuda:
             step(rows[:BATCH_SIZE])  # loads the kernels, which is not to be timed
             torch.cuda.reset_peak_memory_stats()

@@ -1,9 +1,9 @@
 """The Method interface."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,9 @@ from bench.interfaces.encoder import Encoder
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Architecture, Settings
 
+Losses = TypeVar("Losses", bound=Callable[..., Mapping[str, Tensor]])
+Division = Literal["per tile", "gathering"]
+
 
 class Setup(Architecture):
     """What a method is told before it is built: the suite's sizes, and facts of the tiles it will see."""
@@ -21,6 +24,7 @@ class Setup(Architecture):
     classes: int = 0
     """Zero unless the method is supervised."""
     batch_size: int = 128
+    """Of all devices together."""
     steps: int = 0
     """Optimiser steps of the whole run, all stages together."""
     mean: tuple[float, float, float] = (0.6790435, 0.5052883, 0.66902906)
@@ -86,7 +90,10 @@ class Method(Plugin, nn.Module):
         return ()
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
-        """Augmented inputs, in full precision. Draw from torch's global generator, which the loop seeds."""
+        """Augmented inputs and whatever else is drawn for each tile, such as a mask, in full precision.
+
+        Draw from torch's global generator, which the loop seeds.
+        """
         raise NotImplementedError(f"{type(self).__name__} trains, so it needs views()")
 
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -121,11 +128,36 @@ class Method(Plugin, nn.Module):
         """Fills the encoder from the tensors of `config.checkpoint`."""
         raise NotImplementedError(f"{type(self).__name__} has a checkpoint, so it needs load_checkpoint()")
 
+    def chance(self) -> float | None:
+        """The sum of the losses when it can only guess. A record says so if a run ends no lower."""
+        return None
+
     def notes(self) -> Sequence[str]:
         """Asked for after training: what its records and tables should say, such as a scaled recipe."""
         return ()
 
-    def forward(self, batch: Batch) -> Mapping[str, Tensor]:
-        with torch.no_grad(), torch.autocast(batch.tiles.device.type, enabled=False):
-            views = self.views(batch)
+    def forward(self, batch: Batch, views: Sequence[Tensor] | None = None) -> Mapping[str, Tensor]:
+        if views is None:
+            with torch.no_grad(), torch.autocast(batch.tiles.device.type, enabled=False):
+                views = self.views(batch)
         return self.losses(views, batch)
+
+
+def per_tile(losses: Losses) -> Losses:
+    """Marks `losses` as means over tiles that meet only in BatchNorm.
+
+    Processes may then share a batch, and without BatchNorm it may also go through in parts.
+    """
+    vars(losses)["division"] = "per tile"
+    return losses
+
+
+def gathering(losses: Losses) -> Losses:
+    """Marks `losses` that fetch what they need of other tiles, so that processes may share a batch."""
+    vars(losses)["division"] = "gathering"
+    return losses
+
+
+def division_of(method: type[Method]) -> Division | None:
+    """The mark is on the function, so a subclass with losses of its own does not inherit it."""
+    return getattr(method.losses, "division", None)

@@ -35,6 +35,8 @@ class Budget(Architecture):
     max_test_tiles: PositiveInt | None = None
     stain: Literal["macenko", "reinhard"] | None = None
     """Normalises every tile, for pretraining and evaluation alike."""
+    fast_features: bool = False
+    """Frozen features in bf16 where the chip has it, which moves scores a little."""
     split_seed: NonNegativeInt = 0
     search: Search = Search()
     probe: ProbeRecipe = ProbeRecipe()
@@ -59,8 +61,8 @@ class Suite(Budget):
 
     @property
     def budget(self) -> dict[str, Any]:
-        """As records hold it: `stain` appears only where it is set."""
-        unset = set() if self.stain else {"stain"}
+        """As records hold it: `stain` and `fast_features` appear only where they are set."""
+        unset = {key for key in ("stain", "fast_features") if not getattr(self, key)}
         return self.model_dump(mode="json", include=Budget.model_fields.keys() - unset)
 
 

@@ -1,7 +1,10 @@
 """Batches from a tile store."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import tee
 
 import numpy as np
 import torch
@@ -12,10 +15,32 @@ from bench.interfaces.method import Batch
 from bench.tiles.manifest import Rows
 from bench.tiles.store import TileStore
 
+READERS, BATCHES_AHEAD = 2, 4
+
 
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def prefetched(tiles: NDArray[np.uint8], batches: Iterable[Rows], device: torch.device) -> Iterator[Tensor]:
+    """Threads read ahead, for a GPU into pinned memory, so that a step waits for neither disk nor copy."""
+    gpu = torch.cuda.current_device() if device.type == "cuda" else None
+
+    def read(rows: Rows) -> Tensor:
+        if gpu is None:
+            return torch.from_numpy(tiles[rows])
+        with torch.cuda.device(gpu):  # a new thread starts on the first
+            return torch.from_numpy(tiles[rows]).pin_memory()
+
+    with ThreadPoolExecutor(READERS) as readers:
+        waiting: deque[Future[Tensor]] = deque()
+        for rows in batches:
+            waiting.append(readers.submit(read, rows))
+            if len(waiting) > BATCHES_AHEAD:
+                yield waiting.popleft().result().to(device, non_blocking=gpu is not None)
+        while waiting:
+            yield waiting.popleft().result().to(device, non_blocking=gpu is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +62,17 @@ class Feed:
 
     def batches(self, steps: range, seed: int, device: torch.device) -> Iterator[Batch]:
         """A step's batch depends on its number and the seed alone, so a run can resume anywhere."""
+        now, ahead = tee(self._indices(steps, seed))
+        stored = prefetched(self.store.tiles, (self.rows[indices] for indices in ahead), device)
+        for indices, tiles in zip(now, stored, strict=True):
+            labels = self.store.manifest.labels[self.rows[indices]]
+            yield Batch(
+                tiles, to_device(indices, device), to_device(labels, device) if self.labelled else None
+            )
+
+    def _indices(self, steps: range, seed: int) -> Iterator[Rows]:
         for step in steps:
             epoch, place = divmod(step, self.steps_per_epoch)
             if step == steps.start or place == 0:
                 order = np.random.default_rng([seed, epoch]).permutation(len(self.rows))
-            indices = order[place * self.batch_size : (place + 1) * self.batch_size]
-            rows = self.rows[indices]
-            labels = to_device(self.store.manifest.labels[rows], device) if self.labelled else None
-            yield Batch(to_device(self.store.tiles[rows], device), to_device(indices, device), labels)
+            yield order[place * self.batch_size : (place + 1) * self.batch_size]

@@ -4,7 +4,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from bench.errors import BenchError, unknown
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
+COMPILE = ("auto", "on", "off")
+STEPS_THAT_REPAY_COMPILING = 5000
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -20,6 +22,21 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 class Hardware:
     device: str
     precision: str
+    devices: int = 1
+    """That share the batches of a pretraining."""
+    accumulate: int = 1
+    """The parts in which each takes its share."""
+    compile: str = "auto"
+
+    @property
+    def key(self) -> dict[str, str]:
+        """For the cache. The other fields, like the kind of chip, change only rounding and dropout."""
+        return {"device": self.device, "precision": self.precision}
+
+    def compiles(self, steps: int) -> bool:
+        if self.compile == "auto":
+            return self.device != "mps" and steps >= STEPS_THAT_REPAY_COMPILING
+        return self.compile == "on"
 
     @property
     def description(self) -> str:
@@ -39,9 +56,13 @@ class Hardware:
 
     @contextmanager
     def tuned_for_training(self) -> Iterator[None]:
+        """TF32 is left off, so that views are exact; a step turns it on for the networks."""
         with ExitStack() as stack:
+            stack.enter_context(tf32(allowed=False))
+            if self.device == "cuda":  # shapes never change, so timing the convolutions once pays
+                stack.enter_context(_set(torch.backends.cudnn, "benchmark", True))
             if self.device == "cpu":
-                _keep_freed_memory()
+                keep_freed_memory()
             if self.device == "cpu" and self.precision != "fp32":
                 # In 16 bits, the backward pass of the CPU's flash attention is slower than the plain one.
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
@@ -54,12 +75,50 @@ class Hardware:
             yield
 
 
+@contextmanager
+def tf32(*, allowed: bool) -> Iterator[None]:
+    """Whether CUDA may round fp32 inputs to the ten bits of TF32. By default its convolutions do."""
+    with (
+        _set(torch.backends.cudnn, "allow_tf32", allowed),
+        _set(torch.backends.cuda.matmul, "allow_tf32", allowed),
+    ):
+        yield
+
+
+@contextmanager
+def _set(backend: object, flag: str, value: bool) -> Iterator[None]:
+    before = getattr(backend, flag)
+    setattr(backend, flag, value)
+    try:
+        yield
+    finally:
+        setattr(backend, flag, before)
+
+
+def wanted_hardware(
+    device: str = "auto",
+    precision: str = "auto",
+    devices: int = 1,
+    accumulate: int = 1,
+    compile: str = "auto",
+) -> Hardware:
+    """Checked for mistakes, but not against this machine, and so with `auto` left in it."""
+    wanted = Hardware(device.lower(), precision.lower(), devices, accumulate, compile.lower())
+    for name, known in {"device": DEVICES, "precision": ("auto", *DTYPES), "compile": COMPILE}.items():
+        if getattr(wanted, name) not in known:
+            raise unknown(name, getattr(wanted, name), known)
+    for name, count in {"devices": devices, "accumulate": accumulate}.items():
+        if count < 1:
+            raise BenchError(f"--{name} {count} is too few. Use 1 or more.")
+    return wanted
+
+
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    device, precision = device.lower(), precision.lower()
-    if device not in DEVICES:
-        raise unknown("device", device, DEVICES)
-    if precision not in ("auto", *DTYPES):
-        raise unknown("precision", precision, ("auto", *DTYPES))
+    return on_this_machine(wanted_hardware(device, precision))
+
+
+def on_this_machine(wanted: Hardware) -> Hardware:
+    device, precision = wanted.device, wanted.precision
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device == "auto":
         device = next(name for name, found in present.items() if found)
@@ -70,10 +129,12 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
         )
     if precision == "fp16" and device != "cuda":
         raise BenchError("--precision fp16 needs loss scaling on a CUDA GPU. Use bf16 or fp32 here.")
-    return Hardware(device, _fastest_precision(device) if precision == "auto" else precision)
+    return replace(
+        wanted, device=device, precision=fastest_precision(device) if precision == "auto" else precision
+    )
 
 
-def _fastest_precision(device: str) -> str:
+def fastest_precision(device: str) -> str:
     """16 bits only where the chip computes in them: emulation is slower than fp32."""
     if device == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
@@ -81,7 +142,7 @@ def _fastest_precision(device: str) -> str:
     return "bf16" if device == "cpu" and native else "fp32"
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """By default glibc returns each large tensor to the system, and the next step faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

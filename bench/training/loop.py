@@ -2,27 +2,36 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor
+from torch.optim import Optimizer
 
+from bench.errors import BenchError, some
 from bench.interfaces.method import Method, Stage
 from bench.progress import note, progress
+from bench.training.batch_norm import share_batch_norm
 from bench.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from bench.training.feed import Feed, to_device
 from bench.training.hardware import Hardware
+from bench.training.sharing import differing_state, mean_over_processes, processes, rank
 from bench.training.spread import feature_spread
+from bench.training.step import Stepper, accumulates, out_of_memory
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 STEPS_BETWEEN_LOGS = 20
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
+LONGEST_GAP = 10
+"""A checkpoint that takes n seconds to write is followed by n times that gap, and at most so many times."""
 TILES_FOR_SPREAD = 128
 INITIALISATION, STAGE, STEP = range(3)
 
@@ -31,11 +40,15 @@ class Diverged(Exception):
     """A loss or a weight is no longer finite."""
 
 
-@dataclass
-class History:
+class History(BaseModel):
     seconds: float = 0.0
-    log: list[dict[str, Any]] = field(default_factory=list)
+    log: list[dict[str, Any]] = []
     """Every few steps: the rate and mean losses; at the end of an epoch also the feature spread."""
+
+    @property
+    def final_loss(self) -> float:
+        """The mean over the last twentieth of the run."""
+        return fmean(sum(entry["losses"].values()) for entry in self.log[-math.ceil(len(self.log) / 20) :])
 
 
 def reseed(seed: int, purpose: int = INITIALISATION, number: int = 0) -> None:
@@ -53,85 +66,127 @@ def stage_steps(stages: Sequence[Stage], steps: int) -> Iterator[tuple[Stage, ra
         start = stop
 
 
-def train(method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, title: str) -> History:
-    """Runs `method.setup.steps` steps, going on from `checkpoint` if it exists and saving there meanwhile."""
-    fabric = _fabric(hardware)
-    method.to(fabric.device)
-    saved = load_checkpoint(checkpoint)
-    done, history = (saved.step, History(saved.seconds, saved.log)) if saved else (0, History())
-    if saved:
-        note(f"{title}: resuming after step {done:,} of {method.setup.steps:,}")
-    clock = time.monotonic()
+def train(
+    method: Method,
+    feed: Feed,
+    hardware: Hardware,
+    seed: int,
+    checkpoint: Path,
+    title: str,
+    fabric: "Fabric | None" = None,
+) -> History:
+    """Runs `method.setup.steps` steps, going on from `checkpoint` if it exists and saving there meanwhile.
 
-    with hardware.tuned_for_training(), progress(title, method.setup.steps, done) as advance:
-        for stage, steps in stage_steps(method.stages, method.setup.steps):
-            reseed(seed, STAGE, steps.start)
-            method.start_stage(stage)
-            optimiser = method.optimiser()
-            peaks = [group["lr"] for group in optimiser.param_groups]
-            model, stepper = fabric.setup(method, optimiser)
-            if saved and done - 1 in steps:
-                method.load_state_dict(saved.method)
-                optimiser.load_state_dict(saved.optimiser)
-                fabric.strategy.precision.load_state_dict(saved.scaler)
-            method.train()
+    Processes that share the batches all call it, with the `fabric` that joins them.
+    """
+    from bench.training.fabric import fabric_for
 
-            window: list[Mapping[str, Tensor]] = []  # read now and then, since reading waits for the device
-            remaining = range(max(done, steps.start), steps.stop)
-            for step, batch in zip(remaining, feed.batches(remaining, seed, fabric.device), strict=True):
-                reseed(seed, STEP, step)
-                fraction = (step - steps.start + 0.5) / len(steps)
-                for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-                    group["lr"] = peak * method.schedule(fraction)
-                losses = model(batch)
-                fabric.backward(torch.stack(list(losses.values())).sum())
-                if scaler := getattr(fabric.strategy.precision, "scaler", None):
-                    scaler.unscale_(optimiser)
-                with torch.no_grad():
-                    method.before_step(optimiser, fraction)
-                stepper.step()
-                stepper.zero_grad()
-                with torch.no_grad():
-                    method.after_step(fraction)
-                window.append({name: loss.detach() for name, loss in losses.items()})
-
-                done = step + 1
-                epoch_ends = done % feed.steps_per_epoch == 0 or done == steps.stop
-                if not epoch_ends and done % STEPS_BETWEEN_LOGS:
-                    advance()
-                    continue
-                means = _mean_losses(window, done)
-                window.clear()
-                entry = {"step": done, "stage": stage.name, "rate": optimiser.param_groups[0]["lr"]}
-                spread = {"spread": _spread(method, feed, hardware)} if epoch_ends else {}
-                history.log.append(entry | {"losses": means} | spread)
-                advance(status=" ".join(f"{name} {value:.3f}" for name, value in means.items()))
-                if (now := time.monotonic()) - clock >= SECONDS_BETWEEN_CHECKPOINTS:
-                    history.seconds, clock = history.seconds + now - clock, now
-                    state = _finite_state(method, done), optimiser.state_dict()
-                    scale = fabric.strategy.precision.state_dict()
-                    save_checkpoint(checkpoint, Checkpoint(done, history.seconds, history.log, *state, scale))
-        _finite_state(method, done)
-    history.seconds += time.monotonic() - clock
-    return history
+    run = _Run(method, feed, hardware, seed, checkpoint, fabric or fabric_for(hardware))
+    if run.done and not rank():
+        note(f"{title}: resuming after step {run.done:,} of {method.setup.steps:,}")
+    if hardware.accumulate > 1 and not accumulates(method) and not rank():
+        note(f"{title}: parts of a batch would not add up to the same method, so it goes through whole.")
+    if processes() > 1:
+        share_batch_norm(method)
+    try:
+        method.to(run.fabric.device)
+        with (
+            hardware.tuned_for_training(),
+            _compiled(method, hardware),
+            progress(title, method.setup.steps, run.done, quiet=rank() > 0) as advance,
+        ):
+            for stage, steps in stage_steps(method.stages, method.setup.steps):
+                run.train_stage(stage, steps, advance)
+    except torch.OutOfMemoryError:
+        raise out_of_memory(method, hardware) from None
+    run.count_time()
+    return run.history
 
 
-def _fabric(hardware: Hardware) -> "Fabric":
-    from lightning_fabric import Fabric
-    from lightning_fabric.plugins import MixedPrecision, Precision
-    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+class _Run:
+    def __init__(
+        self, method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, fabric: "Fabric"
+    ) -> None:
+        self.method, self.feed, self.hardware, self.seed = method, feed, hardware, seed
+        self.checkpoint, self.fabric = checkpoint, fabric
+        self.saved = saved = load_checkpoint(checkpoint)
+        self.done = saved.step if saved else 0
+        self.history = History(seconds=saved.seconds, log=saved.log) if saved else History()
+        self.clock = time.monotonic()
+        self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS
 
-    precision = Precision()
-    if hardware.precision != "fp32":
-        precision = MixedPrecision(
-            "bf16-mixed" if hardware.precision == "bf16" else "16-mixed", hardware.device
-        )
-    # Named, or Fabric would take a surrounding SLURM or MPI job for a request to run in several processes.
-    return Fabric(accelerator=hardware.device, devices=1, plugins=[precision, LightningEnvironment()])
+    def train_stage(self, stage: Stage, steps: range, advance: Callable[..., None]) -> None:
+        method, feed = self.method, self.feed
+        reseed(self.seed, STAGE, steps.start)
+        method.start_stage(stage)
+        take_step = Stepper(method, self.fabric, self.hardware)
+        if self.saved and self.done - 1 in steps:
+            method.load_state_dict(self.saved.method)
+            take_step.optimiser.load_state_dict(self.saved.optimiser)
+            self.fabric.strategy.precision.load_state_dict(self.saved.scaler)
+            self.saved = None
+        method.train()
+
+        window: list[Mapping[str, Tensor]] = []  # read now and then, since reading waits for the device
+        remaining = range(max(self.done, steps.start), steps.stop)
+        for step, batch in zip(
+            remaining, feed.batches(remaining, self.seed, self.fabric.device), strict=True
+        ):
+            reseed(self.seed, STEP, step)
+            window.append(take_step(batch, (step - steps.start + 0.5) / len(steps)))
+            self.done = done = step + 1
+            epoch_ends = done % feed.steps_per_epoch == 0 or done == steps.stop
+            if not epoch_ends and done % STEPS_BETWEEN_LOGS:
+                advance()
+                continue
+            means = _mean_losses(window, done)
+            window.clear()
+            entry = {"step": done, "stage": stage.name, "rate": take_step.optimiser.param_groups[0]["lr"]}
+            spread = {"spread": _spread(method, feed, self.hardware)} if epoch_ends else {}
+            self.history.log.append(entry | {"losses": means} | spread)
+            advance(status=" ".join(f"{name} {value:.3f}" for name, value in means.items()))
+            if done == steps.stop or done <= steps.start + STEPS_BETWEEN_LOGS:
+                self._check_state()
+            if time.monotonic() >= self.save_at and not rank():
+                self._save(take_step.optimiser)
+
+    def count_time(self) -> None:
+        now = time.monotonic()
+        self.history.seconds, self.clock = self.history.seconds + now - self.clock, now
+
+    def _check_state(self) -> None:
+        _finite_state(self.method, self.done)
+        if processes() > 1 and (differing := differing_state(self.method, self.fabric.device)):
+            raise BenchError(
+                f"{some(differing)} came to differ between the processes. Update it from the whole batch, "
+                "with the help of bench.training.sharing, or use one device."
+            )
+
+    def _save(self, optimiser: Optimizer) -> None:
+        self.count_time()
+        state = _finite_state(self.method, self.done), optimiser.state_dict()
+        scale, history = self.fabric.strategy.precision.state_dict(), self.history
+        save_checkpoint(self.checkpoint, Checkpoint(self.done, history.seconds, history.log, *state, scale))
+        took = time.monotonic() - self.clock
+        self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS * min(max(1, took), LONGEST_GAP)
+
+
+@contextmanager
+def _compiled(method: Method, hardware: Hardware) -> Iterator[None]:
+    """The losses alone: views are a small part of a step, and their shapes depend on what is drawn."""
+    if not hardware.compiles(method.setup.steps):
+        yield
+        return
+    torch.compiler.reset()  # all methods share `forward`, and torch compiles a function only eight times
+    method.compile(dynamic=False)
+    # Unless it was asked for, what cannot be compiled, as on a host without a C++ compiler, runs as it is.
+    with torch._dynamo.config.patch(suppress_errors=hardware.compile == "auto"):
+        yield
 
 
 def _mean_losses(window: Sequence[Mapping[str, Tensor]], step: int) -> dict[str, float]:
-    means = {name: torch.stack([losses[name] for losses in window]).mean().item() for name in window[0]}
+    own = {name: torch.stack([losses[name] for losses in window]).mean() for name in window[0]}
+    means = {name: mean_over_processes(value).item() for name, value in own.items()}
     for name, value in means.items():
         if not math.isfinite(value):
             raise Diverged(f"the {name} loss became {value} by step {step:,}")
@@ -151,6 +206,6 @@ def _spread(method: Method, feed: Feed, hardware: Hardware) -> float:
     tiles = to_device(feed.store.tiles[feed.rows[:TILES_FOR_SPREAD]], torch.device(hardware.device))
     encoder = method.encoder().to(tiles.device).eval()
     with hardware.autocast():
-        features = torch.cat([encoder(part) for part in tiles.split(feed.batch_size)])
+        features = torch.cat([encoder(part) for part in tiles.split(max(1, feed.batch_size // 4))])
     method.train()
     return feature_spread(features)

@@ -24,6 +24,7 @@ def test_loss_is_the_mean_cross_entropy_between_different_views(dino):
         if s != t
     ]
     assert_close(dino.losses(views, batch)["distillation"], torch.stack(terms).mean())
+    dino.after_step(0.5)
     assert_close(dino.loss.center[0], 0.9 * centre + 0.1 * torch.cat(teacher).mean(dim=0))
 
 

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 import toys
 from bench.methods.gcmae import BinaryNCE, InfoNCE, MemoryBank, query
 
-INDICES, NEGATIVES = torch.tensor([0, 1]), torch.tensor([[2, 3], [0, 3]])
+INDICES, COMPARED = torch.tensor([0, 1]), torch.tensor([[0, 2, 3], [1, 0, 3]])
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_query_oracle():
 
 
 def test_scores_gradient_and_bank_oracle(bank, queries):
-    scores = bank(queries, INDICES, NEGATIVES)
+    scores = bank(queries, COMPARED)
     close(scores, [[0.6, -0.6, -0.28], [0.6, -0.8, -0.96]])
     BinaryNCE(4)(scores / 0.5).backward()
     close(queries.grad, [[-0.436814, -0.143179], [0.103327, -0.483492]])
@@ -43,14 +43,14 @@ def test_scores_gradient_and_bank_oracle(bank, queries):
 )
 def test_binary_nce_oracle(bank, queries, temperature, z, first, again):
     loss = BinaryNCE(4)
-    close(loss(bank(queries, INDICES, NEGATIVES) / temperature), first)
+    close(loss(bank(queries, COMPARED) / temperature), first)
     bank.update(INDICES, queries.detach())
-    close(loss(bank(queries, INDICES, NEGATIVES) / temperature), again)
+    close(loss(bank(queries, COMPARED) / temperature), again)
     close(loss.log_z.exp(), z)
 
 
 def test_info_nce_oracle(bank, queries):
-    close(InfoNCE()(bank(queries, INDICES, NEGATIVES) / 0.5), 0.166559)
+    close(InfoNCE()(bank(queries, COMPARED) / 0.5), 0.166559)
 
 
 @pytest.mark.parametrize(
@@ -90,3 +90,13 @@ def test_the_two_terms_have_the_papers_weights():
     plain = losses(contrast_weight=1)
     assert losses() == pytest.approx(plain | {"contrast": 0.1 * plain["contrast"]})
     assert losses(reconstruction_weight=3)["reconstruction"] == pytest.approx(3 * plain["reconstruction"])
+
+
+def test_the_contrast_is_the_cross_entropy_of_a_tile_s_own_row_among_its_negatives():
+    model, batch = toys.build("gcmae", negatives=50), toys.batch()._replace(indices=torch.arange(8) * 3)
+    *masked, compared = views = model.views(batch)
+    assert torch.equal(compared[:, 0], batch.indices)
+    assert (compared.shape, len(compared[:, 1:].unique(dim=0))) == ((8, 51), 8)
+    scores = torch.einsum("bkd,bd->bk", model.bank.rows[compared], query(model.autoencode(*masked)[0]))
+    expected = torch.nn.functional.cross_entropy(scores / 0.07, torch.zeros(8, dtype=torch.long))
+    assert_close(model.losses(views, batch)["contrast"], 0.1 * expected)

@@ -57,7 +57,7 @@ def test_the_whole_forward_pass_agrees_with_transformers(tmp_path):
 
     images = torch.randn(4, 3, 32, 32)
     torch.manual_seed(1)
-    _, error = mae.autoencode(images)
+    _, error = mae.autoencode(images, *mae.draw_mask(images))
     torch.manual_seed(1)
     assert error.item() == pytest.approx(theirs(images, noise=torch.rand(4, 16)).loss.item(), rel=1e-5)
 

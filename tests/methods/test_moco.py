@@ -31,7 +31,7 @@ def test_the_step_agrees_with_lightly():
     views = moco.views(batch)
     theirs = NTXentLoss(0.2, memory_bank_size=tuple(moco.queue.keys.shape))
     theirs.memory_bank.bank.copy_(moco.queue.keys)
-    expected = theirs(moco.query(views[0]), moco.key(views[1]))
+    expected = theirs(moco.query(views[0]), moco.key(views[1][views[2].argsort()]))
     assert_close(moco.losses(views, batch)["contrast"], expected, atol=1e-4, rtol=1e-4)
 
 
@@ -65,7 +65,7 @@ def test_keys_are_shuffled_across_groups_and_put_back():
     views = moco.views(batch)
     for training in (True, False):
         moco.train(training).losses(views, batch)
-        in_order = torch.nn.functional.normalize(moco.key(views[1]), dim=1)
+        in_order = torch.nn.functional.normalize(moco.key(views[1][views[2].argsort()]), dim=1)
         assert torch.allclose(moco.keys, in_order, atol=1e-5) != training
 
 

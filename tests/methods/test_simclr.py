@@ -1,8 +1,10 @@
 import pytest
 import torch
+from lightly.loss import NTXentLoss
 from torch import nn
 
 import toys
+from bench.methods.simclr import nt_xent
 
 
 @pytest.mark.parametrize(("temperature", "expected"), [(0.1, 1.416537), (0.5, 1.285786)])
@@ -24,15 +26,12 @@ def test_rate_for_small_batches():
     assert optimiser.defaults["lr"] == pytest.approx(0.849, abs=1e-3)
 
 
-@pytest.mark.parametrize(("shift", "fails"), [(0, False), (1, True)])
-def test_a_loss_no_better_than_guessing_is_noted(shift, fails):
-    simclr = toys.build("simclr", facts={"batch_size": 4})
-    simclr.backbone = simclr.head = nn.Identity()
-    simclr.losses((torch.eye(4), torch.eye(4).roll(shift, dims=0)), None)
-    assert any("guessing" in note for note in simclr.notes()) == fails
+def test_the_loss_agrees_with_lightly():
+    first, second = torch.randn(2, 9, 5)
+    torch.testing.assert_close(nt_xent(first, second, 0.3), 2 * NTXentLoss(0.3)(first, second))
 
 
 def test_guessing_is_the_loss_of_views_that_all_look_alike():
     simclr = toys.build("simclr", facts={"batch_size": 4})
     simclr.backbone = simclr.head = nn.Identity()
-    assert simclr.losses(torch.ones(2, 4, 3), None)["contrast"].item() == pytest.approx(simclr.chance)
+    assert simclr.losses(torch.ones(2, 4, 3), None)["contrast"].item() == pytest.approx(simclr.chance())

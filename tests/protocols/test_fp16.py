@@ -3,9 +3,9 @@ import torch
 
 import bench
 import toys
-from bench.evaluation.features import true_fp32
 from bench.results.plots import plot
 from bench.results.tables import lay_out
+from bench.training.hardware import tf32
 
 WIDE = {"vit.width": 64, "epochs": 1}
 
@@ -78,7 +78,7 @@ def test_other_encoders_and_a_redrawn_test_part(name):
 
 
 def test_tf32_is_off_meanwhile():
-    with true_fp32():
+    with tf32(allowed=False):
         assert not torch.backends.cudnn.allow_tf32
     assert torch.backends.cudnn.allow_tf32
 

@@ -1,0 +1,108 @@
+"""Newton's method for a penalised softmax regression.
+
+Losses and gradients are fp64, so the optimum is. The directions towards it need not be exact, and are found
+in fp32 by conjugate gradients. Arrays have the classes first, where a softmax is quicker.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+TOLERANCE = 1e-10
+"""It stops when a further step promises less than this share of the loss."""
+MOST_STEPS, MOST_PRODUCTS, MOST_HALVINGS = 200, 200, 30
+RESIDUAL = 0.1
+"""A direction is good enough when its residual has shrunk to this share."""
+EXACT_TILES = 4096
+SLOW = 16
+"""After a direction that took more products, the preconditioner is made anew."""
+
+
+class SoftmaxRegression:
+    """Minimises mean cross-entropy + ½·penalty·‖W‖², each time from the solution before.
+
+    `inputs` (N, D) are fp64 with uncorrelated columns, of which the last is ones and has no penalty.
+    """
+
+    def __init__(self, inputs: Tensor, targets: Tensor, classes: int) -> None:
+        self.inputs, self.rough = inputs, inputs.float()
+        self.squares = self.rough.square().mean(dim=0)
+        self.wanted = F.one_hot(targets, classes).T.contiguous().double()
+        self.weights = inputs.new_zeros(classes, inputs.shape[1])
+        self.logits = torch.zeros_like(self.wanted)
+        self.inverses: Tensor | None = None
+
+    def solve(self, penalty: float) -> Tensor:
+        """(classes, D)."""
+        penalties = self.inputs.new_full(self.inputs.shape[1:], penalty)
+        penalties[-1] = 0
+
+        def loss(weights: Tensor, logits: Tensor) -> float:
+            error = -(logits.log_softmax(dim=0) * self.wanted).sum() / len(self.inputs)
+            return float(error + (penalties * weights.square()).sum() / 2)
+
+        value = loss(self.weights, self.logits)
+        for _ in range(MOST_STEPS):
+            guess = self.logits.softmax(dim=0)
+            gradient = (guess - self.wanted) @ self.inputs / len(self.inputs) + penalties * self.weights
+            direction = self._direction(guess, gradient.float(), penalties.float()).double()
+            change, slope = direction @ self.inputs.T, float((gradient * direction).sum())
+            if -slope <= TOLERANCE * value:
+                return self.weights
+            for length in (0.5**halvings for halvings in range(MOST_HALVINGS)):
+                tried = self.weights + length * direction, self.logits + length * change
+                if (lower := loss(*tried)) < value + 1e-4 * length * slope:
+                    (self.weights, self.logits), value = tried, lower
+                    break
+            else:
+                return self.weights  # what is left is below the rounding of the loss
+        raise ArithmeticError(
+            f"the probe has not converged in {MOST_STEPS} steps; lower the largest probe.cs"
+        )
+
+    def _direction(self, guess: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
+        doubt = guess * (1 - guess)
+        inputs, totals = self.rough, doubt.sum(dim=0)
+        # Tiles that it is sure of add no curvature, and under a weak penalty most are such.
+        if (unsure := totals > 1e-4 * totals.mean()).float().mean() < 0.7:
+            inputs, guess = inputs[unsure], guess[:, unsure]
+        guess = guess.where(guess > 1e-12, 0).float()  # denormal numbers are slow to multiply
+        inverses = (
+            self._block_inverses(doubt, float(penalties[0])) if self.inverses is None else self.inverses
+        )
+
+        def preconditioned(residual: Tensor) -> Tensor:
+            solved = (residual[:, None] @ inverses)[:, 0]
+            return solved - solved.mean(dim=0)  # adding the same to all classes changes nothing
+
+        direction, residual = torch.zeros_like(gradient), gradient.mean(dim=0) - gradient
+        search = preconditioned(residual)
+        size = first = float((residual * search).sum())
+        products = 0
+        while size > RESIDUAL**2 * abs(first) and products < MOST_PRODUCTS:
+            moved = search @ inputs.T
+            moved = guess * (moved - (guess * moved).sum(dim=0))
+            curved = moved @ inputs / len(self.inputs) + penalties * search
+            length = size / float((search * curved).sum())
+            direction, residual = direction + length * search, residual - length * curved
+            solved = preconditioned(residual)
+            size, before = float((residual * solved).sum()), size
+            search, products = solved + size / before * search, products + 1
+        self.inverses = inverses if products <= SLOW else None
+        return direction
+
+    def _block_inverses(self, doubt: Tensor, penalty: float) -> Tensor:
+        """(classes, D, D): of the Hessian's block for each class.
+
+        A block is exact for the tiles that the class is least sure of. The rest count as average tiles.
+        """
+        count, width = self.rough.shape
+        inverses = []
+        for own in doubt / count:
+            largest, rows = own.topk(min(count, max(EXACT_TILES, 4 * width)))
+            rest = (own.sum() - largest.sum()).clamp(min=0)
+            weighted = self.rough[rows] * largest.clamp(min=1e-20).sqrt().float()[:, None]
+            block = (weighted.T @ weighted).double()
+            block.diagonal().mul_(1 + 1e-4).add_(rest * self.squares + penalty)  # definite despite fp32
+            inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).float())
+        return torch.stack(inverses)
