@@ -31,9 +31,7 @@ def command(
     min_tissue: Annotated[float, Option(help="The least share of tissue in a tile.")] = 0.5,
     max_tiles: Annotated[Cap, Option(metavar="N", help="Draw at most so many from a slide.")] = None,
     seed: Annotated[int, Option(help="Of the draw.")] = 0,
-    workers: Annotated[
-        Cap, Option(metavar="N", min=1, help="Slides at once. Default: cores, up to 8.")
-    ] = None,
+    workers: Annotated[Cap, Option(metavar="N", min=1, help="Cores to use. Default: all, up to 8.")] = None,
     json: Json = False,
     annotations: Annotated[
         Path | None,

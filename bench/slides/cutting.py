@@ -1,9 +1,14 @@
 """Cutting one slide into labelled files."""
 
+import io
 import shutil
-from collections import Counter
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -20,8 +25,11 @@ from bench.slides.regions import LeftOut, Regions, read_regions
 from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
 from bench.storage import replacing, write_text
 
+TILES_AHEAD = 4
+"""For each thread."""
 
-def cut_slide(job: Job, folder: TileFolder, quiet: bool = False) -> SlideResult:
+
+def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 1) -> SlideResult:
     """A slide that cannot be cut is a result too. Tiles that it gave before leave the manifest."""
     if not job.slide.is_file():
         kept = ("Its tiles from an earlier run stay in the manifest.",) if folder.record(job.name) else ()
@@ -30,12 +38,12 @@ def cut_slide(job: Job, folder: TileFolder, quiet: bool = False) -> SlideResult:
     folder.record_file(job.name).unlink(missing_ok=True)
     try:
         with closing(Slide(job.slide)) as slide:
-            return _cut(slide, job, folder, quiet)
+            return _cut(slide, job, folder, quiet, threads)
     except BenchError as problem:
         return SlideResult(slide=job.name, error=str(problem), failed=True)
 
 
-def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult:
+def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) -> SlideResult:
     tiling, bounds = job.tiling, slide.bounds
     mpp, notes = slide_scale(slide, tiling)
     span = tile_span(mpp, tiling)
@@ -48,11 +56,7 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult
     folder.tiles(job.name).mkdir(parents=True)
     cutter = Cutter(slide, job, folder, found, regions)
     with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
-        for x, y in found.corners:
-            if len(cutter.tiles) == tiling.max_tiles:
-                break
-            cutter.visit(int(x), int(y))
-            advance()
+        cutter.cut(threads, advance)
     with replacing(folder.overview(job.name)) as temporary:
         draw_overview(found.thumbnail, found.mask, bounds, regions, cutter.tiles, span).save(
             temporary, "JPEG", quality=90
@@ -84,6 +88,12 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool) -> SlideResult
     return result
 
 
+class Encoded(NamedTuple):
+    png: bytes
+    sums: NDArray[np.int64]
+    """(2, 3): of each channel's levels, and of their squares."""
+
+
 @dataclass
 class Cutter:
     slide: Slide
@@ -96,26 +106,57 @@ class Cutter:
     skipped: Counter[str] = field(default_factory=Counter)
     sums: NDArray[np.int64] = field(default_factory=lambda: np.zeros((2, 3), np.int64))
 
-    def visit(self, x: int, y: int) -> None:
-        tiling = self.job.tiling
-        label: str | LeftOut | None = self.job.elsewhere
-        if self.regions:
-            square = shapely.box(x, y, x + self.survey.span, y + self.survey.span)
-            label = self.regions.label(square, tiling.min_tumor, self.job.elsewhere)
+    def cut(self, threads: int, advance: Callable[[], None]) -> None:
+        """Threads read and encode ahead. Tiles are then kept in order, so the caps keep the same ones."""
+        waiting: deque[tuple[int, int, str | LeftOut | None, Future[Encoded | str | None] | None]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for x, y in self.survey.corners.tolist():
+                if len(self.tiles) == self.job.tiling.max_tiles:
+                    break
+                label = self._label(x, y)
+                wanted = not isinstance(label, LeftOut) and not self._is_full(label)
+                waiting.append((x, y, label, pool.submit(self._encoded, x, y) if wanted else None))
+                if len(waiting) > threads * TILES_AHEAD:
+                    self.visit(*waiting.popleft())
+                advance()
+            for place in waiting:
+                self.visit(*place)
+
+    def visit(
+        self, x: int, y: int, label: str | LeftOut | None, reading: Future[Encoded | str | None] | None
+    ) -> None:
+        if len(self.tiles) == self.job.tiling.max_tiles:
+            return
         if isinstance(label, LeftOut):
             self.skipped[label.value] += 1
             return
-        if label and self.labels[label] == {TUMOR: tiling.max_tumor, NORMAL: tiling.max_normal}[label]:
-            return
-        image = read_tissue(self.slide, self.survey, tiling, x, y)
-        if isinstance(image, str):
-            self.skipped[image] += 1
+        tile = reading.result() if reading and not self._is_full(label) else None
+        if isinstance(tile, str):
+            self.skipped[tile] += 1
+        elif tile:
+            self.folder.tile(self.job.name, x, y, label).write_bytes(tile.png)
+            self.tiles.append((x, y, label))
+            self.labels[label or ""] += 1
+            self.sums += tile.sums
+
+    def _label(self, x: int, y: int) -> str | LeftOut | None:
+        if not self.regions:
+            return self.job.elsewhere
+        square = shapely.box(x, y, x + self.survey.span, y + self.survey.span)
+        return self.regions.label(square, self.job.tiling.min_tumor, self.job.elsewhere)
+
+    def _is_full(self, label: str | None) -> bool:
+        caps = {TUMOR: self.job.tiling.max_tumor, NORMAL: self.job.tiling.max_normal}
+        return label is not None and self.labels[label] == caps[label]
+
+    def _encoded(self, x: int, y: int) -> Encoded | str | None:
+        image = read_tissue(self.slide, self.survey, self.job.tiling, x, y)
         if not isinstance(image, Image.Image):
-            return
-        image.save(self.folder.tile(self.job.name, x, y, label), compress_level=1)
-        self.tiles.append((x, y, label))
-        self.labels[label or ""] += 1
-        self.sums += np.arange(256) ** np.array([[1], [2]]) @ np.reshape(image.histogram(), (3, 256)).T
+            return image
+        # Tissue repeats nothing, so a search for repeats takes half the time and saves no byte.
+        image.save(png := io.BytesIO(), "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        counts = np.reshape(image.histogram(), (3, 256))
+        return Encoded(png.getvalue(), np.arange(256) ** np.array([[1], [2]]) @ counts.T)
 
 
 def _regions(job: Job, bounds: Box) -> Regions | None:

@@ -15,27 +15,31 @@ MOST_WORKERS = 8
 
 
 def cut_slides(jobs: Sequence[Job], folder: TileFolder, workers: int | None = None) -> list[SlideResult]:
-    """In the jobs' order. Slides that are finished are not cut again."""
+    """In the jobs' order. Finished slides are not cut again, and spare workers help with the rest."""
     results = {job.name: result for job in jobs if (result := folder.finished(job))}
     if results:
         note(f"Already cut: {len(results)} of {len(jobs)} slides.")
     waiting = [job for job in jobs if job.name not in results]
-    workers = min(workers or min(os.cpu_count() or 1, MOST_WORKERS), len(waiting))
-    if workers > 1:
+    workers = workers or min(os.cpu_count() or 1, MOST_WORKERS)
+    processes = max(1, min(workers, len(waiting)))
+    threads = workers // processes
+    if processes > 1:
         with progress("Tiling", len(waiting)) as advance:
-            for result in _in_processes(waiting, folder, workers):
+            for result in _in_processes(waiting, folder, processes, threads):
                 results[result.slide] = result
                 advance()
     else:
-        results |= {job.name: cut_slide(job, folder) for job in waiting}
+        results |= {job.name: cut_slide(job, folder, threads=threads) for job in waiting}
     return [results[job.name] for job in jobs]
 
 
-def _in_processes(jobs: Sequence[Job], folder: TileFolder, workers: int) -> Iterator[SlideResult]:
+def _in_processes(
+    jobs: Sequence[Job], folder: TileFolder, workers: int, threads: int
+) -> Iterator[SlideResult]:
     """A crash in a decoder takes the whole pool with it, so its unfinished slides then get a process each."""
     lost, pool = [], ProcessPoolExecutor(workers)
     try:
-        futures = {pool.submit(cut_slide, job, folder, True): job for job in jobs}
+        futures = {pool.submit(cut_slide, job, folder, True, threads): job for job in jobs}
         for future in as_completed(futures):
             try:
                 yield future.result()
@@ -45,7 +49,7 @@ def _in_processes(jobs: Sequence[Job], folder: TileFolder, workers: int) -> Iter
         pool.shutdown(cancel_futures=True)
     for job in lost:
         if len(jobs) > 1:
-            yield from _in_processes([job], folder, 1)
+            yield from _in_processes([job], folder, 1, threads)
         else:
             error = "Its process died. The file may be corrupt, or memory short; try it with --workers 1."
             yield SlideResult(slide=job.name, error=error, failed=True)

@@ -75,15 +75,20 @@ class Slide:
         wanted = box.width / size[0] * TOLERANCE
         level = max(n for n, downsample in enumerate(self._downsamples) if n == 0 or downsample <= wanted)
         width, height = (max(1, round(side / self._downsamples[level])) for side in box[2:])
-        try:
-            region = self._handle.read_region((box.x, box.y), level, (width, height))
-        except openslide.OpenSlideError:
-            self._handle.close()  # after one error, it fails every read
-            self._handle = openslide.OpenSlide(self.path)
+        if (region := self._region((box.x, box.y), level, (width, height))) is None:
             return None
         image = Image.new("RGB", region.size, "white")
         image.paste(region, mask=region)
         return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+
+    def _region(self, corner: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image | None:
+        """After one error a handle fails every read, also other threads'. So a handle of its own decides."""
+        with suppress(openslide.OpenSlideError):
+            return self._handle.read_region(corner, level, size)
+        self._handle = openslide.OpenSlide(self.path)  # the old one closes when no thread holds it
+        with openslide.OpenSlide(self.path) as own, suppress(openslide.OpenSlideError):
+            return own.read_region(corner, level, size)
+        return None
 
     def thumbnail(self, scale: int, advance: Callable[[int], None]) -> Thumbnail:
         """Read in blocks, since a slide need not have a small level. `advance` counts level-0 pixels."""

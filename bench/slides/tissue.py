@@ -33,12 +33,14 @@ def colours(pixels: NDArray[np.uint8]) -> Colours:
     redness, blueness = red - green, blue - green
     stain = (redness + blueness) / 2
     bluer_than_haematoxylin = redness < 0.08 * blueness
-    smooth = sum(dilation(channel, NEAR) - erosion(channel, NEAR) for channel in (red, green)) < SMOOTH_BELOW
+    red_ink = (redness > 80) & (blueness < 0.12 * redness)
+    if red_ink.any():  # without the grain of blood
+        red_ink &= sum(dilation(part, NEAR) - erosion(part, NEAR) for part in (red, green)) < SMOOTH_BELOW
     ink = (
         ((green < 150) & (stain < np.minimum(0.08 * (255 - green), 8 + green / 4)))  # black, grey
         | (stain < -15)  # green, yellow
         | (bluer_than_haematoxylin & (blue - red > 25))
-        | ((redness > 80) & (blueness < 0.12 * redness) & smooth)  # red, without the grain of blood
+        | red_ink
     )
     return Colours(np.where(bluer_than_haematoxylin, np.minimum(stain, 0), stain), ink)
 

@@ -89,10 +89,10 @@ def test_a_rerun_cuts_only_what_is_missing_or_changed(slides):
 def test_an_interrupted_slide_is_left_out_and_then_cut_again(slides, monkeypatch):
     visit = cutting.Cutter.visit
 
-    def interrupt(self, x, y):
+    def interrupt(self, x, y, *rest):
         if self.job.name == "b" and y:
             raise KeyboardInterrupt
-        visit(self, x, y)
+        visit(self, x, y, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting.Cutter, "visit", interrupt)
@@ -100,6 +100,23 @@ def test_an_interrupted_slide_is_left_out_and_then_cut_again(slides, monkeypatch
     assert {row["slide"] for row in rows()} == {"a"}
     bench.tile_slides(slides[1], "out", SMALL)
     assert len(rows()) == 64
+
+
+@pytest.mark.parametrize("caps", [{}, {"max_tiles": 7}, {"max_tumor": 2, "max_normal": 3}])
+def test_threads_give_the_tiles_of_one(slides, caps):
+    def cut(out, workers):
+        tiling = bench.Tiling(size=64, **caps)
+        results = bench.tile_slides(slides[0], out, tiling, annotations="notes", workers=workers)
+        return results, {path.name: path.read_bytes() for path in Path(out).rglob("*.png")}
+
+    asap("notes/a.xml", ("Tumor", square(0, 0, 140, 256)))
+    assert cut("many", 8) == cut("one", 1)
+
+
+def test_a_corrupt_block_costs_other_threads_no_tile():
+    corrupt(slide("a.tif", paint(2048, 512, glass=PINK)), *range(0, 64, 2))
+    [result] = bench.tile_slides("a.tif", "out", SMALL, workers=8)
+    assert (result.tiles, result.skipped) == (128, {"unreadable": 128})
 
 
 @pytest.mark.parametrize("downsamples", [(), (4,)])
