@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from bench.transforms.geometry import sometimes
+from bench.transforms.geometry import resampled, sometimes
 
 
 def blur(images: Tensor, radius: int, down: Tensor, across: Tensor) -> Tensor:
     """With each tile's own deviations (B,), over 2·radius + 1 pixels, mirrored at the edges."""
     rows, columns = _weights(down, radius, images.shape[-2]), _weights(across, radius, images.shape[-1])
-    return rows[:, None] @ images @ columns[:, None].mT
+    return resampled(images, rows, columns)
 
 
 def random_blur(images: Tensor, probability: float, scale: float = 1.0) -> Tensor:

@@ -33,19 +33,29 @@ def resized_crop(images: Tensor, boxes: Tensor, size: int) -> Tensor:
     top, left, height, width = boxes.unbind(dim=1)
     down = _bicubic_weights(top, height, images.shape[-2], size)  # (B, size, H)
     across = _bicubic_weights(left, width, images.shape[-1], size)  # (B, size, W)
-    return (down[:, None] @ images @ across[:, None].mT).clamp_(0, 1)
+    return resampled(images, down, across).clamp_(0, 1)
+
+
+def resampled(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """With each tile's own weights: `down` (B, H', H) for its rows and `across` (B, W', W) for its columns."""
+    narrowed = images.flatten(1, 2) @ across.mT  # all channels in one product
+    return down[:, None] @ narrowed.view(*images.shape[:3], -1)
 
 
 def _bicubic_weights(start: Tensor, length: Tensor, side: int, size: int) -> Tensor:
     start, length = start[:, None, None], length[:, None, None]
-    sources = torch.arange(side, device=start.device) + 0.5
     centres = start + (torch.arange(size, device=start.device)[:, None] + 0.5) * length / size
+    reach = math.ceil(2 * max(1, side / size))  # of the widest kernel; pixels beyond it have no weight
+    sources = centres.round() + torch.arange(-reach, reach, device=start.device)
     stretch = (length / size).clamp(min=1)  # a wider kernel when shrinking: antialiasing
-    x = (sources - centres).abs() / stretch
+    x = (sources + 0.5 - centres).abs() / stretch
     # Keys' cubic with a = -0.5, as in Pillow.
     weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((-0.5 * x + 2.5) * x - 4) * x + 2)
-    weights = weights * ((x < 2) & (sources > start) & (sources < start + length))
-    return weights / weights.sum(dim=-1, keepdim=True)
+    weights = weights * ((x < 2) & (sources >= start) & (sources < start + length))
+    weights = weights / weights.sum(dim=-1, keepdim=True)
+    return weights.new_zeros(len(start), size, side).scatter_add_(
+        2, sources.long().clamp_(0, side - 1), weights
+    )
 
 
 def sometimes(probability: float, changed: Tensor, images: Tensor) -> Tensor:
