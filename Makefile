@@ -5,13 +5,16 @@ BIN := .venv/bin
 CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
 HOST_PYTHON ?= 3.12
 
-.PHONY: run test lint install wheels gpu
+.PHONY: run test speed lint install wheels gpu
 
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
 
 test: install
 	$(BIN)/pytest
+
+speed: install
+	$(BIN)/pytest tests/speed --benchmark-columns=median,rounds
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,7 +34,11 @@ gpu:
 	rm -rf build
 	$(if $(wildcard .whl/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target build/site .whl/*.whl)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site .
-	$(PYTHON) -P -m pytest -m cuda
+	$(PYTHON) -P -m pytest -m cuda; tests=$$?; \
+	BENCH_HOME=build/home $(PYTHON) -P -m bench run --method gcmae,simclr --protocol fp16 --device cuda \
+		--source synthetic-node --target synthetic-colon --out build/results; protocol=$$?; \
+	$(PYTHON) -P -m pytest tests/speed -m cuda --benchmark-columns=median,rounds && \
+	exit $$((tests | protocol))
 
 install: .venv/installed
 

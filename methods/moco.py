@@ -65,7 +65,7 @@ class MoCoV1(Method):
         first, second = self.preprocess.normalise(random_horizontal_flip(self.recolour(crops))).chunk(2)
         # Shuffled, so that a key's BatchNorm group, which could give it away, is not its query's.
         # The host draws the order, since GPUs of two kinds need not draw alike.
-        order = torch.randperm(len(first)).to(first.device, non_blocking=first.is_cuda)
+        order = torch.randperm(len(first)).to(first.device, non_blocking=True)
         return first, second[order], order
 
     @gathering

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given
@@ -19,7 +23,7 @@ def test_stages_share_the_steps_and_none_is_empty(shares, steps):
 
 @pytest.mark.parametrize(
     ("name", "stop"),
-    [("gcmae-released", 3), ("moco-v2", 3), ("simclr", 3), ("dino", 3), ("cs-co", 4), ("cs-co", 6)],
+    [("gcmae-released", 3), ("simclr", 3), ("dino", 3)],
 )
 def test_a_resumed_run_equals_the_uninterrupted_one(name, stop, monkeypatch, tmp_path, capsys):
     whole = toys.record_of(toys.run(name), name)
@@ -42,6 +46,26 @@ def test_a_resumed_run_equals_the_uninterrupted_one(name, stop, monkeypatch, tmp
     assert f"resuming after step {stop - 1} of 6" in capsys.readouterr().err
     assert len(calls) == 7
     assert resumed.provenance.weights == whole.provenance.weights
+
+
+def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(home, monkeypatch, capsys):
+    cases = ["gcmae:3", "moco-v2:5", "cs-co:3", "cs-co:5", "cs-co:6"]  # its second stage begins with step 5
+    subprocess.run([sys.executable, Path(toys.__file__).with_name("killing.py"), *cases], check=True)
+    toys.keep_floors(monkeypatch)
+    for case in cases:
+        name, _, step = case.partition(":")
+        weights = []
+        for folder in (home, case):
+            monkeypatch.setenv("BENCH_HOME", str(folder))
+            weights.append(toys.record_of(toys.run(name), name).provenance.weights)
+        assert f"resuming after step {int(step) - 1} of 6" in capsys.readouterr().err
+        assert weights[0] == weights[1]
+
+
+@pytest.mark.parametrize(("chance", "noted"), [(0.0, True), (100.0, False)])
+def test_a_loss_no_better_than_guessing_is_noted(chance, noted):
+    record = toys.record_of(toys.run(toys.spy(chance=lambda self: chance)[0]), "spy")
+    assert any("guessing" in note for note in record.notes) == noted
 
 
 def test_a_loss_that_is_not_finite_stops_that_method_alone():

@@ -1,0 +1,48 @@
+"""Steps of a method, with all that they compute. As a script, it is one of two processes that take them."""
+
+import sys
+
+import torch
+
+import toys
+from bench.training.batch_norm import share_batch_norm
+from bench.training.fabric import fabric_for
+from bench.training.hardware import Hardware
+from bench.training.layers import set_drop_path
+from bench.training.loop import STEP, reseed
+from bench.training.sharing import differing_state, mean_over_processes, processes, rank
+from bench.training.step import Stepper
+
+CPU = Hardware("cpu", "fp32")
+
+
+def stepped(name, hardware=CPU, fabric=None, change=lambda method: None, **settings):
+    """Two steps in each stage. The rate is nil, so that the second does not amplify the first's rounding."""
+    method, seen = toys.build(name, facts={"batch_size": 32}, **settings), {"losses": [], "gradients": []}
+    set_drop_path(method, 0)
+    change(method)
+    if processes() > 1:
+        share_batch_norm(method)
+    method.schedule = lambda progress: 0
+    method.before_step = lambda *_: seen["gradients"].append(
+        torch.cat([weight.grad.flatten() for weight in method.parameters() if weight.grad is not None])
+    )
+    for stage in method.stages:
+        method.start_stage(stage)
+        take_step = Stepper(method, fabric or fabric_for(hardware), hardware)
+        for step in range(2):
+            reseed(0, STEP, step)
+            losses = take_step(toys.batch(32)._replace(indices=torch.randperm(64)[:32]), 0.5)
+            seen["losses"].append({name: mean_over_processes(loss) for name, loss in losses.items()})
+    return seen | {"state": method.state_dict()}
+
+
+if __name__ == "__main__":
+    joined = fabric_for(CPU, processes=2)
+    found = {name: stepped(name, fabric=joined) for name in toys.TRAINABLE}
+    found["in parts"] = stepped("gcmae", Hardware("cpu", "fp32", accumulate=3), joined)
+    norm = torch.nn.BatchNorm1d(2)
+    norm.running_mean += rank()
+    found["differing"] = differing_state(norm, joined.device)
+    torch.save(found, f"{sys.argv[1]}/{rank()}.pt")
+    torch.distributed.destroy_process_group()
