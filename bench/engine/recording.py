@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bench.engine.costing import flops_of
 from bench.engine.data import Source, Target
 from bench.engine.plan import Entrant, Plan
 from bench.engine.pretraining import Weights
@@ -71,6 +72,7 @@ def make_record(
             tiles=outcome.setup.tiles,
             steps=outcome.setup.steps,
             seconds=round(outcome.seconds, 1),
+            flops=flops_of(model.weights, source),
         ),
         notes=tuple(dict.fromkeys(notes)),
         provenance=Provenance(

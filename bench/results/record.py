@@ -37,6 +37,8 @@ class Cost(Settings):
     steps: int
     seconds: float
     """Of pretraining, without the search, on the device that the provenance names."""
+    flops: int | None = None
+    """Its products and convolutions, forward and backward; `None` if they could not be counted."""
 
 
 class RateSearch(Settings):

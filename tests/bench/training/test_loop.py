@@ -44,7 +44,7 @@ def test_a_resumed_run_equals_the_uninterrupted_one(name, stop, monkeypatch, tmp
         toys.run(name)
     resumed = toys.record_of(toys.run(name), name)
     assert f"resuming after step {stop - 1} of 6" in capsys.readouterr().err
-    assert len(calls) == 7
+    assert len(calls) == 8  # one step twice, and the count of operations
     assert resumed.provenance.weights == whole.provenance.weights
 
 
@@ -89,7 +89,7 @@ def test_the_schedule_sets_each_step_s_rate():
 def test_each_epoch_shows_each_tile_once_under_its_own_index():
     method, seen = toys.spy()
     toys.run(method)
-    first, second = (torch.cat([batch.indices for batch in epoch]) for epoch in (seen[:3], seen[3:]))
+    first, second = (torch.cat([batch.indices for batch in epoch]) for epoch in (seen[:3], seen[3:6]))
     assert (
         sorted(first.tolist())
         == sorted(second.tolist())
