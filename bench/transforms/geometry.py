@@ -37,7 +37,7 @@ def resized_crop(images: Tensor, boxes: Tensor, size: int) -> Tensor:
 
 
 def resampled(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """With each tile's own weights: `down` (B, H', H) for its rows and `across` (B, W', W) for its columns."""
+    """With each tile's weights: `down` (B, H', H) for its rows and `across` (B, W', W) for its columns."""
     narrowed = images.flatten(1, 2) @ across.mT  # all channels in one product
     return down[:, None] @ narrowed.view(*images.shape[:3], -1)
 

@@ -62,9 +62,26 @@ class IgnoresLabels(Linear):
     supervised = True
 
 
+class ComparesTiles(Linear):
+    @bench.per_tile
+    def losses(self, views, batch):
+        return {"spread": -self.network(views[0]).square().std()}
+
+
+class JoinsViews(Linear):
+    def views(self, batch):
+        return [torch.cat(2 * super().views(batch))]
+
+    @bench.gathering
+    def losses(self, views, batch):
+        return super().losses(views, batch)
+
+
 @pytest.mark.parametrize(
     ("method", "message"),
     [
+        (ComparesTiles, "do not add up to the batch's"),
+        (JoinsViews, "lacks one row for each tile"),
         (Unreached, r"no gradient reaches spare\.weight"),
         (LeftOut, r"network\.2\.bias, which the optimiser does not hold"),
         (UnsavedQueue, "restored from the state dict goes on differently"),

@@ -25,7 +25,7 @@ def report(request):
 
 @pytest.fixture
 def race(benchmark, report):
-    """Times the baseline and each of `ours` in turn, round after round, so that a busy machine slows all alike.
+    """Times the baseline and each of `ours` in turn, round after round, so that a busy host slows all alike.
 
     A contender is a function, with its arguments, that prepares and returns the work. Each has a process of
     its own, since ours tune the allocator for good. `ours` go by the title of their row. Returns what each

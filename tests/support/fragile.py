@@ -11,7 +11,8 @@ from bench.training import loop, sharing
 
 @bench.register("fragile")
 class Fragile(GCMAE):
-    def start_stage(self, stage):
+    def __init__(self, config, setup):
+        super().__init__(config, setup)
         if "pytest" not in sys.modules:
             loop.SECONDS_BETWEEN_CHECKPOINTS, loop.STEPS_BETWEEN_LOGS = 0, 1
 

@@ -1,10 +1,12 @@
 """Steps of a method, with all that they compute. As a script, it is one of two processes that take them."""
 
 import sys
+from unittest.mock import patch
 
 import torch
 
 import toys
+from bench.suites.suite import load_suite
 from bench.training.batch_norm import share_batch_norm
 from bench.training.fabric import fabric_for
 from bench.training.hardware import Hardware
@@ -16,8 +18,10 @@ from bench.training.step import Stepper
 CPU = Hardware("cpu", "fp32")
 
 
-def stepped(name, hardware=CPU, fabric=None, change=lambda method: None, **settings):
+@patch("torch.nn.functional.dropout", lambda inputs, *_: inputs)  # each process draws its own
+def stepped(name, hardware=CPU, fabric=None, change=lambda method: None):
     """Two steps in each stage. The rate is nil, so that the second does not amplify the first's rounding."""
+    settings = load_suite(toys.SUITE)[1].methods.get(name, {})
     method, seen = toys.build(name, facts={"batch_size": 32}, **settings), {"losses": [], "gradients": []}
     set_drop_path(method, 0)
     change(method)

@@ -49,6 +49,17 @@ def test_they_also_agree_with_fewer_tiles_than_features(classes):
     assert np.abs(ours.probabilities(features).numpy() - theirs.predict_proba(features.double())).max() < 1e-3
 
 
+def test_it_converges_under_a_weak_penalty_on_features_that_are_nearly_dependent():
+    """As a small encoder's are. A first-order solver is far from the optimum after a thousand steps."""
+    labels = torch.randint(6, (1200,))
+    factors = (torch.randn(6, 60)[labels] / 2 + torch.randn(1200, 60)) * torch.logspace(0, -3, 60)
+    features = (factors @ torch.randn(60, 60)).double()
+    *_, ours = fit_path(features, labels, 6, CS)
+    regression = LogisticRegression(C=CS[-1], solver="newton-cholesky", tol=1e-12)
+    theirs = make_pipeline(StandardScaler(), regression).fit(features, labels).predict_proba(features)
+    assert np.abs(ours.probabilities(features).numpy() - theirs).max() < 1e-3
+
+
 def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
     features, labels = problem(5)
     predicted = [reference(features, labels, c).predict(features[DRAW.validation].double()) for c in CS]
