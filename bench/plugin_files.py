@@ -58,6 +58,11 @@ def as_typed(plugin: type[Plugin]) -> str:
     return str(sys.modules[module].__file__) if module.startswith(PREFIX) else plugin.name
 
 
+def as_shared(plugin: type[Plugin]) -> str:
+    """The same without its folder."""
+    return f"./{Path(as_typed(plugin)).name}" if plugin.__module__.startswith(PREFIX) else plugin.name
+
+
 def _beside(folder: Path, module: str) -> Path | None:
     top = module.partition(".")[0]
     if top != "bench" and any((folder / top).glob("*.py")):

@@ -8,7 +8,7 @@ from bench import Archive, BenchError, Dataset, DatasetInfo, Sample, register
 from bench.interfaces.dataset import Split
 from bench.tiles.folders import images_in, innermost, named_folders
 
-from .zenodo import zenodo
+from .zenodo import NOT_THE_ARCHIVE, zenodo
 
 # There is no official split. EMPTY occurs on two slides only; with these three, both sides have every class.
 TEST_SLIDES = frozenset({"07", "09", "10"})
@@ -57,9 +57,8 @@ class Kather2016(Dataset):
 
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
         differences = []
-        if any(PurePosixPath(sample.origin).suffix.lower() != ".tif" for sample in samples):
-            differences.append("re-encoded from the original TIFF")
+        if endings := {PurePosixPath(sample.origin).suffix.lower() for sample in samples} - {".tif"}:
+            differences.append("re-encoded from TIFF" + " to JPEG" * bool(endings & {".jpg", ".jpeg"}))
         if len(samples) != ORIGINAL_TILES:
             differences.append(f"with {len(samples):,} tiles where the original has {ORIGINAL_TILES:,}")
-        copy = f"kather2016: a copy {', '.join(differences)}."
-        return [f"{copy} Scores on it are not comparable with published ones."] if differences else []
+        return [f"kather2016: a copy {', '.join(differences)}. {NOT_THE_ARCHIVE}"] if differences else []

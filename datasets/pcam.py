@@ -13,7 +13,7 @@ from bench.errors import some
 from bench.tiles.folders import SPLITS, images_in, innermost, named_folders
 from bench.tiles.tables import read_table
 
-from .zenodo import zenodo
+from .zenodo import NOT_THE_ARCHIVE, zenodo
 
 ORIGINAL_TILES = 327_680
 PREFIX = "camelyonpatch_level_2_split_"
@@ -88,10 +88,10 @@ class PatchCamelyon(Dataset):
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
         if samples[0].container and len(samples) == ORIGINAL_TILES:
             return ()
-        return [
-            f"pcam: a copy{'' if samples[0].container else ' as image files'}, with {len(samples):,} tiles "
-            f"where the original has {ORIGINAL_TILES:,}. Scores on it are not comparable with published ones."
-        ]
+        lossy = any(sample.origin.lower().endswith((".jpg", ".jpeg")) for sample in samples)
+        kind = "" if samples[0].container else f" as {'JPEG' if lossy else 'image'} files"
+        size = f"{len(samples):,} tiles where the original has {ORIGINAL_TILES:,}"
+        return [f"pcam: a copy{kind}, with {size}. {NOT_THE_ARCHIVE}"]
 
 
 def _array(path: Path, key: str) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from bench.codehash import code_digest
@@ -13,10 +14,11 @@ from bench.interfaces.method import Method
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.protocol import EvaluationName, Protocol
 from bench.interfaces.settings import Settings
+from bench.plugin_files import as_shared
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, keys_of, validated
-from bench.suites.suite import Suite, load_suite
+from bench.suites.suite import BUILT_IN, Suite, load_suite
 
 RATE = "learning_rate"
 P = TypeVar("P", bound=Plugin)
@@ -36,6 +38,8 @@ class Entrant:
     """A hash of the method's code."""
     given: frozenset[str] = frozenset()
     """The keys that the suite or the user set, even if to their defaults."""
+    asked: frozenset[str] = frozenset()
+    """Those that the user set."""
     optional: bool = False
     """It came with `all`, so it is skipped if it is unavailable."""
     implied: bool = False
@@ -59,8 +63,10 @@ class Plan:
     seed: int
     broken: Mapping[str, ImportFailed]
     """Methods' files that did not import."""
-    evaluations: tuple[EvaluationName, ...] = ()
+    evaluations: tuple[EvaluationName, ...]
     """None: each protocol's default."""
+    flags: Mapping[str, str]
+    """The suite and any datasets that the user named, as another person would type them."""
 
     def evaluations_of(self, protocol: Protocol) -> tuple[EvaluationName, ...]:
         if not self.evaluations:
@@ -116,15 +122,18 @@ def make_plan(
     sources = declared if source is None else datasets(source, "source")
     # Whatever may be pretrained on keeps a fixed test part, also in a run that pretrains on less.
     final = final.model_copy(update={"sources": tuple(kind.name for kind in (*declared, *sources))})
+    flags = {"suite": name if name.lower() in BUILT_IN else Path(suite).name}
+    if source is not None:
+        flags["source"] = ",".join(map(as_shared, sources))
     if not any(entrant.trains for entrant in entrants):
         sources = ()
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
     targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
-    evaluations = _evaluations(evaluation or (), protocols)
-    return Plan(
-        name, final, changes, tuple(entrants), tuple(configured), sources, targets, seed, broken, evaluations
-    )
+    if target is not None:
+        flags["target"] = ",".join(map(as_shared, targets))
+    rest = sources, targets, seed, broken, _evaluations(evaluation or (), protocols), flags
+    return Plan(name, final, changes, tuple(entrants), tuple(configured), *rest)
 
 
 def _evaluations(
@@ -152,7 +161,8 @@ def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) ->
             note(f"The suite's settings for {parent} do not reach {method.name}, which extends it.")
     # A given rate is not searched, so even the default makes another row.
     shown = config.model_dump(mode="json", include={*method.always_shown, *given & {RATE}})
-    return Entrant(method, config, shown | differences(method.Config(), config), code_digest(method), given)
+    variant = shown | differences(method.Config(), config)
+    return Entrant(method, config, variant, code_digest(method), given, given.intersection(settings))
 
 
 def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:

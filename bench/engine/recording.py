@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bench.engine.command import command_for
 from bench.engine.costing import flops_of
 from bench.engine.data import Source, Target
 from bench.engine.plan import Entrant, Plan
@@ -10,9 +11,10 @@ from bench.engine.pretraining import Weights
 from bench.engine.provenance import commit, packages
 from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned
+from bench.evaluation.bootstrap import resample
 from bench.evaluation.metrics import METRICS
 from bench.interfaces.protocol import Protocol, Value
-from bench.results.record import Cost, Metric, Provenance, Record, Relation
+from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation
 from bench.suites.overrides import keys_of
 from bench.training.hardware import Hardware
 from bench.training.spread import COLLAPSED_BELOW
@@ -46,6 +48,8 @@ def make_record(
         notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
     from_checkpoint = bool(method.stages) and not entrant.trains
     own_keys = {*keys_of(type(plan.suite)), *(f"protocol.{key}" for key in keys_of(protocol.Config))}
+    changes = {key: value for key, value in plan.changes.items() if key in own_keys}
+    estimate = resample(evaluation.predictions, target.fingerprint)
     record = Record(
         suite=plan.suite_name,
         protocol=protocol.name,
@@ -58,6 +62,7 @@ def make_record(
         setting={"evaluation": scores.evaluation, **setting},
         sweep=protocol.sweep,
         metrics=_by_name(METRICS, [repeat.test for repeat in scores.repeats]),
+        interval=estimate and Interval.of(estimate),
         recall=_by_name(target.manifest.classes, [repeat.recall for repeat in scores.repeats]),
         rounding=scores.rounding,
         chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
@@ -76,12 +81,13 @@ def make_record(
         ),
         notes=tuple(dict.fromkeys(notes)),
         provenance=Provenance(
+            command=command_for(plan, protocol, entrant, hardware, changes),
             config={
                 "suite": plan.suite.budget,
                 "protocol": protocol.config.model_dump(mode="json"),
                 "method": model.tuned.config.model_dump(mode="json"),
             },
-            changes={key: value for key, value in plan.changes.items() if key in own_keys},
+            changes=changes,
             search=model.tuned.search,
             data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
             seed=plan.seed,

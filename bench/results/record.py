@@ -4,19 +4,27 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PrivateAttr
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from bench.cache import digest
+from bench.evaluation.bootstrap import Estimate
 from bench.evaluation.predictions import Predictions
 from bench.interfaces.protocol import Sweep, Value
 from bench.interfaces.settings import Settings
 
 SCHEMA = 1
+RANKED_BY = "balanced_accuracy"
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-class Metric(Settings):
+class Described(Settings):
+    """The JSON Schema takes its descriptions from the docstrings."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Metric(Described):
     """Mean and sample deviation of the repeats in which the score is defined."""
 
     mean: Fraction | None
@@ -29,8 +37,30 @@ class Metric(Settings):
         mean, std = fmean(defined) if defined else None, stdev(defined) if len(defined) > 1 else None
         return cls(mean=mean, std=std, values=tuple(values))
 
+    @model_validator(mode="after")
+    def _is_their_mean(self) -> Self:
+        defined = [value for value in self.values if value is not None]
+        if (self.mean is None) != (not defined) or abs((self.mean or 0) - fmean(defined or [0])) > 1e-9:
+            raise ValueError("the mean is not that of the values")
+        return self
 
-class Cost(Settings):
+
+class Interval(Described):
+    """The 95% interval of the mean balanced accuracy, by bootstrap over the test set."""
+
+    margin: Annotated[float, Field(ge=0)]
+    """On either side."""
+    over: Literal["groups", "tiles"]
+    """Tiles of one slide are alike, so an interval over tiles is too narrow."""
+    units: Annotated[int, Field(ge=2)]
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> Self:
+        over: Literal["groups", "tiles"] = "groups" if estimate.by_group else "tiles"
+        return cls(margin=round(estimate.margin, 8), over=over, units=estimate.units)
+
+
+class Cost(Described):
     parameters: int
     """Of the encoder."""
     tiles: int
@@ -41,7 +71,7 @@ class Cost(Settings):
     """Its products and convolutions, forward and backward; `None` if they could not be counted."""
 
 
-class RateSearch(Settings):
+class RateSearch(Described):
     method: str
     """Whose trials decided."""
     factors: tuple[float, ...]
@@ -50,7 +80,7 @@ class RateSearch(Settings):
     chosen: float
 
 
-class Rounding(Settings):
+class Rounding(Described):
     """One pass over test tiles, set against the fp32 pass over the same tiles."""
 
     device: str
@@ -74,7 +104,9 @@ class Rounding(Settings):
     passed: bool = True
 
 
-class Provenance(Settings):
+class Provenance(Described):
+    command: str = ""
+    """It makes this record again, given the same data and any files that it names."""
     config: dict[Literal["suite", "protocol", "method"], dict[str, Any]]
     changes: dict[str, Any]
     """What `--set` changed of the suite and the protocol."""
@@ -92,7 +124,7 @@ class Provenance(Settings):
     precision: str
 
 
-class Record(Settings):
+class Record(Described):
     """The scores of one encoder on one target in one setting."""
 
     model_config = ConfigDict(populate_by_name=True)
@@ -110,6 +142,7 @@ class Record(Settings):
     setting: dict[str, Value]
     sweep: Sweep | None = None
     metrics: dict[str, Metric]
+    interval: Interval | None = None
     recall: dict[str, Metric] = Field(default_factory=dict)
     """By class."""
     rounding: Rounding | None = None
@@ -128,6 +161,20 @@ class Record(Settings):
     provenance: Provenance
     _predictions: Predictions | None = PrivateAttr(default=None)
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        config = self.provenance.config
+        for where, present, needed in [
+            ("metrics", self.metrics, {RANKED_BY}),
+            ("setting", self.setting, {self.sweep.across} if self.sweep else set()),
+            ("provenance.data", self.provenance.data, {"target", "source"} if self.source else {"target"}),
+            ("provenance.config", config, {"suite", "protocol"}),
+            ("provenance.config.suite", config.get("suite", ()), {"epochs", "repeats"}),
+        ]:
+            if lacking := needed.difference(present):
+                raise ValueError(f"{where} lacks {min(lacking)}")
+        return self
+
     @property
     def predictions(self) -> Predictions | None:
         """Stored beside the record, not in it."""
@@ -140,6 +187,11 @@ class Record(Settings):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+    @property
+    def is_ranked(self) -> bool:
+        """Its board ranks methods, and is neither a sweep nor a test of rounding."""
+        return not (self.sweep or self.rounding)
 
     @property
     def conditions(self) -> str:

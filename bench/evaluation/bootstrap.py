@@ -1,0 +1,104 @@
+"""How far balanced accuracy would move on another test set, by the bootstrap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from bench.cache import digest
+from bench.evaluation.predictions import Predictions
+
+RESAMPLES = 2000
+LEAST_GROUPS = 10
+ALPHA = 0.05
+WEIGHTS_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    score: float
+    errors: NDArray[np.float64]
+    """Of each resample. Scores on one test set have the same resamples, so their errors are paired."""
+    units: int
+    """Groups or tiles. Of several test sets, those of the smallest."""
+    by_group: bool
+
+    @classmethod
+    def mean(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            float(np.mean([part.score for part in parts])),
+            np.mean([part.errors for part in parts], axis=0),
+            min(part.units for part in parts),
+            all(part.by_group for part in parts),
+        )
+
+    def __sub__(self, other: Self) -> Self:
+        basis = min(self.units, other.units), self.by_group and other.by_group
+        return type(self)(self.score - other.score, self.errors - other.errors, *basis)
+
+    @property
+    def deviation(self) -> float:
+        return float(self.errors.std(ddof=1))
+
+    @property
+    def margin(self) -> float:
+        """Half the 95% interval. Student's t, since percentiles of the resamples cover too little of few."""
+        return critical_t(self.units - 1) * self.deviation
+
+    @property
+    def p(self) -> float:
+        """Two-sided, of a true score of zero."""
+        if self.deviation < 1e-12:
+            return float(abs(self.score) < 1e-12)
+        return float(2 * special.stdtr(self.units - 1, -abs(self.score) / self.deviation))
+
+
+def critical_t(freedom: float, alpha: float = ALPHA) -> float:
+    return float(special.stdtrit(freedom, 1 - alpha / 2))
+
+
+def resample(predictions: Predictions, test_set: str) -> Estimate | None:
+    """The mean balanced accuracy of the repeats. `None` with fewer than two tiles, or an answer missing.
+
+    Whole groups are drawn if there are ten, else tiles. A resample is the same in every repeat, so repeats
+    that share tiles do not count as new evidence. `test_set` seeds the draws.
+    """
+    by_group = len(np.unique(predictions.group)) >= LEAST_GROUPS
+    units, unit = np.unique(predictions.group if by_group else predictions.tile, return_inverse=True)
+    if len(units) < 2 or (predictions.predicted < 0).any():
+        return None
+    repeat, label = (np.unique(c, return_inverse=True)[1] for c in (predictions.repeat, predictions.label))
+    counts = np.zeros((len(units), 2, repeat.max() + 1, label.max() + 1), np.float32)  # tiles, then hits
+    np.add.at(counts, (unit, 0, repeat, label), 1)
+    np.add.at(counts, (unit, 1, repeat, label), predictions.predicted == predictions.label)
+
+    # Sums of whole numbers are exact in any order, so every machine gets the same figures.
+    size = max(1, WEIGHTS_AT_ONCE // len(units))
+    blocks = ((start, min(size, RESAMPLES - start)) for start in range(0, RESAMPLES, size))
+    totals = [np.tensordot(_weights(test_set, len(units), *block), counts, 1) for block in blocks]
+    scores = _balanced(np.concatenate(totals))
+    errors = (scores - scores.mean()) * np.sqrt(len(units) / (len(units) - 1))
+    return Estimate(float(_balanced(counts.sum(axis=0)[None])[0]), errors, len(units), by_group)
+
+
+def _balanced(totals: NDArray[np.float32]) -> NDArray[np.float64]:
+    """From (resamples, 2, repeats, classes). A class or a repeat without a tile is left out."""
+    tiles, hits = totals.astype(np.float64).swapaxes(0, 1)
+    classes = (tiles > 0).sum(axis=2)
+    repeats = (hits / tiles.clip(1)).sum(axis=2) / classes.clip(1)
+    scores: NDArray[np.float64] = repeats.sum(axis=1) / (classes > 0).sum(axis=1)
+    return scores
+
+
+@lru_cache(maxsize=4)
+def _weights(test_set: str, units: int, start: int, count: int) -> NDArray[np.float32]:
+    """How often each resample holds each unit. Unlike NumPy's newer generators, this one never changes."""
+    random = np.random.RandomState(int(digest([test_set, start])[:8], 16))
+    draws = (
+        np.bincount(random.randint(units, size=units, dtype=np.int64), minlength=units) for _ in range(count)
+    )
+    return np.array(list(draws), np.float32)
