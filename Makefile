@@ -5,13 +5,17 @@ BIN := .venv/bin
 CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
 HOST_PYTHON ?= 3.12
 
-.PHONY: run test speed lint install wheels gpu
+.PHONY: run test check speed lint install wheels gpu
 
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
 
 test: install
 	$(BIN)/pytest
+
+check: install
+	$(BIN)/bench check
+	$(BIN)/bench leaderboard --check
 
 speed: install
 	$(BIN)/pytest tests/speed --benchmark-columns=median,rounds

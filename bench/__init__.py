@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from bench.checking.check import Checked as Checked
+    from bench.checking.check import check as check
     from bench.contract import check_method as check_method
     from bench.deployment.applying import Embedding as Embedding
     from bench.deployment.applying import embed as embed
@@ -33,10 +35,14 @@ if TYPE_CHECKING:
     from bench.interfaces.protocol import Protocol as Protocol
     from bench.interfaces.protocol import Sweep as Sweep
     from bench.interfaces.settings import Settings as Settings
+    from bench.publishing.adding import add_to_leaderboard as add_to_leaderboard
+    from bench.publishing.site import stale_pages as stale_pages
+    from bench.publishing.site import write_leaderboard as write_leaderboard
     from bench.registry import register as register
+    from bench.results.comparing import Comparison as Comparison
+    from bench.results.comparing import compare as compare
     from bench.results.files import Results as Results
     from bench.results.files import read_results as read_results
-    from bench.results.leaderboard import write_leaderboard as write_leaderboard
     from bench.results.record import Record as Record
     from bench.scaffold import new_method as new_method
     from bench.slides.job import SlideResult as SlideResult
@@ -51,6 +57,8 @@ _HOMES = {
     "Archive": "interfaces.dataset",
     "Batch": "interfaces.method",
     "BenchError": "errors",
+    "Checked": "checking.check",
+    "Comparison": "results.comparing",
     "Dataset": "interfaces.dataset",
     "DatasetInfo": "interfaces.dataset",
     "Download": "interfaces.dataset",
@@ -72,7 +80,10 @@ _HOMES = {
     "Sweep": "interfaces.protocol",
     "Tiling": "slides.job",
     "add_dataset": "tiles.catalogue",
+    "add_to_leaderboard": "publishing.adding",
+    "check": "checking.check",
     "check_method": "contract",
+    "compare": "results.comparing",
     "describe_dataset": "tiles.summary",
     "dry_run": "engine.rehearsal",
     "embed": "deployment.applying",
@@ -86,9 +97,10 @@ _HOMES = {
     "read_results": "results.files",
     "register": "registry",
     "run": "engine.runner",
+    "stale_pages": "publishing.site",
     "tile_slides": "slides.tiling",
     "write_contact_sheet": "tiles.sheet",
-    "write_leaderboard": "results.leaderboard",
+    "write_leaderboard": "publishing.site",
 }
 
 if not TYPE_CHECKING:

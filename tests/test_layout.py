@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("methods", "datasets", "protocols")
 LAYERS = (
     "cli",
+    "checking",
+    "publishing",
     "deployment",
     "engine",
     "results",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from bench.cli import apply, data, export, leaderboard, listing, new, run, tile
+from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile
 from bench.errors import BenchError
 
 app = typer.Typer(
@@ -23,7 +23,9 @@ app.command("export")(export.command)
 app.command("embed")(apply.embed)
 app.command("predict")(apply.predict)
 app.add_typer(new.app, name="new")
-app.command("leaderboard")(leaderboard.command)
+app.command("check")(check.command)
+app.command("compare")(compare.command)
+app.add_typer(leaderboard.app, name="leaderboard")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

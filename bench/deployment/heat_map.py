@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bench.results.figures import new_figure, plain
-from bench.results.plots import COLOURS
+from bench.results.looks import COLOURS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,6 +16,7 @@ def boards(records: Iterable[Record]) -> list[Board]:
         changed = bool(record.provenance.changes)
         return (
             record.suite,
+            not record.is_ranked,
             record.protocol,
             -record.protocol_version,
             changed,

@@ -3,27 +3,39 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bench.results.boards import assignments
-from bench.results.record import Metric, Record
+from bench.results.entries import Entry
+from bench.results.record import RANKED_BY, Metric, Record
 
-RANKED_BY = "balanced_accuracy"
-BELOW_FLOOR, OUTSIDE = "†", "‡"
+BELOW_FLOOR, OUTSIDE, OPTIMISTIC = "†", "‡", "°"
 ROW_HEADER = ("Method", "Pretrained on")
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    records: Sequence[Record]
+    """Those that it shows."""
+
+    @property
+    def is_floor(self) -> bool:
+        return self.records[0].floor
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: Sequence[str]
-    sections: Sequence[Sequence[Sequence[str]]]
-    """Of rows."""
+    sections: Sequence[Sequence[Row]]
     text_columns: int = len(ROW_HEADER)
     """The rest hold numbers."""
 
+    @property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section]
 
-def row_name(record: Record, seeds: bool) -> str:
-    labels = filter(None, [assignments(record.variant), f"seed {record.provenance.seed}" * seeds])
-    return record.method + (f" ({label})" if (label := ", ".join(labels)) else "")
+
+def records_of(entries: Iterable[Entry]) -> list[Record]:
+    return [record for entry in entries for record in entry.records]
 
 
 def origin(record: Record) -> str:
@@ -32,23 +44,23 @@ def origin(record: Record) -> str:
     return ", ".join(outside + own) or ("floor" if record.floor else "frozen")
 
 
-def table_title(setting: str, records: Sequence[Record], repeats: int) -> str:
-    """`repeats` are the suite's."""
-    own = len(records[0].metrics[RANKED_BY].values)
-    fewer = f", {own} repeat{'s' * (own > 1)}" * (own != repeats)
-    return f"Target {records[0].target} ({setting}{fewer})" + ": SYNTHETIC" * any(
-        r.synthetic for r in records
-    )
+def tagged(entry: Entry) -> str:
+    """Its name with its kind, where no column tells its origin."""
+    record = entry.first
+    kinds = {" (floor)": record.floor, " (labels)": record.supervised, f" {OUTSIDE}": record.outside_data}
+    return entry.name + "".join(tag for tag, applies in kinds.items() if applies)
 
 
-def rank(record: Record) -> float:
-    metric = record.metrics.get(RANKED_BY)
-    return -1 if metric is None or metric.mean is None else metric.mean
+def table_title(subject: str, setting: str, records: Sequence[Record]) -> str:
+    own, usual = len(records[0].metrics[RANKED_BY].values), records[0].provenance.config["suite"]["repeats"]
+    fewer = f", {own} repeat{'s' * (own > 1)}" * (own != usual)
+    return f"{subject} ({setting}{fewer})" + ": SYNTHETIC" * any(record.synthetic for record in records)
 
 
-def marks(record: Record, floors: Iterable[Record]) -> str:
-    failing = not record.floor and any(rank(record) <= rank(floor) for floor in floors)
-    return " COLLAPSED" * record.collapsed + f" {BELOW_FLOOR}" * failing
+def marks(entries: Sequence[Entry], score: float | None, floors: Iterable[float | None]) -> str:
+    failing = not entries[0].first.floor and any((score or 0) <= (floor or 0) for floor in floors)
+    collapsed = any(record.collapsed for record in records_of(entries))
+    return " COLLAPSED" * collapsed + f" {BELOW_FLOOR}" * failing
 
 
 def percent(metric: Metric | None) -> str:
@@ -57,5 +69,29 @@ def percent(metric: Metric | None) -> str:
     return f"{100 * metric.mean:.1f}" + ("" if metric.std is None else f"±{100 * metric.std:.1f}")
 
 
-def points(difference: float | None, sign: str = "+") -> str:
+def points(difference: float | None, sign: str = "") -> str:
     return "n/a" if difference is None else f"{100 * difference:{sign}z.1f}"
+
+
+def bounds(score: float | None, margin: float | None) -> tuple[float, float] | None:
+    return None if score is None or margin is None else (max(0, score - margin), min(1, score + margin))
+
+
+def interval(score: float | None, margin: float | None) -> str:
+    return "-".join(map(points, bounds(score, margin) or [None]))
+
+
+def is_optimistic(records: Iterable[Record]) -> bool:
+    return any(record.interval and record.interval.over == "tiles" for record in records)
+
+
+def interval_header(records: Iterable[Record], text: str = "95% CI") -> str:
+    return text + OPTIMISTIC * is_optimistic(records)
+
+
+def seeds(entries: Sequence[Entry]) -> str:
+    """Their number and, of several cells, the widest spread."""
+    counts = sorted(len(entry.records) for entry in entries)
+    spreads = [entry.spread for entry in entries if entry.spread is not None]
+    number = "-".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    return f"{number} (sd {points(max(spreads))})" if spreads else number

@@ -1,9 +1,11 @@
 """Records on disk and in Python."""
 
+import gzip
 import json
 import os
 import re
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
@@ -11,13 +13,16 @@ from zipfile import BadZipFile
 from pydantic import ValidationError
 
 from bench.errors import BenchError
+from bench.evaluation.metrics import balanced_accuracy
 from bench.evaluation.predictions import Predictions
 from bench.results.boards import titled
-from bench.results.record import SCHEMA, Record
-from bench.storage import require_format, write_text
+from bench.results.record import RANKED_BY, SCHEMA, Record
+from bench.storage import replacing, require_format, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
 
 
 class Results(list[Record]):
@@ -69,35 +74,81 @@ def write_record(folder: Path, record: Record) -> Path:
     return path
 
 
+def write_bundle(path: Path, records: Iterable[Record]) -> None:
+    """Many records without their predictions, one to a line."""
+    ordered = sorted(records, key=lambda record: (record.source or "", record.target, record.identity))
+    lines = "".join(json.dumps(record.to_json()) + "\n" for record in ordered)
+    with replacing(path) as temporary:
+        temporary.write_bytes(gzip.compress(lines.encode(), mtime=0))
+
+
 def read_results(folder: str | os.PathLike[str]) -> Results:
     """Every record under `folder`, with its predictions where they lie beside it."""
-    if not Path(folder).is_dir():
+    return Results(located(Path(folder)).values())
+
+
+def located(folder: Path) -> dict[str, Record]:
+    """The records under `folder` by their places, each experiment once."""
+    if not folder.is_dir():
         raise BenchError(f"There is no folder {folder}. Give the --out folder of a `bench run`.")
-    found: dict[str, tuple[Path, Record]] = {}
-    for path in sorted(Path(folder).rglob("*.json")):
-        if any(part.startswith(".") for part in path.relative_to(folder).parts):
+    found: dict[str, tuple[str, Record]] = {}
+    for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
+        if path.name == SCHEMA_FILE or any(part.startswith(".") for part in path.relative_to(folder).parts):
             continue
-        record = _read(path)
-        other, twin = found.setdefault(record.identity, (path, record))
-        if twin.metrics != record.metrics:
-            raise BenchError(f"{other} and {path} give different scores for one experiment. Remove one.")
-    return Results(record for _, record in found.values())
+        for place, record in read_file(path):
+            other, twin = found.setdefault(record.identity, (place, record))
+            if twin.metrics != record.metrics:
+                raise BenchError(f"{other} and {place} give different scores for one experiment. Remove one.")
+            if record.predictions and not twin.predictions:
+                found[record.identity] = place, record
+    return dict(found.values())
 
 
-def _read(path: Path) -> Record:
+def read_file(path: Path) -> Iterator[tuple[str, Record]]:
+    if not path.name.endswith(BUNDLE):
+        yield str(path), _with_predictions(_parsed(path, path.read_bytes()), path.with_suffix(".npz"))
+        return
     try:
-        saved = json.loads(path.read_bytes())
-        require_format(path, saved["schema"], SCHEMA)
-        record = Record.model_validate(saved)
-        _ = record.identity
+        lines = gzip.decompress(path.read_bytes()).splitlines()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BenchError(f"{path} is damaged. Restore it, or remove it and add its runs again.") from error
+    for number, line in enumerate(lines, start=1):
+        place = Path(f"{path}, line {number},")
+        yield str(place), _parsed(place, line)
+
+
+def _parsed(place: Path, text: bytes) -> Record:
+    try:
+        saved = json.loads(text)
+        require_format(place, saved["schema"], SCHEMA)
+        return Record.model_validate(saved)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise BenchError(f"{path} is a damaged record ({where}: {problem['msg']}). Remove it.") from error
+        cause = [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]
+        raise BenchError(
+            f"{place} is a damaged record ({': '.join(filter(None, cause))}). Remove it."
+        ) from error
     except (ValueError, KeyError, TypeError) as error:
-        raise BenchError(f"{path} is not a result record. Move it out of the folder.") from error
-    beside = path.with_suffix(".npz")
+        raise BenchError(f"{place} is not a result record. Move it out of the folder.") from error
+
+
+def _with_predictions(record: Record, path: Path) -> Record:
+    """Ranks come from the predictions, so they must be those of the scores."""
+    if not path.exists():
+        return record
     try:
-        return record.with_predictions(Predictions.load(beside)) if beside.exists() else record
-    except (BadZipFile, ValueError, KeyError, EOFError) as error:
-        raise BenchError(f"{beside} is damaged. Repeat its run, which writes it again.") from error
+        predictions = Predictions.load(path)
+        for repeat, score in enumerate(record.metrics[RANKED_BY].values):
+            labels, said = (
+                c[predictions.repeat == repeat] for c in (predictions.label, predictions.predicted)
+            )
+            if score is not None and not (
+                len(labels) and abs(balanced_accuracy(labels, said) - score) < 1e-9
+            ):
+                raise BenchError(
+                    f"{path.with_suffix('.json')} has scores that the predictions beside it do not give. "
+                    "Repeat its run, which writes both again."
+                )
+    except (BadZipFile, ValueError, KeyError, IndexError, EOFError, zlib.error) as error:
+        raise BenchError(f"{path} is damaged. Repeat its run, which writes it again.") from error
+    return record.with_predictions(predictions)

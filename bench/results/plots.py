@@ -1,7 +1,7 @@
 """A picture of each board."""
 
 from collections.abc import Iterable, Sequence
-from itertools import cycle
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,24 +10,21 @@ import numpy as np
 from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, titled
-from bench.results.cells import RANKED_BY, rank, row_name
+from bench.results.cells import is_optimistic, tagged
+from bench.results.entries import Entry, row_name
 from bench.results.figures import new_figure, plain, save_figure
 from bench.results.files import file_stem
+from bench.results.looks import COLOURS, FLOOR, styles
 from bench.results.record import Record
 from bench.results.roundings import by_target, pass_name
+from bench.results.standings import Cell, Standings
 from bench.results.sweeps import Panel, panels
-from bench.results.tables import rankings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 SCORE = "Balanced accuracy (%)"
-COLOURS = (  # Okabe and Ito's, which the colour-blind can tell apart, then Tol's
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
-    *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#44aa99"),
-)
-FLOOR, FLOOR_LINES, MARKERS = "#666666", (":", "-.", "--"), "os^Dv"
 
 
 def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
@@ -48,74 +45,92 @@ def plot(title: str, board: Board) -> "Figure":
     return _roundings(title, board) if all(record.rounding for record in board) else _ranking(title, board)
 
 
+def cost_plot(title: str, board: Board) -> "Figure":
+    """Score against the operations of pretraining. What the suite did not train is a line."""
+    cells, looks, legend = Standings(board).cells, styles(board), {}
+    figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(looks))
+    for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
+        for entry in (entry for row in ranking.contenders for entry in row.entries):
+            (score, margin), style = _score(entry), looks[entry.name]
+            if not entry.first.source:
+                legend[entry.name] = axes.axhline(score, **style | {"marker": ""}), tagged(entry)
+            elif flops := entry.first.cost.flops:
+                drawn = axes.errorbar(flops / 1e12, score, margin, capsize=2, **style | {"linestyle": ""})
+                legend[entry.name] = drawn[0], tagged(entry)
+        axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=SCORE, xlim=(0, None))
+        axes.grid(alpha=0.3)
+    _legend(figure, [legend[name] for name in looks if name in legend])
+    return figure
+
+
 def _ranking(title: str, board: Board) -> "Figure":
-    cells = rankings(board)
-    columns = len({target for target, _ in cells})
-    lines = -(-len(cells) // columns)
-    height = 1.1 + 0.25 * max(map(len, cells.values()))
-    figure = _figure(title, board, 5.8 * columns, 0.4 + lines * height)
-    places = figure.subplots(lines, columns, squeeze=False).T.flatten()
-    for axes, ((target, setting), records) in zip(places, cells.items(), strict=False):
-        for line, record in enumerate(records):
-            mean, deviation = _score(record)
-            axes.errorbar(
-                mean, line, xerr=deviation, fmt="o", capsize=3, color=_style(record, board)["color"]
-            )
-        if floors := [100 * rank(record) for record in records if record.floor]:
+    cells, looks = Standings(board).cells, styles(board)
+    height = 1.1 + 0.22 * max(len(ranking.contenders) for ranking in cells.values())
+    figure, places = _grid(title, board, len(cells), 5.8, height)
+    for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
+        entries = [entry for row in ranking.contenders for entry in row.entries]
+        for line, entry in enumerate(entries):
+            (score, margin), colour = _score(entry), looks[entry.name]["color"]
+            axes.errorbar(score, line, xerr=margin, fmt="o", capsize=3, color=colour)
+            if len(scores := [100 * score for score in entry.by_seed.values()]) > 1:
+                axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
+        if floors := [_score(entry)[0] for entry in entries if entry.first.floor]:
             axes.axvline(max(floors), color=FLOOR, linestyle=":")
-        _name_lines(axes, [_label(record, board) for record in records])
-        axes.set(title=plain(f"{target} ({setting})"), xlabel=f"{SCORE}; dotted: best floor")
-    for axes in places[len(cells) :]:
-        axes.remove()
+        _name_lines(axes, [plain(tagged(entry)) for entry in entries])
+        seeds = "; crosses: seeds" * any(len(entry.records) > 1 for entry in entries)
+        axes.set(title=_cell_title(cell), xlabel=f"{SCORE}\ndotted: best floor{seeds}")
     return figure
 
 
 def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
-    found = panels(board, sweep)
-    if sweep.within:
-        layout = [[(panel, kind) for kind in panel.kinds] for panel in found]
-    else:
-        settings = dict.fromkeys(panel.setting for panel in found)
-        layout = [[(panel, None) for panel in found if panel.setting == setting] for setting in settings]
-    columns, curves = max(map(len, layout)), len({_label(record, board) for record in board})
-    width = 3.4 + columns * (2.6 if sweep.within else 4.6)
-    figure = _figure(title, board, width, max(0.5 + 3.2 * len(layout), 1.2 + 0.25 * curves))
-    grid = figure.subplots(len(layout), columns, squeeze=False, sharey="row" if sweep.within else False)
-    legend: dict[str, Any] = {}
-    for line, places in zip(layout, grid, strict=True):
-        for axes, (panel, kind) in zip(places, line, strict=False):
-            legend |= _draw_panel(axes, panel, kind, board)
-        for axes in places[len(line) :]:
-            axes.remove()
-        about = f"{line[0][0].records[0].target} ({line[0][0].setting})\n" if sweep.within else ""
-        places[0].set_ylabel(plain(about) + SCORE)
-    figure.legend(legend.values(), legend.keys(), loc="outside right center", fontsize=9, frameon=False)
+    """Each source has its own axes, with the rows that have none."""
+    shown = [
+        (
+            source,
+            replace(panel, rows=[row for row in panel.rows if row[0].first.source in (source, None)]),
+            kind,
+        )
+        for panel in panels(board, sweep)
+        for source in sorted({record.source for record in panel.records if record.source}) or [None]
+        for kind in panel.kinds
+    ]
+    looks, legend = styles(board), {}
+    columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)
+    figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(looks))
+    for number, (axes, (source, panel, kind)) in enumerate(zip(places, shown, strict=True)):
+        legend |= _draw_panel(axes, panel, kind, looks)
+        about = _cell_title(Cell(panel.setting, source, panel.target))
+        axes.set_title(about if kind is None else plain(str(kind)))
+        if not number % columns:
+            axes.set_ylabel(f"{about}\n" * (kind is not None) + SCORE)
+        elif kind is not None:
+            axes.sharey(places[number - 1])
+            axes.autoscale(axis="y")
+    _legend(figure, [legend[name] for name in looks if name in legend])
     return figure
 
 
-def _draw_panel(axes: "Axes", panel: Panel, kind: Value, board: Board) -> dict[str, Any]:
+def _draw_panel(
+    axes: "Axes", panel: Panel, kind: Value, looks: dict[str, dict[str, Any]]
+) -> dict[str, tuple[Any, str]]:
     """Returns the legend's entries."""
     values, legend = panel.values, {}
     numbers = [value for value in values if isinstance(value, int | float)]
     places = np.array(numbers if len(numbers) == len(values) else range(len(values)), dtype=float)
     for row in panel.rows:
-        style = _style(row[0], board)
-        if row[0].setting[panel.sweep.across] is None:
-            drawn: Any = axes.axhline(_score(row[0])[0], **style)
-            drawn.set_marker("")
+        style = looks[row[0].name]
+        if panel.is_reference(row):
+            drawn: Any = axes.axhline(_score(row[0])[0], **style | {"marker": ""})
         else:
-            means, deviations = zip(*(_score(panel.cell(row, kind, value)) for value in values), strict=True)
-            drawn = axes.errorbar(
-                places, means, deviations, capsize=2, markersize=4, elinewidth=0.7, **style
-            )[0]
-        legend[_label(row[0], board)] = drawn
+            means, margins = zip(*(_score(panel.cell(row, kind, value)) for value in values), strict=True)
+            drawn = axes.errorbar(places, means, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
+        legend[row[0].name] = drawn, tagged(row[0])
     if len(places) > 1 and 0 < 20 * places.min() < places.max():
         axes.set_xscale("log")
         axes.minorticks_off()
         axes.tick_params(axis="x", labelrotation=90)
     axes.set_xticks(places, [plain(panel.caption(value)) for value in values])
     axes.set_xlabel(plain(panel.sweep.across))
-    axes.set_title(plain(str(kind or f"{panel.records[0].target} ({panel.setting})")))
     axes.margins(x=0.08)
     axes.grid(axis="y", alpha=0.3)
     return legend
@@ -153,10 +168,31 @@ def _figure(title: str, board: Board, width: float, height: float) -> "Figure":
     return new_figure(title, width, height, any(record.synthetic for record in board))
 
 
+def _grid(
+    title: str, board: Board, count: int, width: float, height: float, columns: int = 2, legend: int = 0
+) -> tuple["Figure", list["Axes"]]:
+    """So many axes of that size, and room for a `legend` of so many lines."""
+    columns = min(count, columns)
+    lines = -(-count // columns)
+    size = columns * width + 3 * bool(legend), max(0.6 + lines * height, 1.2 + 0.25 * legend)
+    bars = "Bars: 95% intervals" + ", over tiles and so optimistic" * is_optimistic(board)
+    figure = _figure(f"{title}. {bars}.", board, *size)
+    return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(count)]
+
+
+def _legend(figure: "Figure", entries: Sequence[tuple[Any, str]]) -> None:
+    lines, labels = [line for line, _ in entries], [plain(label) for _, label in entries]
+    figure.legend(lines, labels, loc="outside right center", fontsize=9, frameon=False)
+
+
 def _name_lines(axes: "Axes", names: Sequence[str]) -> None:
     axes.set_yticks(range(len(names)), names, fontsize=9)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(alpha=0.3)
+
+
+def _cell_title(cell: Cell) -> str:
+    return plain(f"{cell.route} ({cell.setting.replace('evaluation=', '')})")
 
 
 def _label(record: Record, board: Board) -> str:
@@ -164,22 +200,6 @@ def _label(record: Record, board: Board) -> str:
     return plain(name + (f" from {record.source}" if record.source else " (floor)" * record.floor))
 
 
-def _style(record: Record, board: Board) -> dict[str, Any]:
-    """A colour for each method and a marker for each source. Floors are grey."""
-    names = sorted({row_name(other, True) for other in board if other.floor == record.floor})
-    looks = dict(zip(names, cycle(FLOOR_LINES if record.floor else COLOURS), strict=False))[
-        row_name(record, True)
-    ]
-    if record.floor:
-        return {"color": FLOOR, "linestyle": looks, "linewidth": 1.2}
-    source = sorted({other.source or "" for other in board if not other.floor}).index(record.source or "")
-    return {
-        "color": looks,
-        "marker": MARKERS[source % len(MARKERS)],
-        "linestyle": "--" if source % 2 else "-",
-    }
-
-
-def _score(record: Record | None) -> tuple[float, float]:
-    metric = record and record.metrics.get(RANKED_BY)
-    return (np.nan, 0) if not metric or metric.mean is None else (100 * metric.mean, 100 * (metric.std or 0))
+def _score(entry: Entry | None) -> tuple[float, float]:
+    """With half its interval."""
+    return (np.nan, 0) if not entry or entry.score is None else (100 * entry.score, 100 * (entry.margin or 0))

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from bench.results.boards import Board
-from bench.results.cells import RANKED_BY, ROW_HEADER, Table, origin, percent, row_name, table_title
-from bench.results.record import Record
+from bench.results.cells import ROW_HEADER, Row, Table, origin, percent, table_title
+from bench.results.entries import row_name
+from bench.results.record import RANKED_BY, Record
 
 SAMPLED = "§"
 HEADER = (*ROW_HEADER, "Pass", "Verdict", "Balanced", "Change", "Agree", "Cosine", "Not finite")
@@ -27,15 +28,18 @@ def by_target(board: Board) -> dict[str, list[list[Record]]]:
     return {target: list(rows.values()) for target, rows in found.items()}
 
 
-def rounding_tables(board: Board, seeds: bool, repeats: int) -> Iterator[Table]:
+def rounding_tables(board: Board) -> Iterator[Table]:
+    """A verdict belongs to one encoder, so seeds keep their own rows."""
+    seeds = any(record.provenance.seed for record in board)
+
     def names(record: Record) -> list[str]:
         return [row_name(record, seeds) + " COLLAPSED" * record.collapsed, origin(record), pass_name(record)]
 
-    for encoders in by_target(board).values():
+    for target, encoders in by_target(board).items():
         records = [record for passes in encoders for record in passes]
         for what, header, cells, texts in [("scores", HEADER, _scores, 4), ("cost", COST_HEADER, _cost, 3)]:
-            sections = [[names(record) + cells(record) for record in passes] for passes in encoders]
-            yield Table(table_title(what, records, repeats), header, sections, texts)
+            sections = [[Row(names(r) + cells(r), [r]) for r in passes] for passes in encoders]
+            yield Table(table_title(f"Target {target}", what, records), header, sections, texts)
 
 
 def _scores(record: Record) -> list[str]:

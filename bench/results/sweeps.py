@@ -7,21 +7,37 @@ from statistics import fmean
 
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, assignments
-from bench.results.cells import RANKED_BY, ROW_HEADER, Table, marks, origin, percent, points, rank, row_name
-from bench.results.record import Record
+from bench.results.cells import (
+    ROW_HEADER,
+    Row,
+    Table,
+    interval_header,
+    marks,
+    origin,
+    percent,
+    points,
+    records_of,
+    seeds,
+    table_title,
+)
+from bench.results.entries import Entry, entries
+from bench.results.record import RANKED_BY, Record
+
+Curve = Sequence[Entry]
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The records that differ only in their row and in what is swept."""
+    """The records that differ only in their row, their seed and in what is swept."""
 
     sweep: Sweep
+    target: str
     setting: str
-    rows: Sequence[Sequence[Record]]
+    rows: Sequence[Curve]
 
     @property
     def records(self) -> list[Record]:
-        return [record for row in self.rows for record in row]
+        return records_of(entry for row in self.rows for entry in row)
 
     @property
     def values(self) -> list[Value]:
@@ -37,89 +53,81 @@ class Panel:
     def caption(self, value: Value) -> str:
         return f"{100 * value:g}%" if self.sweep.shares and isinstance(value, int | float) else str(value)
 
-    def cell(self, row: Sequence[Record], kind: Value, value: Value) -> Record | None:
-        def fits(record: Record) -> bool:
-            own_kind, own_value = (
-                record.setting.get(self.sweep.within or ""),
-                record.setting[self.sweep.across],
-            )
+    def is_reference(self, row: Curve) -> bool:
+        return row[0].first.setting[self.sweep.across] is None
+
+    def cell(self, row: Curve, kind: Value, value: Value) -> Entry | None:
+        def fits(entry: Entry) -> bool:
+            setting = entry.first.setting
+            own_kind, own_value = setting.get(self.sweep.within or ""), setting[self.sweep.across]
             return own_kind in (kind, None) and own_value in (value, None)
 
         return next(filter(fits, row), None)
 
-    def change(
-        self, row: Sequence[Record], kinds: Sequence[Value], values: Sequence[Value]
-    ) -> tuple[float | None, float | None]:
-        """The mean score of these cells, and its gap to the baseline. None if a cell is missing."""
+    def mean(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> float | None:
+        """`None` if a cell is missing."""
         cells = [self.cell(row, kind, value) for kind in kinds for value in values]
-        scores = [rank(cell) if cell else -1 for cell in cells]
-        if min(scores, default=-1) < 0:
-            return None, None
-        baseline = self.cell(row, None, self.sweep.baseline)
-        return fmean(scores), fmean(scores) - rank(baseline) if baseline and rank(baseline) >= 0 else None
+        scores = [cell.score for cell in cells if cell and cell.score is not None]
+        return fmean(scores) if scores and len(scores) == len(cells) else None
+
+    def change(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> float | None:
+        """From the baseline."""
+        mean, baseline = self.mean(row, kinds, values), self.mean(row, [None], [self.sweep.baseline])
+        return None if mean is None or baseline is None else mean - baseline
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:
-    found: dict[tuple[str, str], dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for record in board:
-        rest = {
-            key: value for key, value in record.setting.items() if key not in (sweep.across, sweep.within)
-        }
-        row = record.source is None, record.source, record.floor, row_name(record, seeds=True)
-        found[record.target, assignments(rest)][row].append(record)
-    return [
-        Panel(sweep, setting, [rows[row] for row in sorted(rows)])  # type: ignore[type-var]
-        for (_, setting), rows in sorted(found.items())
-    ]
+    found: dict[tuple[str, str], dict[object, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries(board):
+        rest = {k: v for k, v in entry.first.setting.items() if k not in (sweep.across, sweep.within)}
+        found[entry.first.target, assignments(rest)][entry.first.source, entry.name].append(entry)
+    return [Panel(sweep, *key, list(rows.values())) for key, rows in sorted(found.items())]
 
 
-def sweep_tables(panel: Panel, title: str, seeds: bool) -> Iterator[Table]:
-    sweep, floors = panel.sweep, [row for row in panel.rows if row[0].floor]
+def sweep_tables(panel: Panel) -> Iterator[Table]:
+    sweep, values, kinds = panel.sweep, panel.values, panel.kinds
+    floors = [row for row in panel.rows if row[0].first.floor]
+    compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
+    seeded = any(len(entry.records) > 1 for row in panel.rows for entry in row)
+    ending = [interval_header(panel.records, "Margin"), *["Seeds"] * seeded]
 
-    compared = [] if sweep.baseline is None else [value for value in panel.values if value != sweep.baseline]
-
-    def text(row: Sequence[Record], kind: Value, value: Value) -> str:
+    def text(row: Curve, kind: Value, value: Value) -> str:
         if (cell := panel.cell(row, kind, value)) is None:
             return "-"
         beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
-        return percent(cell.metrics.get(RANKED_BY)) + marks(cell, beside)
+        return percent(cell.metric(RANKED_BY)) + marks([cell], cell.score, [floor.score for floor in beside])
 
-    def drop(row: Sequence[Record], kinds: Sequence[Value]) -> str:
-        change = panel.change(row, kinds, compared)[1]
-        return points(None if change is None else -change, sign="")
+    def drop(row: Curve, kinds: Sequence[Value]) -> str:
+        return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
 
-    def line(row: Sequence[Record], kind: Value) -> list[str]:
-        fixed = " (not swept)" * (row[0].setting[sweep.across] is None and not row[0].floor)
-        cells = [
-            row_name(row[0], seeds) + fixed,
-            origin(row[0]),
-            *(text(row, kind, value) for value in panel.values),
-        ]
-        if sweep.within:
-            return [str(kind), *cells, drop(row, [kind])]
-        return cells + [points(panel.change(row, [kind], [value])[1]) for value in compared]
+    def line(row: Curve, figures: Sequence[str], kind: Value = None) -> Row:
+        shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
+        name = row[0].name + " (not swept)" * (panel.is_reference(row) and not row[0].first.floor)
+        margin = max((entry.margin for entry in shown if entry.margin is not None), default=None)
+        cells = [name, origin(row[0].first), *figures, points(margin), *[seeds(shown)] * seeded]
+        return Row([str(kind)] * (kind is not None) + cells, records_of(shown))
 
-    captions, by = list(map(panel.caption, panel.values)), f"{title}, by {sweep.across}"
-    if not sweep.within:
+    def curve(row: Curve, kind: Value) -> list[str]:
+        return [text(row, kind, value) for value in values]
+
+    title = table_title(f"Target {panel.target}", panel.setting, panel.records)
+    captions, by = list(map(panel.caption, values)), f"{title}, by {sweep.across}"
+    if not sweep.within or kinds == [None]:
         sections = defaultdict(list)
         for row in panel.rows:
-            sections[row[0].source].append(line(row, None))
-        header = [*ROW_HEADER, *captions, *(f"Change with {panel.caption(value)}" for value in compared)]
-        yield Table(by, header, list(sections.values()))
+            changes = [points(panel.change(row, kinds, [value]), sign="+") for value in compared]
+            sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
+        changed = [f"Change with {panel.caption(value)}" for value in compared]
+        yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()))
         return
-    kinds = panel.kinds
-    summary = [
-        [
-            row_name(row[0], seeds),
-            origin(row[0]),
-            text(row, None, sweep.baseline),
-            *(points(panel.change(row, [kind], compared)[0], sign="") for kind in kinds),
-            drop(row, kinds),
-        ]
-        for row in panel.rows
+    summary = []
+    for row in panel.rows:
+        means = [points(panel.mean(row, [kind], compared)) for kind in kinds]
+        summary.append(line(row, [text(row, None, sweep.baseline), *means, drop(row, kinds)]))
+    header = [*ROW_HEADER, "Clean", *map(str, kinds), "Mean drop", *ending]
+    yield Table(f"{title}, mean over {sweep.across}", header, [summary])
+    detail = [
+        [line(row, [*curve(row, kind), drop(row, [kind])], kind) for row in panel.rows] for kind in kinds
     ]
-    yield Table(
-        f"{title}, mean over {sweep.across}", [*ROW_HEADER, "Clean", *map(str, kinds), "Mean drop"], [summary]
-    )
-    detail = [[line(row, kind) for row in panel.rows] for kind in kinds]
-    yield Table(by, [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop"], detail, text_columns=3)
+    header = [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop", *ending]
+    yield Table(by, header, detail, text_columns=3)

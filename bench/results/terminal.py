@@ -12,7 +12,7 @@ from bench.results.record import Record
 from bench.results.tables import lay_out
 
 NAME = 12
-"""The least width of a column of text."""
+"""A longer text may be folded to this width."""
 
 
 def print_boards(console: Console, records: Iterable[Record]) -> None:
@@ -20,25 +20,25 @@ def print_boards(console: Console, records: Iterable[Record]) -> None:
         page = lay_out(title, board)
         console.print(f"\n{page.title}", style="bold")
         for table in page.tables:
-            console.print(f"\n{table.title}")
-            grid = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
-            for number, heading in enumerate(table.header):
-                text = number < table.text_columns
-                grid.add_column(
-                    heading, justify="left" if text else "right", no_wrap=not text, overflow="fold"
-                )
-            for section in table.sections:
-                for row in section:
-                    grid.add_row(*row)
-                grid.add_section()
-            # A terminal that is too narrow may wrap the lines, but no digit is cut off.
-            numbers = sum(max(map(len, column)) + 2 for column in _columns(table)[table.text_columns :])
-            grid.width = needed if (needed := numbers + NAME * table.text_columns) > console.width else None
-            console.print(grid, crop=False)
+            print_table(console, table)
         console.print()
         for note in page.notes:
             console.print(f"- {note}", soft_wrap=not console.is_terminal)
 
 
-def _columns(table: cells.Table) -> list[tuple[str, ...]]:
-    return list(zip(table.header, *(row for section in table.sections for row in section), strict=True))
+def print_table(console: Console, table: cells.Table) -> None:
+    console.print(f"\n{table.title}")
+    grid = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
+    needed = 0
+    for number, column in enumerate(zip(table.header, *(row.cells for row in table.rows), strict=True)):
+        width, text = max(map(len, column)), number < table.text_columns
+        folds = text and width > NAME
+        grid.add_column(column[0], justify="left" if text else "right", no_wrap=not folds, overflow="fold")
+        needed += 2 + (NAME if folds else width)
+    for section in table.sections:
+        for row in section:
+            grid.add_row(*row.cells)
+        grid.add_section()
+    # A terminal that is too narrow may wrap the lines, but no digit is cut off.
+    grid.width = needed if needed > console.width else None
+    console.print(grid, crop=False)

@@ -160,8 +160,9 @@ def test_missing_weights_are_refused_and_not_filled_in(vit_folder):
 def test_the_row_keeps_the_name_and_says_that_it_saw_outside_data(vit_folder):
     results = toys.run("hf:Lab/ViT", settings={"method.folder": str(vit_folder)})
     page = lay_out("", results)
-    [row] = [row for section in page.tables[0].sections for row in section if row[0].startswith("hf:Lab/ViT")]
-    assert row[1] == "outside data ‡"
+    [name] = [row.cells[1] for row in page.tables[0].rows if row.cells[1].startswith("hf:Lab/ViT")]
+    assert "‡" in name
+    assert any(note.startswith("‡") and note.endswith(": outside data.") for note in page.notes)
     assert str(vit_folder) not in json.dumps([record.to_json() for record in results])
 
 

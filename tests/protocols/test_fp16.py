@@ -52,7 +52,7 @@ def test_overflow_fails_the_check_and_gets_no_score(weight, passed):
     assert [record.metrics["accuracy"].mean is not None for record in results] == passed
     broken = results[2].rounding
     assert (broken.agreement, broken.cosine, broken.score_change) == (0, None, None)
-    assert "FAIL: non-finite" in lay_out("", results).tables[0].sections[0][2][3]
+    assert "FAIL: non-finite" in lay_out("", results).tables[0].rows[2].cells[3]
     assert plot("", results).axes[0].get_yticklabels()[0].get_text().startswith("FAIL")
 
 

@@ -12,6 +12,8 @@ from bench.results.files import write_record
 from bench.results.record import Metric
 from bench.results.tables import lay_out
 
+OTHER = {"balanced_accuracy": Metric.of([0.1]).model_dump()}
+
 
 @pytest.fixture
 def results():
@@ -66,7 +68,7 @@ def test_a_method_that_does_not_beat_the_best_floor_is_marked(results, score, na
         altered(record, metrics={"balanced_accuracy": Metric.of([value])})
         for record, value in zip(results, [score, 0.5, 0.7, 0.6], strict=True)
     ]
-    assert lay_out("", scored).tables[0].sections[0][0][0] == name
+    assert name in [row.cells[1] for row in lay_out("", scored).tables[0].rows]
 
 
 def test_a_title_says_what_sets_its_board_apart(results):
@@ -82,28 +84,17 @@ def test_rows_from_two_versions_of_a_method_are_flagged(results):
         assert any("rows of linear come from" in note for note in lay_out("", board).notes) == flagged
 
 
-def test_synthetic_scores_stay_off_the_leaderboard(results):
-    assert "linear" not in bench.write_leaderboard().read_text()
-    write_record(Path("results"), altered(results[0], synthetic=False))
-    assert f"| {100 * results[0].metrics['accuracy'].mean:.1f}±" in bench.write_leaderboard().read_text()
-
-
-def test_a_name_stays_text_in_markdown_and_in_file_names(results):
-    written = write_record(Path("odd"), altered(results[0], synthetic=False, method="../a|<b>*\n[x](y)"))
-    assert written.parent == Path("odd")
-    assert r"../a\|\<b\>\* \[x\](y)" in bench.write_leaderboard("odd").read_text()
-
-
-def test_someone_s_readme_is_not_replaced(results):
-    Path("README.md").write_text("mine")
-    with pytest.raises(bench.BenchError, match="is not a leaderboard"):
-        bench.write_leaderboard(out=".")
-    assert Path("README.md").read_text() == "mine"
+def test_a_name_stays_text_in_file_names(results):
+    assert write_record(Path("odd"), altered(results[0], method="../a|<b>*\n[x](y)")).parent == Path("odd")
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"schema": 2}, "Upgrade"), ({"cost": None}, "damaged record"), ({"metrics": {}}, "different scores")],
+    [
+        ({"schema": 2}, "Upgrade"),
+        ({"cost": None}, "damaged record"),
+        ({"metrics": OTHER}, "different scores"),
+    ],
 )
 def test_a_bad_record_is_named(results, change, message):
     Path("results/zz.json").write_text(json.dumps(results[0].to_json() | change))

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import bench
+import made_up
 import toys
 from bench.results.plots import plot
 from bench.results.record import Metric, Record
@@ -24,7 +25,7 @@ def cell(monkeypatch):
 
 
 def rows(table):
-    return [[row[0], *row[2:]] for section in table.sections for row in section]
+    return [[row.cells[0], *row.cells[2:-1]] for row in table.rows]
 
 
 def test_drops_are_taken_from_the_clean_score_and_not_given_for_an_incomplete_row(cell):
@@ -35,12 +36,12 @@ def test_drops_are_taken_from_the_clean_score_and_not_given_for_an_incomplete_ro
     ]
     board += [record.model_copy(update={"method": "cut"}) for record in board[:-1]]
     summary, detail = lay_out("", board[::-1]).tables
-    assert summary.header[2:] == ["Clean", "a", "b", "Mean drop"]
+    assert summary.header[2:] == ["Clean", "a", "b", "Mean drop", "Margin°"]
     assert rows(summary) == [
         ["cut", "90.0±0.0", "70.0", "n/a", "n/a"],
         ["whole", "90.0±0.0", "70.0", "50.0", "30.0"],
     ]
-    assert [row[3:] for row in detail.sections[1]] == [
+    assert [row.cells[3:-1] for row in detail.sections[1]] == [
         ["90.0±0.0", "90.0±0.0", "-", "n/a"],
         ["90.0±0.0", "90.0±0.0", "10.0±0.0", "40.0"],
     ]
@@ -55,19 +56,30 @@ def test_a_reference_line_fills_its_row_and_marks_the_cells_below_it(cell):
         cell(sweep, "floor", 0.7, ratio=None),
     ]
     [table] = lay_out("", board).tables
-    assert table.header[2:] == ["10%", "50%"]
+    assert table.header[2:-1] == ["10%", "50%"]
     assert rows(table) == [["m$", "60.0±0.0 †", "80.0±0.0"], ["floor", "70.0±0.0", "70.0±0.0"]]
     figure = plot("", board)
     assert list(figure.axes[0].lines[-1].get_ydata()) == [70, 70]
-    assert figure.legends[0].texts[0].get_text() == r"m\$ from toy"
+    assert figure.legends[0].texts[0].get_text() == r"m\$"
 
 
 def test_a_change_is_signed_and_the_baseline_stands_first(cell):
     sweep = bench.Sweep(across="way", baseline="none")
     scores = {"a": 0.6, "none": 0.7, "z": 0.9}
     [table] = lay_out("", [cell(sweep, "m", score, way=way) for way, score in scores.items()]).tables
-    assert table.header[2:] == ["none", "a", "z", "Change with a", "Change with z"]
+    assert table.header[2:-1] == ["none", "a", "z", "Change with a", "Change with z"]
     assert rows(table) == [["m", "70.0±0.0", "60.0±0.0", "90.0±0.0", "-10.0", "+20.0"]]
+
+
+def test_seeds_merge_and_the_bars_are_intervals():
+    sweep = {"sweep": bench.Sweep(across="ratio")}
+    cells = [(0.6, 0, 1), (0.8, 1, 1), (0.5, 0, 2)]
+    board = [made_up.record("m", s, seed=seed, setting={"ratio": r}, **sweep) for s, seed, r in cells]
+    [row] = lay_out("", board).tables[0].rows
+    assert row.cells[2:4] == ["70.0±0.0", "50.0±0.0"]
+    assert (float(row.cells[4]), row.cells[5]) == (pytest.approx(2.2, abs=0.11), "1-2 (sd 14.1)")
+    bar = plot("", board).axes[0].containers[0][2][0].get_segments()[1][:, 1]
+    assert list(bar) == pytest.approx([47.8, 52.2], abs=0.11)
 
 
 def test_a_record_needs_no_sweep_recall_or_rounding(cell):

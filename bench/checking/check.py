@@ -1,0 +1,110 @@
+"""`bench.check()`."""
+
+import os
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from bench.checking.figures import figures_of
+from bench.checking.references import Moved, Reference, References
+from bench.engine.data import prepare_data
+from bench.engine.plan import Entrant, Wanted, make_plan
+from bench.engine.study import EXPECTED, Study
+from bench.errors import BenchError, ImportFailed, some
+from bench.interfaces.method import Method
+from bench.interfaces.settings import Settings
+from bench.progress import console, note
+from bench.registry import METHODS
+from bench.training.hardware import Hardware
+
+SUITE = Path(__file__).with_name("check.toml")
+BUILT_IN = Path(__file__).with_name("references.json")
+OWN = Path("bench-check.json")
+HARDWARE = Hardware("cpu", "fp32", compile="off")
+
+
+class Checked(Settings):
+    method: str
+    references: str
+    """The file."""
+    moved: tuple[Moved, ...] = ()
+    error: str | None = None
+    """Why it did not run to its end."""
+    updated: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and (self.updated or not self.moved)
+
+
+def check(
+    method: Wanted[Method] | None = None,
+    *,
+    references: str | os.PathLike[str] | None = None,
+    update: bool = False,
+) -> list[Checked]:
+    """Trains each method anew for a few steps on generated tiles, and compares figures with references.
+
+    The default is every built-in method that trains. Their references come with the package, and those of
+    other methods are in `bench-check.json`, unless `references` names one file for all.
+    `update` rewrites them.
+    """
+    wanted = [kind for kind in METHODS.installed.values() if _is_built_in(kind)]
+    if method is None and (lost := [why for why in METHODS.broken.values() if " bench.methods." in why]):
+        raise ImportFailed("\n".join(lost))
+    with _empty_home():
+        plan = make_plan(wanted if method is None else method, None, str(SUITE), None, None, {}, 0)
+        if plan.broken:
+            raise ImportFailed("\n".join(map(str, plan.broken.values())))
+        entrants = [e for e in plan.entrants if not e.implied and (e.trains or not e.optional)]
+        files = [Path(references or (BUILT_IN if _is_built_in(e.method) else OWN)) for e in entrants]
+        _require_references(entrants, files, update)
+        data = prepare_data(plan, HARDWARE)
+        return [
+            _checked(Study(plan, plan.protocols[0], entrant, HARDWARE, *data), file, update)
+            for entrant, file in zip(entrants, files, strict=True)
+        ]
+
+
+def _is_built_in(method: type[Method]) -> bool:
+    return method.__module__.startswith("bench.methods.") and bool(method.stages)
+
+
+@contextmanager
+def _empty_home() -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        patch.dict(os.environ, BENCH_HOME=home),
+    ):
+        yield
+
+
+def _require_references(entrants: Sequence[Entrant], files: Sequence[Path], update: bool) -> None:
+    for file in dict.fromkeys(files):
+        names = [entrant.method.name for entrant, own in zip(entrants, files, strict=True) if own == file]
+        if (lacking := sorted(set(names) - References.load(file).methods.keys())) and not update:
+            raise BenchError(
+                f"{file} has no references for {some(lacking)}. Add --update once, and commit that file."
+            )
+
+
+def _checked(study: Study, file: Path, update: bool) -> Checked:
+    name, known = study.entrant.method.name, References.load(file)
+    note(f"Checking {name}")
+    try:
+        with patch.object(console, "quiet", True):
+            found = Reference(torch=torch.__version__.partition("+")[0], figures=figures_of(study))
+    except Exception as error:  # the other methods are still worth checking
+        reason = str(error) if isinstance(error, EXPECTED) else traceback.format_exc()
+        return Checked(method=name, references=str(file), error=reason)
+    moved = tuple(known.moved(name, found.figures)) if name in known.methods else ()
+    if update:
+        known.model_copy(update={"methods": known.methods | {name: found}}).save(file)
+    elif moved and (version := known.methods[name].torch) != found.torch:
+        note(f"The references of {name} are from torch {version}, and {found.torch} may draw other numbers.")
+    return Checked(method=name, references=str(file), moved=moved, updated=update)

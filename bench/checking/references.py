@@ -1,0 +1,87 @@
+"""The file of reference values, and which figures stray from it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from bench.checking.figures import Figure
+from bench.errors import BenchError
+from bench.interfaces.settings import Settings
+from bench.storage import read_versioned, write_text
+
+FORMAT = 1
+NOTHING = 1e-7
+"""A change below this is none, however small the reference."""
+
+
+class Tolerances(Settings):
+    """Shares of the reference, but for scores, where it is a difference."""
+
+    loss: NonNegativeFloat = 0.001
+    movement: NonNegativeFloat = 0.01
+    features: NonNegativeFloat = 0.05
+    score: NonNegativeFloat = 0.025
+
+
+class Reference(Settings):
+    torch: str
+    """The version that gave the figures."""
+    figures: dict[str, Figure]
+
+
+class Moved(Settings):
+    figure: str
+    reference: Figure | None
+    found: Figure | None
+    """Either is `None` if the figure came or went."""
+    change: float | None = None
+    tolerance: float | None = None
+
+    def __str__(self) -> str:
+        if self.change is None or self.tolerance is None:
+            return f"{self.figure} is {'gone' if self.found is None else 'new'}"
+        values = f" from {self.reference:.5g} to {self.found:.5g}," if isinstance(self.found, float) else ""
+        return f"{self.figure} moved{values} by {self.change:.2%}; {self.tolerance:.2%} is allowed"
+
+
+class References(Settings):
+    format: int = FORMAT
+    tolerances: Tolerances = Tolerances()
+    methods: dict[str, Reference] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(read_versioned(path, FORMAT)) if path.exists() else cls()
+        except ValueError as error:
+            raise BenchError(f"{path} is no file of references: {error}\nMend it, or remove it.") from error
+
+    def save(self, path: Path) -> None:
+        document = self.model_dump() | {
+            "methods": {n: r.model_dump() for n, r in sorted(self.methods.items())}
+        }
+        rounded = json.loads(json.dumps(document), parse_float=lambda text: float(f"{float(text):.7g}"))
+        text = re.sub(
+            r"\[[-+.,e\d\s]+\]", lambda v: json.dumps(json.loads(v[0])), json.dumps(rounded, indent=1)
+        )
+        write_text(path, text + "\n")
+
+    def moved(self, method: str, figures: Mapping[str, Figure]) -> Iterator[Moved]:
+        known = self.methods[method].figures
+        for name in {**known, **figures}:
+            reference, found = known.get(name), figures.get(name)
+            if reference is None or found is None or np.shape(reference) != np.shape(found):
+                yield Moved(figure=name, reference=reference, found=found)
+                continue
+            kind = name.partition(":")[0]
+            gap = float(np.linalg.norm(np.subtract(found, reference)))
+            size = 1 if kind == "score" else max(float(np.linalg.norm(reference)), NOTHING)
+            if gap > max((tolerance := getattr(self.tolerances, kind)) * size, NOTHING):
+                yield Moved(
+                    figure=name, reference=reference, found=found, change=gap / size, tolerance=tolerance
+                )

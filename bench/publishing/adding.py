@@ -1,0 +1,69 @@
+"""Taking a run's records into the leaderboard."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.errors import BenchError
+from bench.progress import note
+from bench.publishing.site import RECORDS, Folder, publishable, require_own, write_leaderboard
+from bench.results.files import BUNDLE, Results, file_stem, located, read_file, write_bundle, write_record
+from bench.results.record import Record
+
+ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
+
+
+def add_to_leaderboard(results: Folder, out: Folder = "leaderboard") -> Results:
+    """Copies the records under `results` into `out`/records, renders the pages, and returns those records.
+
+    One replaces the published record of the same experiment. If any is unfit, none is copied.
+    """
+    folder, found = Path(out, RECORDS), located(Path(results))
+    require_own(Path(out))
+    records = Results(publishable(list(found.values())))
+    if not records:
+        raise BenchError(f"{results} holds no record that can be published. Run a suite on real tiles.")
+    identities = {record.identity for record in records}
+    for place, record in found.items():
+        if record.identity in identities:
+            _require_fit(place, record)
+    before = {record.identity for record in located(folder).values()} if folder.is_dir() else set()
+
+    bundles = defaultdict(list)
+    for record in records:
+        if record.is_ranked:
+            write_record(folder, record)
+        else:  # sweeps have thousands of records, and no rank that would need their predictions
+            bundles[folder / (file_stem(record.suite, record.protocol, record.method) + BUNDLE)].append(
+                record
+            )
+    for path, new in bundles.items():
+        old = [record for _, record in read_file(path)] if path.exists() else []
+        write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
+    note(f"Added {len(records):,} records to {folder}, of which {len(identities & before):,} replace others.")
+    write_leaderboard(out=out)
+    return records
+
+
+def _require_fit(place: str, record: Record) -> None:
+    if record.is_ranked and not record.predictions:
+        raise BenchError(
+            f"{place} lacks its predictions, the .npz file beside it. Copy both, or repeat its run."
+        )
+    if not record.provenance.command:
+        raise BenchError(f"{place} does not say which command made it. Repeat its run.")
+    for text in _texts(record.to_json()):
+        if path := ABSOLUTE_PATH.search(text):
+            raise BenchError(
+                f"{place} holds the path {path[1]}, which would be published. Give the setting that holds it "
+                "the type Path, so that only its name is recorded, and repeat the run."
+            )
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value

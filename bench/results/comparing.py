@@ -1,0 +1,136 @@
+"""`bench.compare()`: the paired difference of two methods in each cell."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from bench.errors import BenchError, unknown
+from bench.interfaces.settings import Settings
+from bench.results.boards import Board, titled
+from bench.results.entries import row_name
+from bench.results.files import read_results
+from bench.results.ranking import Ranking
+from bench.results.record import Record
+from bench.results.standings import Standings
+
+USUAL_FOLDERS = (Path("results"), Path("leaderboard", "records"))
+Folder = str | os.PathLike[str]
+
+
+class Comparison(Settings):
+    """Of balanced accuracy, as fractions."""
+
+    board: str
+    setting: str
+    source: str | None
+    target: str | None
+    """`None` for the mean over the cells."""
+    a: str
+    b: str
+    score_a: float
+    score_b: float
+    difference: float
+    """A less B."""
+    low: float
+    high: float
+    """Its 95% interval over test sets, for these pretrainings."""
+    optimistic: bool
+    """The interval is over tiles."""
+    p: float
+    """After Holm's correction for all pairs of the cell's table."""
+    by_seeds: float | None
+    """The largest gap that other seeds could explain. `None` if no row of the board has several."""
+    better: str | None
+    """`None` if they cannot be told apart."""
+    synthetic: bool
+
+
+def compare(
+    a: str,
+    b: str,
+    results: Folder | Sequence[Folder] | Sequence[Record] | None = None,
+    *,
+    suite: str | None = None,
+    protocol: str | None = None,
+) -> list[Comparison]:
+    """`a` and `b` are methods, or rows as a table names them. The verdicts are the leaderboard's.
+
+    `results` are records or their folders; of two records of one experiment, the first counts. The default
+    is `results/` and then `leaderboard/records/`. Sweeps are left out unless `protocol` names one.
+    """
+    records = _gathered(results)
+    for what, wanted in {"suite": suite, "protocol": protocol}.items():
+        if wanted:
+            known = {getattr(record, what) for record in records}
+            if not (records := [r for r in records if getattr(r, what).lower() == wanted.lower()]):
+                raise unknown(f"{what} among the records:", wanted, known)
+    a, b = (_row(name, records) for name in (a, b))
+    if a == b:
+        raise BenchError(f"Both names stand for {a}. Give two methods.")
+    found = [
+        comparison
+        for title, board in titled(record for record in records if protocol or record.is_ranked).items()
+        if {a, b} <= set(map(row_name, board))
+        for comparison in _on_board(a, b, title, board)
+    ]
+    if not found:
+        raise BenchError(
+            f"{a} and {b} share no cell that has predictions. Run both with one suite, protocol, budget, "
+            "source and target, and give that run's folder as --results."
+        )
+    return found
+
+
+def _gathered(results: Folder | Sequence[Folder] | Sequence[Record] | None) -> list[Record]:
+    if results is None:
+        results = [folder for folder in USUAL_FOLDERS if folder.is_dir()] or USUAL_FOLDERS[:1]
+    found: dict[str, Record] = {}
+    for item in [results] if isinstance(results, str | os.PathLike) else results:
+        for record in [item] if isinstance(item, Record) else read_results(item):
+            found.setdefault(record.identity, record)
+    return list(found.values())
+
+
+def _row(name: str, records: Iterable[Record]) -> str:
+    methods = {row_name(record): record.method for record in records}
+    if name in methods:
+        return name
+    fitting = sorted(row for row in methods if row.lower() == name.lower())
+    fitting = fitting or sorted(row for row, method in methods.items() if method.lower() == name.lower())
+    if not fitting:
+        raise unknown("method among the records:", name, methods)
+    if len(fitting) > 1:
+        raise BenchError(f"{name} has several rows. Give one of them, in quotes: {'; '.join(fitting)}.")
+    return fitting[0]
+
+
+def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
+    standings = Standings(board)
+    places: list[tuple[str, str | None, str | None, Ranking]] = [
+        *((*cell, ranking) for cell, ranking in standings.cells.items()),
+        *((overall.setting, None, None, overall.ranking) for overall in standings.overall),
+    ]
+    for setting, source, target, ranking in places:
+        rows = {row.name: row for row in ranking.contenders}
+        ours, theirs = rows.get(a), rows.get(b)
+        if not (ours and theirs and ours.estimate and theirs.estimate):
+            continue
+        found = ranking.differences[ours, theirs]
+        yield Comparison(
+            board=title,
+            setting=setting,
+            source=source,
+            target=target,
+            a=a,
+            b=b,
+            score_a=ours.estimate.score,
+            score_b=theirs.estimate.score,
+            difference=found.gap,
+            low=found.gap - found.margin,
+            high=found.gap + found.margin,
+            optimistic=not ours.estimate.by_group,
+            p=found.p,
+            by_seeds=found.by_seeds,
+            better=(a if found.gap > 0 else b) if found.is_real else None,
+            synthetic=any(entry.first.synthetic for entry in (*ours.entries, *theirs.entries)),
+        )

@@ -1,0 +1,88 @@
+"""A method's records in one cell, merged over their seeds."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, stdev
+from weakref import WeakKeyDictionary
+
+from bench.evaluation.bootstrap import Estimate, resample
+from bench.evaluation.predictions import Predictions
+from bench.results.boards import assignments
+from bench.results.record import RANKED_BY, Metric, Record
+
+_resampled: WeakKeyDictionary[Predictions, Estimate | None] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    records: tuple[Record, ...]
+    """One for each seed."""
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def name(self) -> str:
+        return row_name(self.first)
+
+    @property
+    def setting(self) -> str:
+        return assignments(self.first.setting)
+
+    def metric(self, name: str) -> Metric:
+        """Each repeat's mean over the seeds."""
+        values = (record.metrics[name].values if name in record.metrics else () for record in self.records)
+        return Metric.of([None if None in seeds else fmean(seeds) for seeds in zip(*values, strict=False)])
+
+    @cached_property
+    def score(self) -> float | None:
+        return self.metric(RANKED_BY).mean
+
+    @property
+    def by_seed(self) -> dict[int, float]:
+        scores = {record.provenance.seed: record.metrics[RANKED_BY].mean for record in self.records}
+        return {seed: score for seed, score in scores.items() if score is not None}
+
+    @property
+    def spread(self) -> float | None:
+        """The sample deviation of the seeds' scores."""
+        return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """`None` without the predictions."""
+        parts = [part for record in self.records if (part := _estimate(record))]
+        return Estimate.mean(parts) if len(parts) == len(self.records) else None
+
+    @property
+    def margin(self) -> float | None:
+        """Half the 95% interval. The mean of the seeds' own is an upper bound that needs no predictions."""
+        if self.first.is_ranked and self.estimate:
+            return self.estimate.margin
+        margins = [record.interval.margin for record in self.records if record.interval]
+        return fmean(margins) if len(margins) == len(self.records) else None
+
+
+def entries(records: Iterable[Record]) -> list[Entry]:
+    """Of one board, by source and name; those without a source come last, and the floors last of all."""
+    found = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.provenance.seed):
+        row = record.source is None, record.source or "", record.floor, row_name(record)
+        found[*row, record.target, assignments(record.setting)].append(record)
+    return [Entry(tuple(found[key])) for key in sorted(found)]
+
+
+def row_name(record: Record, seeds: bool = False) -> str:
+    labels = filter(None, [assignments(record.variant), f"seed {record.provenance.seed}" * seeds])
+    return record.method + (f" ({label})" if (label := ", ".join(labels)) else "")
+
+
+def _estimate(record: Record) -> Estimate | None:
+    if (predictions := record.predictions) is None:
+        return None
+    if predictions not in _resampled:
+        _resampled[predictions] = resample(predictions, record.provenance.data["target"])
+    return _resampled[predictions]

@@ -1,0 +1,216 @@
+import csv
+import gzip
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+from markdown_it import MarkdownIt
+
+import bench
+from bench.results.record import Metric
+from made_up import record, saved
+
+ODD = "<b>|=1+1"
+SWEEP = {"protocol": "sweep", "sweep": bench.Sweep(across="share")}
+
+
+def files(folder="leaderboard"):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def scores():
+    return list(csv.DictReader(Path("leaderboard/scores.csv").read_text(encoding="utf-8").splitlines()))
+
+
+def swept(method, score, share):
+    return record(method, score, setting={"share": share}, **SWEEP)
+
+
+def test_rendering_twice_gives_the_same_bytes_and_check_sees_what_is_stale(cli):
+    saved([record("x", 0.8), record("floor", 0.6)])
+    assert cli("leaderboard", "--check").code == 1
+    assert not Path("leaderboard").exists()
+    cli("leaderboard")
+    first = files()
+    cli("leaderboard")
+    assert files() == first
+    assert cli("leaderboard", "--check").code == 0
+    for path, content in first.items():
+        path.unlink()
+        done = cli("leaderboard", "--check")
+        assert (done.code, str(path) in done.out) == (1, True)
+        path.write_bytes(content if path.suffix == ".png" else content.replace(b"\n", b"\r\n"))
+    assert cli("leaderboard", "--check").code == 0
+    saved([record("x", 0.81)])
+    assert len(bench.stale_pages()) == len(first) - 1  # all but the schema
+
+
+def test_only_our_own_old_plots_are_removed():
+    [path] = saved([record("x", 0.8)])
+    bench.write_leaderboard()
+    Path("leaderboard/plots/mine.png").write_text("mine")
+    path.unlink()
+    saved([record("x", 0.8, suite="t", source=None)])
+    bench.write_leaderboard()
+    assert {path.name for path in Path("leaderboard/plots").iterdir()} == {"mine.png", "t_p_v1_probe.png"}
+
+
+def test_versions_and_data_never_share_a_table():
+    other = {"data": {"source": "a", "target": "other"}}
+    bare = {"source": None, "provenance": {"data": {"target": "other"}}}
+    saved([record("old", 0.8), record("new", 0.7, protocol_version=2), record("copy", 0.6, provenance=other)])
+    saved([record("frozen", 0.5, **bare)])
+    text = bench.write_leaderboard().read_text(encoding="utf-8")
+    boards = {line["method"]: line["board"] for line in scores()}
+    assert len(set(boards.values())) == 3
+    assert boards["copy"] == boards["frozen"]
+    assert text.index("| new |") < text.index("superseded by v2\n") < text.index("| old |")
+
+
+def test_a_name_stays_text_everywhere():
+    formula, markup = "=cmd|x", "[a](b)*c*`d`\\input{e}$&%_#"
+    saved([record(name, 0.8) for name in (ODD, formula, markup)])
+    page = MarkdownIt().enable("table").render(bench.write_leaderboard().read_text(encoding="utf-8"))
+    for html in (page, Path("leaderboard/index.html").read_text(encoding="utf-8")):
+        assert ">&lt;b&gt;|=1+1</td>" in html
+        assert ">[a](b)*c*`d`\\input{e}$&amp;%_#</td>" in html
+        assert "<b>" not in html
+    assert {line["method"] for line in scores()} == {ODD, f"'{formula}", markup}
+    latex = Path("leaderboard/tables.tex").read_text(encoding="utf-8")
+    assert r"\textless{}b\textgreater{}\textbar{}=1+1 &" in latex
+    assert r"{[}a{]}(b){*}c{*}`d`\textbackslash{}input\{e\}\$\&\%\_\# &" in latex
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_tables_compile():
+    saved([record(ODD, 0.8), record("floor", 0.9), *(swept(f"[{n}", 0.7, 1) for n in range(45))])
+    bench.write_leaderboard()
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,longtable,graphicx}"
+        r"\begin{document}\input{leaderboard/tables}\end{document}"
+    )
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, check=False)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_row_gives_its_commands_and_the_csv_its_figures():
+    saved([record("x", 0.8), record("x", 0.7, seed=1), record("a", 0.6)])
+    lines = bench.write_leaderboard().read_text(encoding="utf-8").splitlines()
+    assert next(line for line in lines if "| x |" in line).endswith("| 2, 3 |")
+    assert "3. ` bench run --method x --seed 1 `" in lines
+    assert "- a: a copy." in lines[: lines.index("## Suite s, protocol p v1")]
+    first = scores()[0]
+    assert [first[key] for key in ("method", "seeds", "optimistic")] == ["x", "2", "True"]
+    figures = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]
+    assert figures == pytest.approx([0.75, 0.0707, 0.732, 0.768], abs=0.001)
+
+
+@pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])
+def test_somebody_s_file_is_not_replaced(name):
+    saved([record("x", 0.8)])
+    Path(name).write_text("mine")
+    for call in (bench.write_leaderboard, bench.add_to_leaderboard):
+        with pytest.raises(bench.BenchError, match="is not a leaderboard"):
+            call("results", out=".")
+    assert {path.name for path in Path().iterdir()} == {name, "results"}
+
+
+def edited(**changes):
+    return lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:200])
+
+
+DAMAGE = {
+    "cut short": (cut, "is not a result record"),
+    "newer": (edited(schema=2), "Upgrade"),
+    "no score": (edited(metrics={}), "metrics lacks balanced_accuracy"),
+    "raised mean": (
+        edited(metrics={"balanced_accuracy": {"mean": 1, "std": 0, "values": [0.7]}}),
+        "the mean",
+    ),
+    "raised values": (edited(metrics={"balanced_accuracy": Metric.of([1, 1]).model_dump()}), "do not give"),
+    "predictions cut short": (lambda path: cut(path.with_suffix(".npz")), "is damaged"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_bad_record_is_named_and_the_pages_stay(cli, damage):
+    saved([record("x", 0.8, source=None)])
+    cli("leaderboard", "add", "results")
+    before, (spoil, message) = files(), DAMAGE[damage]
+    _, path = saved([record("a", 0.9), record("y", 0.7)])
+    spoil(path)
+    for command in (["--results", "results"], ["add", "results"]):
+        done = cli("leaderboard", *command)
+        assert (done.code, path.stem in done.err, message in done.err) == (2, True, True)
+    assert files() == before
+
+
+def test_add_leaves_out_synthetic_runs_and_changed_budgets(cli):
+    longer = {"changes": {"epochs": 9}, "config": {"suite": {"epochs": 9, "repeats": 2}, "protocol": {}}}
+    saved([record("fake", 0.9, synthetic=True), record("long", 0.9, provenance=longer)])
+    assert cli("leaderboard", "add", "results").code == 2
+    assert "changed by epochs=9" in bench.write_leaderboard(out="own").read_text(encoding="utf-8")
+    saved([record("x", 0.8, variant={"k": 1})])
+    done = cli("leaderboard", "add", "results")
+    assert "1 records that are synthetic" in done.err
+    assert "1 records that had their suite's budget changed" in done.err
+    assert [one.method for one in bench.read_results("leaderboard")] == ["x"]
+    saved([record("long", 0.9, provenance=longer)], "leaderboard/records")
+    assert cli("leaderboard", "--check").code == 0
+    assert [(line["method"], line["variant"]) for line in scores()] == [("x", "k=1")]
+
+
+def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(cli):
+    saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
+    cli("leaderboard", "add", "results")
+    new = [record("x", 0.7), swept("x", 0.65, 0.5), swept("x", 0.9, 1)]
+    saved(new, "later")
+    assert "of which 2 replace" in cli("leaderboard", "add", "later").err
+    kept = bench.read_results("leaderboard/records")
+    assert {(r.metrics["accuracy"].mean, bool(r.predictions)) for r in kept} == {
+        (0.7, True),
+        *((score, False) for score in (0.5, 0.65, 0.9)),
+    }
+    assert all(one.to_json() in [r.to_json() for r in kept] for one in new)
+    assert all(line["low"] for line in scores())
+    assert not bench.stale_pages()
+
+    [bundle] = Path("leaderboard/records").glob("*.gz")
+    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 2}\n'))
+    assert f"{bundle}, line 4, has format version 2" in cli("leaderboard").err
+    cut(bundle)
+    assert f"{bundle} is damaged" in cli("leaderboard").err
+
+
+@pytest.mark.parametrize("path", ["/home/me/x.pt", "~/x.pt", "C:\\Users\\me", "\\\\server\\x"])
+def test_add_refuses_a_path(path):
+    saved(
+        [record("hf:lab/vit", 0.8, notes=["1 / 2 / 3, in um/px"]), record("x", 0.8, variant={"file": path})]
+    )
+    with pytest.raises(bench.BenchError, match=r"_x_.*holds the path"):
+        bench.add_to_leaderboard("results")
+    assert not Path("leaderboard").exists()
+
+
+def test_add_needs_the_predictions_of_a_ranked_record():
+    saved([record("x", 0.8)])[0].with_suffix(".npz").unlink()
+    with pytest.raises(bench.BenchError, match="lacks its predictions"):
+        bench.add_to_leaderboard("results")
+
+
+def test_the_schema_takes_records_and_no_others():
+    good = record("x", 0.8)
+    saved([good])
+    bench.write_leaderboard()
+    schema = json.loads(Path("leaderboard/record.schema.json").read_text())
+    jsonschema.validate(good.to_json(), schema)
+    for change in ({"target": None}, {"metrics": {"auc": {"mean": 2, "std": 0, "values": []}}}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(good.to_json() | change, schema)
