@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bench.evaluation.newton import SoftmaxRegression
+from bench.training.hardware import keep_freed_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +28,14 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
 
     Each solution starts the next, so give the values in rising order.
     """
+    if features.is_cpu:
+        keep_freed_memory()
     present, targets = labels.unique(return_inverse=True)
     features = features.double()
     std, mean = torch.std_mean(features, dim=0, correction=0)
     # A feature that varies by no more than fp32's rounding is constant: scaling it up would fit noise.
     std = torch.where(std > 1e-6 * mean.abs(), std, torch.inf)
-    standard = (features - mean) / std
+    standard = (features - mean).div_(std)
     axes = _principal_axes(standard)  # the penalty is the same in any rotated basis
     inputs = torch.cat([standard @ axes, standard.new_ones(len(standard), 1)], dim=1)
     del standard, features

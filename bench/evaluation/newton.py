@@ -14,6 +14,9 @@ MOST_STEPS, MOST_PRODUCTS, MOST_HALVINGS = 200, 200, 30
 RESIDUAL = 0.1
 """A direction is good enough when its residual has shrunk to this share."""
 EXACT_TILES = 4096
+CACHED_VALUES = 2**19
+"""A CPU takes so many inputs through both halves of a product while they are in its cache."""
+BAND = 192
 SLOW = 16
 """After a direction that took more products, the preconditioner is made anew."""
 
@@ -45,28 +48,31 @@ class SoftmaxRegression:
         for _ in range(MOST_STEPS):
             guess = self.logits.softmax(dim=0)
             gradient = (guess - self.wanted) @ self.inputs / len(self.inputs) + penalties * self.weights
-            direction = self._direction(guess, gradient.float(), penalties.float()).double()
+            direction = self._direction(guess, gradient.to(self.rough), penalties.to(self.rough)).double()
             change, slope = direction @ self.inputs.T, float((gradient * direction).sum())
-            if -slope <= TOLERANCE * value:
+            if abs(slope) <= TOLERANCE * value:
                 return self.weights
-            for length in (0.5**halvings for halvings in range(MOST_HALVINGS)):
+            for length in (0.5**halvings for halvings in range(MOST_HALVINGS if slope < 0 else 0)):
                 tried = self.weights + length * direction, self.logits + length * change
                 if (lower := loss(*tried)) < value + 1e-4 * length * slope:
                     (self.weights, self.logits), value = tried, lower
                     break
-            else:
-                return self.weights  # what is left is below the rounding of the loss
-        raise ArithmeticError(
-            f"the probe has not converged in {MOST_STEPS} steps; lower the largest probe.cs"
-        )
+            else:  # no step leads down
+                if self.rough is not self.inputs:  # far outliers can make fp32 too rough
+                    self.rough, self.inverses = self.inputs, None
+                elif slope < 0:
+                    return self.weights  # what is left is below the rounding of the loss
+                else:
+                    break
+        raise ArithmeticError("the probe has not converged; lower the largest probe.cs")
 
     def _direction(self, guess: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
         doubt = guess * (1 - guess)
         inputs, totals = self.rough, doubt.sum(dim=0)
         # Tiles that it is sure of add no curvature, and under a weak penalty most are such.
         if (unsure := totals > 1e-4 * totals.mean()).float().mean() < 0.7:
-            inputs, guess = inputs[unsure], guess[:, unsure]
-        guess = guess.where(guess > 1e-12, 0).float()  # denormal numbers are slow to multiply
+            inputs, guess = inputs.index_select(0, unsure.nonzero()[:, 0]), guess[:, unsure]
+        guess = guess.where(guess > 1e-12, 0).to(inputs)  # denormal numbers are slow to multiply
         inverses = (
             self._block_inverses(doubt, float(penalties[0])) if self.inverses is None else self.inverses
         )
@@ -78,11 +84,13 @@ class SoftmaxRegression:
         direction, residual = torch.zeros_like(gradient), gradient.mean(dim=0) - gradient
         search = preconditioned(residual)
         size = first = float((residual * search).sum())
-        products = 0
+        rows, products = max(1, CACHED_VALUES // inputs.shape[1] if inputs.is_cpu else len(inputs)), 0
+        blocks = list(zip(inputs.split(rows), guess.split(rows, dim=1), strict=True))
         while size > RESIDUAL**2 * abs(first) and products < MOST_PRODUCTS:
-            moved = search @ inputs.T
-            moved = guess * (moved - (guess * moved).sum(dim=0))
-            curved = moved @ inputs / len(self.inputs) + penalties * search
+            curved = penalties * search
+            for block, own in blocks:
+                moved = own * (search @ block.T)
+                curved.addmm_(moved - own * moved.sum(dim=0), block, alpha=1 / len(self.inputs))
             length = size / float((search * curved).sum())
             direction, residual = direction + length * search, residual - length * curved
             solved = preconditioned(residual)
@@ -101,8 +109,13 @@ class SoftmaxRegression:
         for own in doubt / count:
             largest, rows = own.topk(min(count, max(EXACT_TILES, 4 * width)))
             rest = (own.sum() - largest.sum()).clamp(min=0)
-            weighted = self.rough[rows] * largest.clamp(min=1e-20).sqrt().float()[:, None]
-            block = (weighted.T @ weighted).double()
+            weighted = self.rough.index_select(0, rows).mul_(
+                largest.clamp(min=1e-20).sqrt().to(self.rough)[:, None]
+            )
+            block = self.inputs.new_zeros(width, width)
+            for start in range(0, width, BAND):  # the lower half, which is all that Cholesky's method reads
+                end = start + BAND
+                block[start:end, :end] = weighted[:, start:end].T @ weighted[:, :end]
             block.diagonal().mul_(1 + 1e-4).add_(rest * self.squares + penalty)  # definite despite fp32
-            inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).float())
+            inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).to(self.rough))
         return torch.stack(inverses)

@@ -60,6 +60,19 @@ def test_it_converges_under_a_weak_penalty_on_features_that_are_nearly_dependent
     assert np.abs(ours.probabilities(features).numpy() - theirs).max() < 1e-3
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_it_converges_despite_far_outliers(seed):
+    """The gradient of the objective vanishes."""
+    torch.manual_seed(seed)
+    labels = torch.arange(1500) % 4
+    features = (torch.randn(1500, 32) / torch.randn(1500, 1).square() + labels[:, None]).double()
+    deviation, mean = torch.std_mean(features, dim=0, correction=0)
+    for c, found in zip(CS, fit_path(features, labels, 4, CS), strict=True):
+        errors = found.probabilities(features) - torch.eye(4)[labels]
+        penalty = found.weight * deviation[:, None] / c
+        assert (((features - mean) / deviation).T @ errors + penalty).norm() < 0.02 * penalty.norm()
+
+
 def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
     features, labels = problem(5)
     predicted = [reference(features, labels, c).predict(features[DRAW.validation].double()) for c in CS]
