@@ -4,6 +4,8 @@ BIN := .venv/bin
 # What a GPU host that has torch, timm, Lightning and the usual scientific packages may still lack.
 CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
 HOST_PYTHON ?= 3.12
+# Other test files need packages that such a host lacks, even to be collected.
+CUDA_TESTS = $(shell grep -rl --include='test_*.py' --exclude-dir=speed 'mark\.cuda' tests)
 
 .PHONY: run test check speed lint install wheels gpu
 
@@ -38,7 +40,7 @@ gpu:
 	rm -rf build
 	$(if $(wildcard .whl/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --target build/site .whl/*.whl)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site .
-	$(PYTHON) -P -m pytest -m cuda; tests=$$?; \
+	$(PYTHON) -P -m pytest -m cuda $(CUDA_TESTS); tests=$$?; \
 	BENCH_HOME=build/home $(PYTHON) -P -m bench run --method gcmae,simclr --protocol fp16 --device cuda \
 		--source synthetic-node --target synthetic-colon --out build/results; protocol=$$?; \
 	$(PYTHON) -P -m pytest tests/speed -m cuda --benchmark-columns=median,rounds && \

@@ -103,3 +103,14 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--method" in re.sub(r"\x1b\[[\d;]*m", "", done.stdout)
     assert not re.search(r"\| +(torch|numpy|pandas|timm)$", done.stderr, re.MULTILINE)
+
+
+def test_the_gpu_tests_are_collected_without_the_packages_that_a_gpu_host_lacks():
+    lacking = ["jsonschema", "openslide", "playwright", "shapely", "submitit", "torchstain"]
+    script = f"import sys, pytest; sys.modules.update(dict.fromkeys({lacking})); sys.exit(pytest.main())"
+    files = [
+        file for file in ROOT.glob("tests/**/test_*.py") if re.search(r"mark\.cuda", file.read_text("utf-8"))
+    ]
+    command = [sys.executable, "-c", script, "--collect-only", "-q", "-m", "cuda", *files]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "test_gpu.py::test_steps" in done.stdout) == (0, True), done.stdout

@@ -71,6 +71,8 @@ def export_model(
     request = os.fspath(suite), source, target, settings or {}, seed, evaluation
     plan = make_plan(method, Exporting, *request, has_targets=target is not None)
     _require_one_model(plan)
+    # An export runs in fp32, so its head is fitted on such features.
+    plan = replace(plan, suite=plan.suite.model_copy(update={"fast_features": False}))
     require_added((*plan.sources, *plan.targets))
     study = _as_it_ran(plan, keep_out, hardware)
     tested = Data(plan, hardware).target(plan.targets[0]) if plan.targets else None

@@ -3,11 +3,13 @@
 The jobs meet in the cache, so all that the submitting process does is to wait and to gather records.
 """
 
+import os
 import re
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from bench.engine.request import Request
 from bench.engine.study import EXPECTED, Study
 from bench.engine.team import with_team
 from bench.errors import BenchError
+from bench.interfaces.plugin import Plugin
 from bench.interfaces.protocol import Protocol
 from bench.progress import note
 from bench.results.files import Results
@@ -31,6 +34,7 @@ from bench.training.hardware import Hardware, on_this_machine
 MINUTES, MOST_TIMEOUTS, CPUS_PER_DEVICE = 240, 100, 4
 """A job that runs out of time is requeued, and goes on from its checkpoint."""
 SECONDS_BETWEEN_LOOKS = 1.0
+GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class JobFailed(ChildProcessError):
@@ -43,6 +47,7 @@ class Report:
 
     results: Results = field(default_factory=Results)
     error: Exception | None = None
+    hardware: Hardware | None = None
 
     def fail(self, error: Exception) -> None:
         """Others are sent as text, since an error of any class need not survive the journey."""
@@ -59,6 +64,8 @@ class Task:
     method: str | None = None
     pretraining: Pretraining | None = None
     protocols: tuple[str, ...] = ()
+    gpus: str | None = field(default_factory=lambda: os.environ.get(GPUS))
+    """Those of the submitting process."""
 
     def __call__(self) -> dict[str, Report]:
         """By protocol; what belongs to none is under the empty name."""
@@ -74,7 +81,11 @@ class Task:
         return submitit.helpers.DelayedSubmission(self)
 
     def _do(self, reports: dict[str, Report]) -> None:
+        if submitit.JobEnvironment().cluster == "local":  # which hides all GPUs
+            del os.environ[GPUS]
+            os.environ.update({} if self.gpus is None else {GPUS: self.gpus})
         plan, hardware = self.request.plan(), with_team(on_this_machine(self.wanted))
+        reports[""].hardware = hardware
         sources, targets = prepare_data(plan, hardware)
         if self.method is None:
             return
@@ -108,11 +119,17 @@ class Cluster:
         self.reports: dict[str, dict[str, Report]] = {}
 
     def run(self, request: Request, plan: Plan, wanted: Hardware, plots: Path | None) -> None:
+        _require_importable(plan)
         require_added(dict.fromkeys((*plan.sources, *plan.targets)))
         alone = Task(request, replace(wanted, devices=1), plots and plots.absolute())
         [stored] = self._done({"storing the tiles": alone}).values()
         if stored[""].error:
             raise stored[""].error
+        # Left to choose for themselves, nodes of two kinds would not find each other's steps in the cache.
+        found = stored[""].hardware
+        assert found
+        wanted = replace(wanted, device=found.device, precision=found.precision)
+        alone = replace(alone, wanted=replace(wanted, devices=1))
         pretrainings, protocols = foresee(plan, wanted)
         self._done(  # a method whose pretraining fails meets that failure again, where it is reported
             {
@@ -136,6 +153,8 @@ class Cluster:
             raise report.error
 
     def _done(self, tasks: Mapping[str, Task]) -> dict[str, dict[str, Report]]:
+        if self.executor == "local" and len(tasks) > 1:  # it has no queue, and would start all at once
+            return {title: self._done({title: task})[title] for title, task in tasks.items()}
         jobs = dict(zip(tasks, self._submit(list(tasks.values())), strict=True))
         for title, job in jobs.items():
             note(f"Job {job.job_id}: {title}; its log is {job.paths.stderr}")
@@ -174,6 +193,19 @@ class Cluster:
                 return [executor.submit(task) for task in tasks]
         except submitit.core.utils.FailedJobError as error:
             raise BenchError(f"sbatch refused the job: {error}\nCheck the --slurm options.") from error
+
+
+def _require_importable(plan: Plan) -> None:
+    """A script's class would reach a job without its file, and so pass for unedited ever after."""
+    kinds = (
+        [entrant.method for entrant in plan.entrants],
+        map(type, plan.protocols),
+        plan.sources,
+        plan.targets,
+    )
+    for plugin in chain[type[Plugin]](*kinds):
+        if any(base.__module__ == "__main__" for base in plugin.__mro__):
+            raise BenchError(f"Jobs cannot import {plugin.name} from this script. Give it as a file.")
 
 
 def _reports_of(job: Any) -> dict[str, Report]:

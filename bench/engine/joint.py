@@ -1,11 +1,13 @@
 """One pretraining on several devices: what the leader tells its workers, and what it gets back."""
 
+import gc
 import pkgutil
 import sys
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ValidationError
 from safetensors.torch import load_file
 
@@ -104,6 +106,8 @@ def train_jointly(
         checkpoint=folder / checkpoint.name,
         title=title,
     )
+    gc.collect()
+    torch.cuda.empty_cache()  # the first worker shares this process's GPU
     try:
         (folder / JOB).write_text(job.model_dump_json())
         if death := work_on(folder, hardware.devices):

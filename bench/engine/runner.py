@@ -63,7 +63,7 @@ def run(
     RunFailed if a method fails. Of the processes that torchrun or srun start, the first gets the records.
     """
     request = Request(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
-    with leading(digest(repr(request))) as leads:
+    with leading(digest([repr(request), device, precision])) as leads:
         if not leads:
             return Results()
         wanted = wanted_hardware(device, precision, devices, accumulate, compile)

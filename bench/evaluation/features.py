@@ -1,7 +1,7 @@
 """Features of stored tiles."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -55,11 +55,11 @@ def extract_features(
     batches = [rows[start : start + size] for start in range(0, len(rows), size)]
     values, done = np.empty((len(rows), 0), np.float32), 0
     with inference(encoder, device) as quick, progress(title or "", len(rows), quiet=not title) as advance:
-        hardware = _precise_enough(quick, tiles, rows, Hardware(device, precision))
+        hardware = _precise_enough(quick, tiles, Hardware(device, precision))
         for taken, batch in zip(batches, prefetched(tiles, batches, torch.device(device)), strict=True):
             batch = change(batch, taken) if change else batch
             with hardware.autocast():
-                features = quick(batch)
+                features = _within_memory(quick, batch)
             if features.ndim != 2 or len(features) != len(batch):
                 raise ValueError(f"the encoder gave shape {tuple(features.shape)}, not ({len(batch)}, D)")
             if not features.isfinite().all():
@@ -72,11 +72,21 @@ def extract_features(
     return values
 
 
-def _precise_enough(encoder: Encoder, tiles: NDArray[np.uint8], rows: Rows, wanted: Hardware) -> Hardware:
-    """fp32 if 16 bits turn the features of a few tiles from all over the rows too far."""
+def _within_memory(encoder: Encoder, batch: Tensor) -> Tensor:
+    with suppress(torch.OutOfMemoryError) if len(batch) > 1 else nullcontext():
+        features: Tensor = encoder(batch)
+        return features
+    return torch.cat([_within_memory(encoder, half) for half in batch.tensor_split(2)])
+
+
+def _precise_enough(encoder: Encoder, tiles: NDArray[np.uint8], wanted: Hardware) -> Hardware:
+    """fp32 if 16 bits turn the features of a few tiles too far.
+
+    They come from all over the store, whichever rows are asked for, so that every pass over it decides alike.
+    """
     if wanted.precision == "fp32":
         return wanted
-    sample = torch.from_numpy(tiles[rows[:: max(1, len(rows) // 8)]]).to(wanted.device)
+    sample = torch.from_numpy(tiles[:: max(1, len(tiles) // 8)].copy()).to(wanted.device)
     with wanted.autocast():
         rounded = encoder(sample)
     if F.cosine_similarity(rounded, encoder(sample)).min() >= LEAST_COSINE:

@@ -154,7 +154,7 @@ class Cutter:
         if not isinstance(image, Image.Image):
             return image
         # Tissue repeats nothing, so a search for repeats takes half the time and saves no byte.
-        image.save(png := io.BytesIO(), "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        image.save(png := io.BytesIO(), "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
         counts = np.reshape(image.histogram(), (3, 256))
         return Encoded(png.getvalue(), np.arange(256) ** np.array([[1], [2]]) @ counts.T)
 

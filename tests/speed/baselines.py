@@ -5,7 +5,6 @@ import timeit
 from functools import partial
 
 import numpy as np
-import openslide
 import torch
 from lightly.data import LightlyDataset
 from lightly.loss import NTXentLoss
@@ -134,7 +133,9 @@ def features(name, folder, device, batch_size, workers):
     return work
 
 
-def tiling(path, out, size=224):
+def tiling(path, out, size=224, **png):
+    import openslide  # a GPU host may lack it
+
     def work():
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
@@ -148,7 +149,7 @@ def tiling(path, out, size=224):
                 rows, columns = (slice(round(n * scale), round((n + 1) * scale)) for n in (row, column))
                 if tissue[rows, columns].mean() >= 0.5:
                     tile = slide.read_region((column * size, row * size), 0, (size, size))
-                    tile.convert("RGB").save(out / f"{column * size}_{row * size}.png")
+                    tile.convert("RGB").save(out / f"{column * size}_{row * size}.png", **png)
         return {path.stem for path in out.iterdir()}
 
     return work

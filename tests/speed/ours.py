@@ -47,19 +47,22 @@ def contrast(device):
 
 
 def steps(name, suite, folder, hardware, bank, count):
-    """So many steps at the suite's sizes, with a bank as large as a dataset of `bank` tiles has."""
+    """So many steps at the suite's sizes, with a bank as large as a dataset of `bank` tiles has.
+
+    The work gives the losses of the very first steps, before rounding has led two runs apart.
+    """
     store, size = TileStore.open(folder), load_suite(suite)[1].batch_size
     fabric = fabric_for(hardware)
     method = toys.build(name, suite, facts={"tiles": bank, "batch_size": size}).to(fabric.device)
     if hardware.compile == "on":
         method.compile(dynamic=False)
     take_step, feed = Stepper(method, fabric, hardware), Feed(store, np.arange(len(store.tiles)), size)
-    batches = feed.batches(range(10**9), 0, fabric.device)
+    batches, losses = feed.batches(range(10**9), 0, fabric.device), []
 
     def work():
         with hardware.tuned_for_training():
-            losses = [take_step(batch, 0.1) for batch in itertools.islice(batches, count)]
-        return next(iter(losses[-1].values())).item()
+            losses.extend(take_step(batch, 0.1) for batch in itertools.islice(batches, count))
+        return [next(iter(step.values())).item() for step in losses[:3]]
 
     return work
 
@@ -105,7 +108,8 @@ def probe(device):
 
 def features(name, dataset, device, precision):
     encoder, store = bench.Encoder(materials.network(name), Preprocess(224, *IMAGENET)), stored(dataset, 224)
-    return lambda: extract_features(encoder, store.tiles, device, None, precision=precision)
+    rows = np.argsort(store.manifest.origins)  # the baseline's order
+    return lambda: extract_features(encoder, store.tiles, device, None, rows, precision=precision)
 
 
 def tiling(path, out):

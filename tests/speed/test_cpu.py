@@ -1,6 +1,7 @@
 """The races on a CPU. They fail if the two sides give different results, never for a ratio."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -40,9 +41,9 @@ def test_epoch(race, tmp_path, name):
         f"... in {best}, the first, which fills the store": (ours.epoch, name, "tiles", plain, True),
         f"... in {best}, once compiled": (ours.steps, name, "small", store, compiled, 1920, steps),
     }
-    *taken, loss = race((baselines.epoch, name, folder), contenders, "2x")
+    *taken, losses = race((baselines.epoch, name, folder), contenders, "2x")
     assert set(taken) == {steps}
-    assert loss == pytest.approx(ours.steps(name, "small", store, plain, 1920, 4 * steps)(), rel=0.05)
+    assert losses == pytest.approx(ours.steps(name, "small", store, plain, 1920, 3)(), rel=0.02)
 
 
 def test_probe(race):
@@ -62,12 +63,16 @@ def test_features(race, tmp_path, name, goal, count):
     }
     theirs, *own = race((baselines.features, name, folder, "cpu", 64, 1), contenders, goal)
     assert torch.cosine_similarity(torch.tensor(np.stack(own)), torch.tensor(theirs), dim=-1).min() >= 0.999
+    assert len({features.tobytes() for features in own}) == len(own), "bf16 gave way to fp32"
 
 
-def test_tiling(race, tmp_path):
+@pytest.mark.parametrize(("png", "goal"), [({}, "2x"), ({"compress_level": 1}, "")])
+def test_tiling(race, tmp_path, png, goal):
     slide = materials.slide(tmp_path / "slide.tiff")
-    contenders = {"Tiling a slide": (ours.tiling, slide, tmp_path / "ours")}
-    theirs, own = race((baselines.tiling, slide, tmp_path / "theirs"), contenders, "2x")
+    contenders = {
+        "... against PNG level 1" if png else "Tiling a slide": (ours.tiling, slide, tmp_path / "ours")
+    }
+    theirs, own = race((partial(baselines.tiling, **png), slide, tmp_path / "theirs"), contenders, goal, 5)
     assert len(own & theirs) > 0.95 * len(own | theirs) > 1000
 
 

@@ -33,7 +33,7 @@ def test_steps(race, report, benchmark, tmp_path):
     eager, mae, compiled = race(steps("gcmae", "off"), contenders, "", rounds=5)
     rates = [f"{128 * STEPS / np.median(lane):,.0f}" for lane in benchmark.extra_info["seconds"][::2]]
     report("... their tiles in a second", *rates, "", "3,000 on an H100")
-    assert [mae, compiled] == pytest.approx([eager, eager], abs=0.1)
+    assert [*mae, *compiled] == pytest.approx([*eager, *eager], abs=0.1)
 
 
 @pytest.mark.parametrize(("name", "goal"), [("resnet50", "2x"), ("vit_base_patch16_224", "1.5x")])

@@ -12,7 +12,6 @@ import bench
 import scans
 import toys
 from bench.deployment import applying
-from bench.slides.reader import Box, Slide
 
 PINK, PURPLE = (64, 64, 448, 320, scans.PINK), (512, 320, 704, 576, scans.PURPLE)
 
@@ -53,14 +52,15 @@ def test_the_heat_map_lies_on_the_thumbnail(model, monkeypatch, origin):
     areas = (
         [(64, 96, 448, 352, scans.PINK), (512, 352, 704, 608, scans.PURPLE)] if origin[0] else [PINK, PURPLE]
     )
-    opened = Slide.__init__
+    reader = pytest.importorskip("bench.slides.reader", exc_type=ImportError)
+    opened = reader.Slide.__init__
 
     def with_bounds(self, path):
         opened(self, path)
-        self.bounds = Box(*origin, 900, 650)
+        self.bounds = reader.Box(*origin, 900, 650)
 
     figures = []
-    monkeypatch.setattr(Slide, "__init__", with_bounds)
+    monkeypatch.setattr(reader.Slide, "__init__", with_bounds)
     monkeypatch.setattr(applying, "save_figure", lambda figure, path: figures.append(figure))
     bench.predict(model, scans.slide("slide.tif", scans.paint(2100, 700, *areas)), "said.csv")
     (canvas := FigureCanvasAgg(figures[0])).draw()

@@ -1,6 +1,9 @@
+import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -34,6 +37,35 @@ def test_a_pre_empted_job_is_requeued_and_the_records_are_those_of_a_plain_run(h
         assert (ours.identity, ours.metrics) == (plain.identity, plain.metrics)
         assert ours.provenance.weights == plain.provenance.weights
         assert (ours.predictions.predicted == plain.predictions.predicted).all()
+
+
+def test_a_script_s_own_class_is_refused():
+    method = bench.register("mine")(type("Mine", (toys.Linear,), {"__module__": "__main__"}))
+    with pytest.raises(bench.BenchError, match="Give it as a file"):
+        toys.run(method, executor="local")
+
+
+def test_all_jobs_take_the_first_one_s_hardware_and_local_ones_see_the_gpus(monkeypatch):
+    asked = []
+
+    def submit(cluster, tasks):
+        [task] = tasks
+        with patch.dict(os.environ, CUDA_VISIBLE_DEVICES="", SUBMITIT_EXECUTOR="local"):
+            reports = task()
+        paths = SimpleNamespace(stderr="")
+        return [SimpleNamespace(job_id=0, paths=paths, done=lambda: True, result=lambda: reports)]
+
+    def on_this_machine(wanted):
+        asked.append((wanted.device, wanted.precision, os.environ["CUDA_VISIBLE_DEVICES"]))
+        return Hardware("cpu", "fp32")
+
+    toys.keep_floors(monkeypatch, "colour-histogram")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setattr("bench.engine.cluster.Cluster._submit", submit)
+    monkeypatch.setattr("bench.engine.cluster.SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr("bench.engine.cluster.on_this_machine", on_this_machine)
+    toys.run(toys.Linear, executor="local", device="auto", precision="auto")
+    assert asked == [("auto", "auto", "3")] + [("cpu", "fp32", "3")] * 3
 
 
 def test_each_independent_pretraining_is_one_job():

@@ -83,6 +83,25 @@ def test_bf16_features_give_way_to_fp32_where_they_turn_too_far(offset, rounded,
     assert (not np.array_equal(quick, exact), "using fp32" not in capsys.readouterr().err) == (rounded,) * 2
 
 
+def test_every_pass_over_a_store_has_one_precision():
+    stored = tiles(72)
+    stored[9] = 1  # too faint for bf16 beside the offset
+    encoder = lambda_encoder(lambda images: (images.flatten(1)[:, :64] + 2) @ torch.eye(64) - 2)
+    rows = np.arange(20, 40)
+    whole, part = (extract_features(encoder, stored, "cpu", None, r, precision="bf16") for r in (None, rows))
+    np.testing.assert_array_equal(whole[rows], part)
+
+
+def test_a_batch_that_does_not_fit_goes_through_in_parts():
+    def network(images):
+        if len(images) > 5:
+            raise torch.OutOfMemoryError
+        return images.flatten(1)
+
+    found = extract_features(lambda_encoder(network), tiles(), "cpu", None)
+    np.testing.assert_allclose(255 * found, tiles().reshape(70, -1), atol=1e-3)
+
+
 @pytest.mark.parametrize("native", ["bf16", "fp32"])
 def test_fast_features_have_their_own_board_and_are_never_emulated(native, monkeypatch):
     toys.keep_floors(monkeypatch)
