@@ -81,7 +81,10 @@ def resample(predictions: Predictions, test_set: str) -> Estimate | None:
     blocks = ((start, min(size, RESAMPLES - start)) for start in range(0, RESAMPLES, size))
     totals = [np.tensordot(_weights(test_set, len(units), *block), counts, 1) for block in blocks]
     scores = _balanced(np.concatenate(totals))
-    errors = (scores - scores.mean()) * np.sqrt(len(units) / (len(units) - 1))
+    # Resampling m units finds (m - 1) / m of their variance, and a class may lie in few.
+    holders = (counts[:, 0] > 0).sum(axis=0)
+    found = 1 - np.mean(1 / holders[holders > 1]) if holders.max() > 1 else 1
+    errors = (scores - scores.mean()) / np.sqrt(found)
     return Estimate(float(_balanced(counts.sum(axis=0)[None])[0]), errors, len(units), by_group)
 
 

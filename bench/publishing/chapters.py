@@ -49,7 +49,7 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
         name = stem(board) + f"_{digest(title)[:6]}" * (stems[stem(board)] > 1)
         kin = [r.protocol_version for r in records if (r.suite, r.protocol) == (first.suite, first.protocol)]
         superseded = f", superseded by v{max(kin)}" * (max(kin) > first.protocol_version)
-        page = replace(lay_out(title, board, overall=True), title=title + superseded)
+        page = replace(lay_out(title, board, wide=True), title=title + superseded)
         commands = sorted({record.provenance.command for record in board} - {""})
         chapters.append(Chapter(name, board, page, pictures_of(name, title, board), commands))
     return chapters

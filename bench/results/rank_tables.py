@@ -20,7 +20,7 @@ from bench.results.record import RANKED_BY
 from bench.results.standings import Cell, Overall
 
 
-def cell_table(cell: Cell, ranking: Ranking) -> Table:
+def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
     entries = [entry for row in ranking.contenders for entry in row.entries]
     records, seeded = records_of(entries), any(len(entry.records) > 1 for entry in entries)
 
@@ -34,13 +34,14 @@ def cell_table(cell: Cell, ranking: Ranking) -> Table:
             *[seeds([entry])] * seeded,
             *(percent(entry.metric(name)) for name in ("accuracy", "auc")),
             _count(entry.first.cost.parameters),
+            *[_operations(entry.first.cost.flops)] * wide,
             time,
         ]
         return Row(cells, entry.records)
 
     subject = ", ".join([cell.route, *sorted({record.relation for record in records if record.relation})])
     scores = ["Balanced", interval_header(records), *["Seeds"] * seeded, "Accuracy", "AUC"]
-    header = ["Rank", "Method", *scores, "Params", "Time"]
+    header = ["Rank", "Method", *scores, "Params", *["TFLOP"] * wide, "Time"]
     return Table(table_title(subject, cell.setting, records), header, [list(map(line, ranking.contenders))])
 
 
@@ -70,6 +71,10 @@ def _rank_and_name(row: Contender, ranking: Ranking) -> tuple[str, str]:
 
 def _count(parameters: int) -> str:
     return f"{parameters / 1e6:.{1 if parameters >= 1e7 else 2}f}M" if parameters else "0"
+
+
+def _operations(flops: int | None) -> str:
+    return f"{flops / 1e12:,.1f}" if flops else "-"
 
 
 def _time(seconds: float) -> str:

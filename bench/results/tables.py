@@ -22,21 +22,22 @@ class Page:
     """So many of the first tables sum the others up."""
 
 
-def lay_out(title: str, board: Board, *, overall: bool = False) -> Page:
-    summaries = list(map(overall_table, Standings(board).overall)) if overall and board[0].is_ranked else []
-    tables = [*summaries, *_tables(board)]
+def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
+    """`wide` adds what a terminal has no room for: the transfer matrices and the operations."""
+    summaries = list(map(overall_table, Standings(board).overall)) if wide and board[0].is_ranked else []
+    tables = [*summaries, *_tables(board, wide)]
     own = sorted({note for record in board for note in record.notes})
     return Page(title, tables, [*_legend(board, tables), *_warnings(board), *own], len(summaries))
 
 
-def _tables(board: Board) -> Iterator[Table]:
+def _tables(board: Board, wide: bool) -> Iterator[Table]:
     if sweep := board[0].sweep:
         for panel in panels(board, sweep):
             yield from sweep_tables(panel)
     elif all(record.rounding for record in board):
         yield from rounding_tables(board)
     else:
-        yield from (cell_table(cell, ranking) for cell, ranking in Standings(board).cells.items())
+        yield from (cell_table(cell, ranking, wide) for cell, ranking in Standings(board).cells.items())
 
 
 def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
@@ -50,7 +51,8 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
     if board[0].is_ranked:
         yield (
             f"Percent on test tiles, {spread}. Balanced is balanced accuracy, and CI its interval by "
-            f"bootstrap over the test set. Params counts the encoder. Time is its {pretraining}"
+            f"bootstrap over the test set. Params counts the encoder. Time, which grows on a busy machine, "
+            f"is its {pretraining}"
         )
         yield "A rank is one more than the number of rows that are measurably better; = marks a shared one."
         if not seeded:

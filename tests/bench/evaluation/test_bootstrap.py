@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ DESIGNS = {  # groups, the tiles of each, whether a group has one label, and whe
 def trial(random, groups, each, one_label, redrawn, methods=1):
     """Methods whose true recalls are `RECALLS`. Slides differ, and in part alike for all methods."""
     count = max(groups, 1)
-    group = np.repeat(np.arange(count), random.integers(each // 2, 3 * each // 2, count))
+    group = np.repeat(np.arange(count), random.integers(each // 2, 3 * each // 2, count) if groups else each)
     labels = group % 3 if one_label else random.choice(3, len(group), p=[0.5, 0.3, 0.2])
     ease, luck = random.uniform(-0.1, 0.1, count), random.random(len(group))
     tested = [random.permutation(count)[: count // 3] for _ in range(3)]
@@ -40,7 +41,8 @@ def trial(random, groups, each, one_label, redrawn, methods=1):
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-def test_intervals_cover_the_true_score_and_equal_methods_tie(design):
+def test_intervals_cover_the_true_score_and_equal_methods_tie(design, monkeypatch):
+    monkeypatch.setattr(bootstrap, "_weights", cache(bootstrap._weights))
     random = np.random.default_rng(0)
     pairs = [list(trial(random, *DESIGNS[design], methods=2)) for _ in range(TRIALS)]
     covered = np.mean([abs(one.score - RECALLS.mean()) <= one.margin for pair in pairs for one in pair])

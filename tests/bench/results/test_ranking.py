@@ -18,7 +18,7 @@ def seeded(method, *scores, **options):
 
 
 def shown(board, *columns, table=0, overall=False):
-    found = lay_out("", board, overall=overall).tables[table]
+    found = lay_out("", board, wide=overall).tables[table]
     return [[row.cells[found.header.index(column)] for column in columns] for row in found.rows]
 
 
