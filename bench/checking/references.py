@@ -23,9 +23,9 @@ class Tolerances(Settings):
     """Shares of the reference, but for scores, where it is a difference."""
 
     loss: NonNegativeFloat = 0.001
-    movement: NonNegativeFloat = 0.01
-    features: NonNegativeFloat = 0.05
-    score: NonNegativeFloat = 0.025
+    movement: NonNegativeFloat = 0.02
+    features: NonNegativeFloat = 0.02
+    score: NonNegativeFloat = 0.015
 
 
 class Reference(Settings):
