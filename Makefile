@@ -12,8 +12,9 @@ CUDA_TESTS = $(shell grep -rl --include='test_*.py' --exclude-dir=speed 'mark\.c
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
 
+# The tests' networks are too small to use a second thread.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: install
 	$(BIN)/bench check

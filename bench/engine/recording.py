@@ -62,7 +62,7 @@ def make_record(
         setting={"evaluation": scores.evaluation, **setting},
         sweep=protocol.sweep,
         metrics=_by_name(METRICS, [repeat.test for repeat in scores.repeats]),
-        interval=estimate and Interval.of(estimate),
+        interval=Interval.of(estimate) if estimate else None,
         recall=_by_name(target.manifest.classes, [repeat.recall for repeat in scores.repeats]),
         rounding=scores.rounding,
         chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},

@@ -73,8 +73,8 @@ def resample(predictions: Predictions, test_set: str) -> Estimate | None:
         return None
     repeat, label = (np.unique(c, return_inverse=True)[1] for c in (predictions.repeat, predictions.label))
     counts = np.zeros((len(units), 2, repeat.max() + 1, label.max() + 1), np.float32)  # tiles, then hits
-    np.add.at(counts, (unit, 0, repeat, label), 1)
-    np.add.at(counts, (unit, 1, repeat, label), predictions.predicted == predictions.label)
+    np.add.at(counts[:, 0], (unit, repeat, label), 1)
+    np.add.at(counts[:, 1], (unit, repeat, label), predictions.predicted == predictions.label)
 
     # Sums of whole numbers are exact in any order, so every machine gets the same figures.
     size = max(1, WEIGHTS_AT_ONCE // len(units))

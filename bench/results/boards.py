@@ -71,3 +71,9 @@ def _by_data(records: Sequence[Record]) -> Iterator[Board]:
         version.update(record.data)
     for version in versions:
         yield [record for record in records if record.data.items() <= version.items()]
+
+
+def sources(records: Iterable[Record]) -> Sequence[str | None]:
+    """What they were pretrained on; `None` only if none of them was."""
+    names = sorted({record.source for record in records if record.source})
+    return names if names else (None,)

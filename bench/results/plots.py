@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
-from bench.results.boards import Board, titled
+from bench.results.boards import Board, sources, titled
 from bench.results.cells import is_optimistic, tagged
 from bench.results.entries import Entry, row_name
 from bench.results.figures import new_figure, plain, save_figure
@@ -47,15 +47,16 @@ def plot(title: str, board: Board) -> "Figure":
 
 def cost_plot(title: str, board: Board) -> "Figure":
     """Score against the operations of pretraining. What the suite did not train is a line."""
-    cells, looks, legend = Standings(board).cells, styles(board), {}
+    cells, looks = Standings(board).cells, styles(board)
+    legend: dict[str, tuple[Any, str]] = {}
     figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(looks))
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
         for entry in (entry for row in ranking.contenders for entry in row.entries):
             (score, margin), style = _score(entry), looks[entry.name]
             if not entry.first.source:
-                legend[entry.name] = axes.axhline(score, **style | {"marker": ""}), tagged(entry)
+                legend[entry.name] = _level(axes, score, style), tagged(entry)
             elif flops := entry.first.cost.flops:
-                drawn = axes.errorbar(flops / 1e12, score, margin, capsize=2, **style | {"linestyle": ""})
+                drawn = axes.errorbar(flops / 1e12, score, margin, capsize=2, linestyle="", **style)
                 legend[entry.name] = drawn[0], tagged(entry)
         axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=SCORE, xlim=(0, None))
         axes.grid(alpha=0.3)
@@ -91,10 +92,11 @@ def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
             kind,
         )
         for panel in panels(board, sweep)
-        for source in sorted({record.source for record in panel.records if record.source}) or [None]
+        for source in sources(panel.records)
         for kind in panel.kinds
     ]
-    looks, legend = styles(board), {}
+    looks = styles(board)
+    legend: dict[str, tuple[Any, str]] = {}
     columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)
     figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(looks))
     for number, (axes, (source, panel, kind)) in enumerate(zip(places, shown, strict=True)):
@@ -120,7 +122,7 @@ def _draw_panel(
     for row in panel.rows:
         style = looks[row[0].name]
         if panel.is_reference(row):
-            drawn: Any = axes.axhline(_score(row[0])[0], **style | {"marker": ""})
+            drawn: Any = _level(axes, _score(row[0])[0], style)
         else:
             means, margins = zip(*(_score(panel.cell(row, kind, value)) for value in values), strict=True)
             drawn = axes.errorbar(places, means, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
@@ -178,6 +180,10 @@ def _grid(
     bars = "Bars: 95% intervals" + ", over tiles and so optimistic" * is_optimistic(board)
     figure = _figure(f"{title}. {bars}.", board, *size)
     return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(count)]
+
+
+def _level(axes: "Axes", score: float, style: dict[str, Any]) -> Any:
+    return axes.axhline(score, **{key: value for key, value in style.items() if key != "marker"})
 
 
 def _legend(figure: "Figure", entries: Sequence[tuple[Any, str]]) -> None:

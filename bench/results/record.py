@@ -1,6 +1,6 @@
 """The result record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean, stdev
 from typing import Annotated, Any, Literal, Self
 
@@ -164,13 +164,14 @@ class Record(Described):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         config = self.provenance.config
-        for where, present, needed in [
+        parts: list[tuple[str, Iterable[str], set[str]]] = [
             ("metrics", self.metrics, {RANKED_BY}),
             ("setting", self.setting, {self.sweep.across} if self.sweep else set()),
             ("provenance.data", self.provenance.data, {"target", "source"} if self.source else {"target"}),
             ("provenance.config", config, {"suite", "protocol"}),
             ("provenance.config.suite", config.get("suite", ()), {"epochs", "repeats"}),
-        ]:
+        ]
+        for where, present, needed in parts:
             if lacking := needed.difference(present):
                 raise ValueError(f"{where} lacks {min(lacking)}")
         return self

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from bench.interfaces.protocol import EvaluationName
-from bench.results.boards import Board
+from bench.results.boards import Board, sources
 from bench.results.entries import Entry, entries
 from bench.results.ranking import Contender, Ranking
 
@@ -44,7 +44,7 @@ class Standings:
         self.cells: dict[Cell, Ranking] = {}
         """A row without a source stands in the cell of every source."""
         for (setting, target), found in by_setting.items():
-            for source in sorted({entry.first.source for entry in found if entry.first.source}) or [None]:
+            for source in sources(entry.first for entry in found):
                 rows = (Contender((entry,)) for entry in found if entry.first.source in (source, None))
                 self.cells[Cell(setting, source, target)] = Ranking(rows, self.entries)
 

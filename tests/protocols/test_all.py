@@ -145,7 +145,7 @@ def test_every_method_sees_the_same_noisy_pixels_and_scores_are_equal_at_two_bat
     found = []
     for batch_size, seed in [(128, 0), (5, 0), (128, 1)]:
         monkeypatch.setenv("BENCH_HOME", str(tmp_path / f"{batch_size}-{seed}"))
-        monkeypatch.setattr("bench.evaluation.features.BATCH_SIZE", batch_size)
+        monkeypatch.setattr("bench.evaluation.features.CPU_BATCH_SIZE", batch_size)
         toys.run("simclr", seed=seed)
         seen.clear()
         results = toys.run("simclr", protocol="noise", settings=FEW, seed=seed)

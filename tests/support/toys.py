@@ -144,10 +144,11 @@ def spy(name="spy", **attributes):
     seen = []
 
     def views(self, batch):
-        seen.append(batch)
+        self.batch = batch
         return Linear.views(self, batch)
 
-    return bench.register(name)(type(name, (Linear,), {"views": views, **attributes})), seen
+    hooks = {"views": views, "after_step": lambda self, progress: seen.append(self.batch)}
+    return bench.register(name)(type(name, (Linear,), hooks | attributes)), seen
 
 
 @bench.register("huge")
