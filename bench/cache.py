@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from bench.progress import note
-from bench.storage import flush, home
+from bench.storage import flush, home, writing_in
 
 FORMAT = 1
 INDEX = "entry.json"
+"""Its time of modification is when the entry was last used."""
+CHECKPOINT = "checkpoint.pt"
+"""What a step resumes from. It is deleted only once the entry is whole."""
 
 
 class NotCached(Exception):
@@ -46,34 +50,56 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def cache_folder() -> Path:
+    return home() / "cache"
+
+
+def lock_of(entry: Path) -> FileLock:
+    """Held while the entry is built or removed."""
+    return FileLock(entry.with_suffix(".lock"))
+
+
 def cached(
-    step: str, inputs: Mapping[str, object], build: Callable[[Path], None], *, resumes: bool = False
+    step: str,
+    inputs: Mapping[str, object],
+    build: Callable[[Path], None],
+    *,
+    resumes: bool = False,
+    subject: str = "",
 ) -> Path:
     """The folder that `build` fills for these inputs; its name is their hash.
 
     It is built at most once, even by processes that share the cache. A step that `resumes` is handed
-    whatever an interrupted attempt left in the folder.
+    whatever an interrupted attempt left in the folder. `subject` is what `bench cache` calls the entry.
     """
-    entry = home() / "cache" / step / digest([FORMAT, inputs])
-    if _is_whole(entry):
+    entry = cache_folder() / step / digest([FORMAT, inputs])
+    if is_whole(entry):
+        if not _looking.get():
+            with suppress(OSError):  # another user's entry can still be read
+                os.utime(entry / INDEX)
         return entry
     stop_if_only_looking()
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(entry.with_suffix(".lock"))
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        note(f"Waiting for another process that is computing the same {step} step.")
-        lock.acquire()
-    try:
-        if not _is_whole(entry):
-            _build(entry, inputs, build, resumes)
-    finally:
-        lock.release()
+    with writing_in(entry.parent):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        lock = lock_of(entry)
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            note(f"Waiting for another process that is computing the same {step} step.")
+            lock.acquire()
+        try:
+            if not is_whole(entry):
+                _build(entry, {"subject": subject, "inputs": inputs}, build, resumes)
+        except BaseException:
+            if not resumes:
+                shutil.rmtree(entry.with_suffix(".partial"), ignore_errors=True)
+            raise
+        finally:
+            lock.release()
     return entry
 
 
-def _build(entry: Path, inputs: Mapping[str, object], build: Callable[[Path], None], resumes: bool) -> None:
+def _build(entry: Path, about: Mapping[str, object], build: Callable[[Path], None], resumes: bool) -> None:
     if entry.exists():
         note(f"The cache entry {entry} is damaged; computing it again.")
         shutil.rmtree(entry)
@@ -84,17 +110,18 @@ def _build(entry: Path, inputs: Mapping[str, object], build: Callable[[Path], No
     for litter in (partial / INDEX, *partial.glob(".*")):
         litter.unlink(missing_ok=True)
     build(partial)
-    sizes = {file.name: file.stat().st_size for file in partial.iterdir()}
-    index = {"format": FORMAT, "inputs": inputs, "files": sizes}
+    sizes = {file.name: file.stat().st_size for file in partial.iterdir() if file.name != CHECKPOINT}
+    index = {"format": FORMAT, **about, "files": sizes}
     (partial / INDEX).write_text(json.dumps(index, indent=1, default=to_jsonable_python))
     for file in partial.iterdir():
         flush(file)
     partial.rename(entry)
+    (entry / CHECKPOINT).unlink(missing_ok=True)
 
 
-def _is_whole(entry: Path) -> bool:
+def is_whole(entry: Path) -> bool:
     try:
         sizes = json.loads((entry / INDEX).read_bytes())["files"]
         return all((entry / name).stat().st_size == size for name, size in sizes.items())
-    except (FileNotFoundError, ValueError, KeyError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return False

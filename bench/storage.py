@@ -1,13 +1,15 @@
 """Where files are kept, and how one is written so that it is never seen half done."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +30,41 @@ def flush(path: Path) -> None:
 
 
 @contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Says which folder is full, since the system's own message does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        cure = ", as with `bench cache prune`," if folder.is_relative_to(home()) else ","
+        raise BenchError(
+            f"Cannot write in {folder}: {error.strerror}. Make room{cure} and run the command again. "
+            "What was finished is kept."
+        ) from error
+
+
+@contextmanager
+def buffered(path: Path) -> Iterator[BytesIO]:
+    """For NumPy and PyTorch, whose own writers hide why a write failed."""
+    buffer = BytesIO()
+    yield buffer
+    path.write_bytes(buffer.getbuffer())
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary name, which becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        yield temporary
-        flush(temporary)
-        temporary.replace(path)
+        with writing_in(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            flush(temporary)
+            temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from bench.deployment.bundle import (
@@ -82,7 +82,7 @@ def write_bundle(
         "pattern_features": pattern_features(reloaded).tolist(),
     }
     with replacing(folder / WEIGHTS) as temporary:
-        save_file(stored, temporary, metadata={"format": "pt"})
+        temporary.write_bytes(save(stored, metadata={"format": "pt"}))
         write_text(folder / CONFIG, json.dumps(config, indent=1) + "\n")
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)

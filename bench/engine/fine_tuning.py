@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from bench.cache import cached, digest
+from bench.cache import CHECKPOINT, cached, digest
 from bench.codehash import code_digest
 from bench.engine.data import Target, fingerprint_of
 from bench.engine.pretraining import Weights
@@ -16,6 +16,7 @@ from bench.evaluation.classifier import TileClassifier
 from bench.evaluation.finetune import classify, fine_tune
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.settings import Settings
+from bench.storage import buffered
 from bench.tiles.splits import Draw
 from bench.training.checkpoint import load_weights, save_weights
 from bench.training.hardware import Hardware
@@ -50,12 +51,9 @@ def fine_tuned(
 
     def attempt(number: int, draw: Draw, recipe: FineTuneRecipe) -> Path:
         own_seed = int(digest([seed, number])[:8], 16)
+        heading = f"Fine-tuning {title} ({number + 1} of {len(draws)})"
 
         def build(folder: Path) -> None:
-            checkpoint, heading = (
-                folder / "checkpoint.pt",
-                f"Fine-tuning {title} ({number + 1} of {len(draws)})",
-            )
             tuning = fine_tune(
                 weights.encoder(),
                 target.store,
@@ -64,7 +62,7 @@ def fine_tuned(
                 batch_size,
                 hardware,
                 own_seed,
-                checkpoint,
+                folder / CHECKPOINT,
                 heading,
             )
             features, probabilities = classify(tuning.best, target.store, draw.test, hardware)
@@ -75,11 +73,11 @@ def fine_tuned(
                 has_drop_path=tuning.has_drop_path,
                 head=(tuning.best.head.out_features, tuning.best.head.in_features),
             )
-            np.save(folder / "probabilities.npy", probabilities)
+            with buffered(folder / "probabilities.npy") as file:
+                np.save(file, probabilities)
             (folder / "outcome.json").write_text(outcome.model_dump_json())
             if not number:
                 save_weights(folder / "weights.safetensors", tuning.best)
-            checkpoint.unlink(missing_ok=True)
 
         inputs = {
             "version": VERSION,
@@ -94,7 +92,7 @@ def fine_tuned(
             "seed": own_seed,
             "hardware": hardware.key,
         }
-        return cached("fine-tuning", inputs, build, resumes=True)
+        return cached("fine-tuning", inputs, build, resumes=True, subject=heading)
 
     entries = [
         max(

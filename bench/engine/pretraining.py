@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bench.cache import cached
+from bench.cache import CHECKPOINT, cached
 from bench.codehash import code_digest
 from bench.engine.data import Source
 from bench.engine.joint import train_jointly, why_alone
@@ -53,6 +54,11 @@ class Weights:
     @property
     def outcome(self) -> Outcome:
         return Outcome.model_validate_json((self.folder / "outcome.json").read_bytes())
+
+    @property
+    def log(self) -> list[dict[str, Any]]:
+        """The entries that training logged, in order."""
+        return list(map(json.loads, (self.folder / "log.jsonl").read_bytes().splitlines()))
 
     def load(self) -> Method:
         model = self.method(self.config, self.outcome.setup)
@@ -103,7 +109,7 @@ def pretrain(
         verdict = folder / "diverged.txt"
         if verdict.exists():  # the same inputs would end the same way
             raise Diverged(verdict.read_text())
-        checkpoint, history, told = folder / "checkpoint.pt", History(), setup
+        checkpoint, history, told = folder / CHECKPOINT, History(), setup
         if feed:
             mean, std = feed.store.statistics(feed.rows)
             told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
@@ -132,9 +138,9 @@ def pretrain(
         )
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
-        checkpoint.unlink(missing_ok=True)
 
-    return Weights(method, config, cached("pretraining", inputs | {"setup": setup}, build, resumes=True))
+    entry = cached("pretraining", inputs | {"setup": setup}, build, resumes=True, subject=title)
+    return Weights(method, config, entry)
 
 
 def _shares(method: type[Method], feed: Feed, devices: int, title: str) -> bool:

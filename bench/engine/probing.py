@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from bench.cache import cached, digest
@@ -19,6 +19,7 @@ from bench.evaluation.logistic import Classifier
 from bench.evaluation.probe import fit_probe
 from bench.evaluation.recipes import KnnRecipe
 from bench.progress import progress
+from bench.storage import buffered
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import Draw
 from bench.training.hardware import Hardware
@@ -51,7 +52,8 @@ def features(
         if rows is not None:
             values, found = np.full((len(stored), values.shape[1]), np.nan, np.float32), values
             values[rows] = found
-        np.save(folder / "features.npy", values)
+        with buffered(folder / "features.npy") as file:
+            np.save(file, values)
 
     inputs = {
         "version": VERSION,
@@ -63,7 +65,7 @@ def features(
         "device": hardware.device,
         "precision": precision,
     }
-    return cached("features", inputs, build) / "features.npy"
+    return cached("features", inputs, build, subject=title) / "features.npy"
 
 
 def probe(
@@ -84,10 +86,10 @@ def probe(
         stacks = {
             part: torch.stack([getattr(c, part) for c in classifiers]).cpu() for part in ("weight", "bias")
         }
-        save_file(stacks, folder / "classifiers.safetensors")
+        (folder / "classifiers.safetensors").write_bytes(save(stacks))
 
     inputs = _inputs(features, tiles, draws) | {"code": PROBE_CODE, "cs": sorted(cs)}
-    return Evaluation.load(cached("probe", inputs, build))
+    return Evaluation.load(cached("probe", inputs, build, subject=title))
 
 
 def classifiers_of(probed: Evaluation) -> list[Classifier]:
@@ -114,7 +116,7 @@ def neighbours(
         Evaluation.of("knn", manifest, answers, feature_spread(values[draws[0].fit])).save(folder)
 
     inputs = _inputs(features, tiles, draws) | {"code": KNN_CODE, "recipe": recipe}
-    return Evaluation.load(cached("knn", inputs, build))
+    return Evaluation.load(cached("knn", inputs, build, subject=title))
 
 
 def _loaded(features: Path, hardware: Hardware) -> Tensor:

@@ -65,4 +65,4 @@ def retest(
         "seed": seed,
         "precision": precision,
     }
-    return replace(Evaluation.load(cached("retest", inputs, build)), folder=None)
+    return replace(Evaluation.load(cached("retest", inputs, build, subject=title)), folder=None)

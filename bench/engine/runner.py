@@ -129,13 +129,14 @@ def _gathered(plan: Plan, perform: Performer, folder: Path | None) -> Results:
                     results.append(record)
                     if folder:
                         write_record(folder, record)
-            except Exception as error:  # days of other methods' work should not end with it
+            except (Exception, SystemExit) as error:  # days of other methods' work should not end with it
                 if entrant.optional and isinstance(error, Unavailable):
                     results.skip(entrant.method.name, str(error))
                     continue
                 name = f"{entrant.method.name} under {experiment.name}"
                 note(f"{name} failed: {error if isinstance(error, EXPECTED) else traceback.format_exc()}")
-                failures[name] = error.with_traceback(None)  # which would hold its tensors
+                failure = error if isinstance(error, Exception) else RuntimeError(f"It called {error!r}.")
+                failures[name] = failure.with_traceback(None)  # which would hold its tensors
         if folder:
             results.plots += write_plots(folder / "plots", results[before[0] :])
     if failures:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from bench.evaluation.features import BATCH_SIZE
@@ -47,7 +47,7 @@ def not_finite(tensors: Mapping[str, Tensor]) -> dict[str, int]:
 
 def reload_from_file(module: nn.Module, dtype: torch.dtype, path: Path) -> int:
     """Stores the module in `dtype`, fills it from that file, and returns the file's size."""
-    save_file(stored_as(module.state_dict(), dtype), path)
+    path.write_bytes(save(stored_as(module.state_dict(), dtype)))
     module.load_state_dict(load_file(path))
     return path.stat().st_size
 

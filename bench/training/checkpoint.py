@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from bench.progress import note
-from bench.storage import content_hash, replacing, require_format
+from bench.storage import buffered, content_hash, replacing, require_format
 
 FORMAT = 1
 
@@ -26,8 +26,8 @@ class Checkpoint(NamedTuple):
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    with replacing(path) as temporary:
-        torch.save({"format": FORMAT, **checkpoint._asdict()}, temporary)
+    with replacing(path) as temporary, buffered(temporary) as file:
+        torch.save({"format": FORMAT, **checkpoint._asdict()}, file)
 
 
 def load_checkpoint(path: Path) -> Checkpoint | None:
@@ -46,7 +46,7 @@ def save_weights(path: Path, model: nn.Module) -> str:
     """Returns a hash of the file."""
     # Copied, because safetensors refuses tensors that share memory.
     state = {name: tensor.cpu().clone().contiguous() for name, tensor in model.state_dict().items()}
-    save_file(state, path, metadata={"bench_format": str(FORMAT)})
+    path.write_bytes(save(state, metadata={"bench_format": str(FORMAT)}))
     return content_hash(path)
 
 
