@@ -51,12 +51,19 @@ if TYPE_CHECKING:
     from bench.tiles.catalogue import add_dataset as add_dataset
     from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
+    from bench.upkeep.pruning import CacheEntry as CacheEntry
+    from bench.upkeep.pruning import cache_entries as cache_entries
+    from bench.upkeep.pruning import prune_cache as prune_cache
+    from bench.upkeep.doctor import Finding as Finding
+    from bench.upkeep.doctor import doctor as doctor
+    from bench.tiles.registrations import remove_dataset as remove_dataset
 
 # Loaded on first use, so that `bench --help` does not wait for torch.
 _HOMES = {
     "Archive": "interfaces.dataset",
     "Batch": "interfaces.method",
     "BenchError": "errors",
+    "CacheEntry": "upkeep.pruning",
     "Checked": "checking.check",
     "Comparison": "results.comparing",
     "Dataset": "interfaces.dataset",
@@ -64,6 +71,7 @@ _HOMES = {
     "Download": "interfaces.dataset",
     "Embedding": "deployment.applying",
     "Encoder": "interfaces.encoder",
+    "Finding": "upkeep.doctor",
     "Method": "interfaces.method",
     "Model": "deployment.bundle",
     "Protocol": "interfaces.protocol",
@@ -81,10 +89,12 @@ _HOMES = {
     "Tiling": "slides.job",
     "add_dataset": "tiles.catalogue",
     "add_to_leaderboard": "publishing.adding",
+    "cache_entries": "upkeep.pruning",
     "check": "checking.check",
     "check_method": "contract",
     "compare": "results.comparing",
     "describe_dataset": "tiles.summary",
+    "doctor": "upkeep.doctor",
     "dry_run": "engine.rehearsal",
     "embed": "deployment.applying",
     "export_model": "deployment.exporting",
@@ -94,8 +104,10 @@ _HOMES = {
     "new_method": "scaffold",
     "per_tile": "interfaces.method",
     "predict": "deployment.applying",
+    "prune_cache": "upkeep.pruning",
     "read_results": "results.files",
     "register": "registry",
+    "remove_dataset": "tiles.registrations",
     "run": "engine.runner",
     "stale_pages": "publishing.site",
     "tile_slides": "slides.tiling",

@@ -18,6 +18,19 @@ from bench.storage import flush, home, writing_in
 FORMAT = 1
 INDEX = "entry.json"
 """Its time of modification is when the entry was last used."""
+STEPS = (
+    "generated",
+    "tiles",
+    "normalised",
+    "pretraining",
+    "cost",
+    "features",
+    "probe",
+    "knn",
+    "fine-tuning",
+    "retest",
+    "halving",
+)
 CHECKPOINT = "checkpoint.pt"
 """What a step resumes from. It is deleted only once the entry is whole."""
 

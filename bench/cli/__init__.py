@@ -1,18 +1,19 @@
 """The command line. Each command parses, calls and prints, and imports what it needs only once it runs."""
 
+import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
-from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile
+from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
 from bench.errors import BenchError
 
 app = typer.Typer(
     help="Pretrain self-supervised methods on H&E tiles and compare them fairly.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run.command)
@@ -26,11 +27,47 @@ app.add_typer(new.app, name="new")
 app.command("check")(check.command)
 app.command("compare")(compare.command)
 app.add_typer(leaderboard.app, name="leaderboard")
+app.add_typer(upkeep.cache, name="cache")
+app.command("doctor")(upkeep.doctor)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"gcmae-bench {version('gcmae-bench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+class Stopped(BaseException):
+    """Unwinds the stack, so that temporary files go and jobs are cancelled. Its argument is the signal."""
+
+
+def _stop(number: int, frame: object) -> None:
+    raise Stopped(number)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # A shell has its background jobs ignore Ctrl-C.
+    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, _stop) for number in heeded}
     try:
         app(arguments, prog_name="bench")
     except (BenchError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BenchError) else 1)
+    except Stopped as stop:
+        print("\nStopped. What was finished is kept: run the same command to go on.", file=sys.stderr)
+        sys.exit(128 + stop.args[0])
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -9,13 +9,18 @@ from rich.table import Table
 from typer import Argument, Option
 
 import bench
+from bench.cli.completion import names_of
 from bench.cli.output import Json, print_json, stdout
 
 if TYPE_CHECKING:
     from bench.tiles.summary import DatasetSummary
 
-app = typer.Typer(help="Fetch and add datasets, and look at them.", no_args_is_help=True)
-Name = Annotated[str, Argument(help="One of `bench list datasets`, or a Python file that defines one.")]
+app = typer.Typer(help="Fetch, add and remove datasets, and look at them.", no_args_is_help=True)
+DATASETS = names_of("datasets")
+Name = Annotated[
+    str,
+    Argument(help="One of `bench list datasets`, or a Python file that defines one.", autocompletion=DATASETS),
+]
 
 
 @app.command()
@@ -62,6 +67,13 @@ def add(
         name, path, labelled=labelled, group=group, patients=patients, disease=disease, cohort=cohort
     )
     info(name)
+
+
+@app.command()
+def remove(name: Annotated[str, Argument(help="A dataset that was added.", autocompletion=DATASETS)]) -> None:
+    """Forget a dataset. Its images and results stay, and `bench cache prune` frees its cache entries."""
+    bench.remove_dataset(name)
+    print(f"Removed {name.lower()}. No image was deleted.")
 
 
 @app.command()

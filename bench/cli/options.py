@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from bench.cli.completion import suites
+
 SLIDE, REBUILDING = "For a slide", "For a network that is not plain timm"
 Names = list[str] | None
 
-Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.")]
+Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.", autocompletion=suites)]
 Changes = Annotated[
     Names, Option("--set", metavar="KEY=VALUE", help="A suite key, method.KEY or protocol.KEY. Repeatable.")
 ]

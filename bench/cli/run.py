@@ -11,22 +11,29 @@ from rich.table import Table
 from typer import Option
 
 import bench
+from bench.cli.completion import names_of
 from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
 from bench.cli.output import Json, print_json, stdout
 
 SCALE = "For large runs"
+PLUG_INS = "Names with commas, 'all', or a Python file."
+DATASETS = names_of("datasets")
 
 
 def command(
     method: Annotated[
-        Names, Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
+        Names, Option(metavar="NAMES", help=PLUG_INS, autocompletion=names_of("methods"))
     ] = None,
     protocol: Annotated[
-        Names, Option(metavar="NAMES", help="Names with commas, 'all', or a Python file.")
+        Names, Option(metavar="NAMES", help=PLUG_INS, autocompletion=names_of("protocols"))
     ] = None,
     suite: Suite = "demo",
-    source: Annotated[Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.")] = None,
-    target: Annotated[Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.")] = None,
+    source: Annotated[
+        Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASETS)
+    ] = None,
+    target: Annotated[
+        Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.", autocompletion=DATASETS)
+    ] = None,
     evaluation: Annotated[
         Names,
         Option("--eval", metavar="NAMES", help="probe, knn, finetune or 'all'. Default: the protocol's."),
@@ -52,7 +59,10 @@ def command(
     slurm: Annotated[
         Names, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.", rich_help_panel=SCALE)
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where the records and plots go.")] = Path("results"),
+    out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = Path("results"),
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also write the loss curves for TensorBoard.")
+    ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the steps, what is cached and what is missing.")
     ] = False,
@@ -86,7 +96,7 @@ def command(
     failure = None
     try:
         with redirect_stdout(sys.stderr):  # a plug-in's prints must not break the JSON
-            results = bench.run(**request, out=out)
+            results = bench.run(**request, out=out, tensorboard=tensorboard)
     except bench.RunFailed as error:
         results, failure = error.results, error
     if (team := launch()) and team.rank:

@@ -10,12 +10,12 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import submitit
 
 from bench.engine.data import prepare_data
+from bench.engine.output import Output
 from bench.engine.plan import Entrant, Plan
 from bench.engine.rehearsal import Pretraining, foresee
 from bench.engine.request import Request
@@ -60,7 +60,7 @@ class Task:
 
     request: Request
     wanted: Hardware
-    plots: Path | None = None
+    output: Output | None = None
     method: str | None = None
     pretraining: Pretraining | None = None
     protocols: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Task:
         if self.method is None:
             return
         [entrant] = [entrant for entrant in plan.entrants if entrant.method.name == self.method]
-        study = Study(plan, plan.protocols[0], entrant, hardware, sources, targets, plots=self.plots)
+        study = Study(plan, plan.protocols[0], entrant, hardware, sources, targets, output=self.output)
         if wanted := self.pretraining:
             study = study.stained(wanted.stain)
             [source] = [source for source in study.all_sources if source.name == wanted.source]
@@ -118,10 +118,11 @@ class Cluster:
         self.executor, self.folder = executor, home().absolute() / "jobs"
         self.reports: dict[str, dict[str, Report]] = {}
 
-    def run(self, request: Request, plan: Plan, wanted: Hardware, plots: Path | None) -> None:
+    def run(self, request: Request, plan: Plan, wanted: Hardware, output: Output | None) -> None:
         _require_importable(plan)
         require_added(dict.fromkeys((*plan.sources, *plan.targets)))
-        alone = Task(request, replace(wanted, devices=1), plots and plots.absolute())
+        output = output and replace(output, folder=output.folder.absolute())
+        alone = Task(request, replace(wanted, devices=1), output)
         [stored] = self._done({"storing the tiles": alone}).values()
         if stored[""].error:
             raise stored[""].error

@@ -85,7 +85,7 @@ def passes(
     assert probed.folder
     inputs = {"version": VERSION, "code": CODE, "probe": probed.folder.name, "device": hardware.description}
     with hardware.private_randomness():
-        entry = cached("halving", inputs | {"sample": [len(sample), seed]}, build)
+        entry = cached("halving", inputs | {"sample": [len(sample), seed]}, build, subject=title)
     return {name: _judged(Evaluation.load(entry, name), check) for name in PASSES}
 
 

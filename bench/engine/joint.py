@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from bench.cache import digest
 from bench.codehash import code_digest
+from bench.engine.curves import Curve
 from bench.engine.team import JOB, work_on
 from bench.errors import BenchError
 from bench.interfaces.method import Method, Setup, division_of
@@ -40,6 +41,7 @@ class Job(BaseModel):
     seed: int
     checkpoint: Path
     title: str
+    curve: Curve | None = None
 
     def method_and_config(self) -> tuple[type[Method], Settings]:
         if self.file:
@@ -87,7 +89,7 @@ def why_alone(method: type[Method], feed: Feed, devices: int) -> str | None:
 
 
 def train_jointly(
-    model: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, title: str
+    model: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, title: str, curve: Curve | None = None
 ) -> History:
     """As `train` does. `checkpoint` lies in the unfinished cache entry, which all nodes must see."""
     method, folder, tiles = type(model), checkpoint.parent.absolute(), feed.store.tiles
@@ -105,6 +107,7 @@ def train_jointly(
         seed=seed,
         checkpoint=folder / checkpoint.name,
         title=title,
+        curve=curve,
     )
     gc.collect()
     torch.cuda.empty_cache()  # the first worker shares this process's GPU

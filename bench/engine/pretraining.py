@@ -9,6 +9,7 @@ import numpy as np
 
 from bench.cache import CHECKPOINT, cached
 from bench.codehash import code_digest
+from bench.engine.curves import Curve
 from bench.engine.data import Source
 from bench.engine.joint import train_jointly, why_alone
 from bench.errors import BenchError
@@ -80,6 +81,7 @@ def pretrain(
     title: str,
     length: float = 1.0,
     rows: Rows | None = None,
+    curve: Curve | None = None,
 ) -> Weights:
     """Without a source the method is only initialised. `length` and `rows` cut a search's trials down."""
     setup = Setup(**dict(budget.architecture))
@@ -118,10 +120,11 @@ def pretrain(
             reseed(seed)
             model = _start(method, config, told)
             try:
-                if feed and told.steps:
-                    history = (train_jointly if jointly else train)(
-                        model, feed, hardware, seed, checkpoint, title
-                    )
+                if feed and jointly:
+                    history = train_jointly(model, feed, hardware, seed, checkpoint, title, curve)
+                elif feed and told.steps:
+                    report = curve.write if curve else None
+                    history = train(model, feed, hardware, seed, checkpoint, title, report=report)
             except Diverged as error:
                 kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
                 verdict.write_text(f"{error}. Lower method.learning_rate or use --precision fp32.{kept}")
@@ -140,7 +143,10 @@ def pretrain(
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
 
     entry = cached("pretraining", inputs | {"setup": setup}, build, resumes=True, subject=title)
-    return Weights(method, config, entry)
+    weights = Weights(method, config, entry)
+    if curve:
+        curve.write(weights.log)
+    return weights
 
 
 def _shares(method: type[Method], feed: Feed, devices: int, title: str) -> bool:

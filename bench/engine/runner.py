@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bench.cache import digest
 from bench.engine.data import prepare_data
+from bench.engine.output import Output
 from bench.engine.plan import Entrant, Plan, Wanted
 from bench.engine.request import Request
 from bench.engine.study import EXPECTED, Study
@@ -54,13 +55,15 @@ def run(
     executor: str | None = None,
     slurm: Mapping[str, object] | None = None,
     out: str | os.PathLike[str] | None = "results",
+    tensorboard: bool = False,
 ) -> Results:
     """Runs each protocol for each method and for the floors, computing only what is not cached.
 
     Without `method` or `protocol`, the suite's defaults run. `evaluation` is `--eval`, and `settings` takes
-    the keys of `--set`. Each record is written under `out` as soon as it is known, and each protocol's plot
-    under `out`/plots; with `out=None`, nothing is. Raises BenchError for a mistake in the request and
-    RunFailed if a method fails. Of the processes that torchrun or srun start, the first gets the records.
+    the keys of `--set`. Each record is written under `out` as soon as it is known, plots under `out`/plots
+    and loss curves under `out`/curves; with `out=None`, nothing is. Raises BenchError for a mistake in the
+    request and RunFailed if a method fails. Of the processes that torchrun or srun start, the first gets the
+    records.
     """
     request = Request(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
     with leading(digest([repr(request), device, precision])) as leads:
@@ -77,18 +80,17 @@ def run(
                 f"The batch of {plan.suite.batch_size} tiles is that of all devices together, and does not "
                 f"divide among {wanted.devices}. Use a number of devices that divides it."
             )
-        folder = None if out is None else _writable(Path(out))
-        plots = folder and folder / "plots"
+        output = None if out is None else Output.made(Path(out), tensorboard)
         if executor is None:
-            return _gathered(plan, _here(plan, wanted, plots), folder)
-        return _gathered(plan, _in_jobs(request, plan, wanted, plots, executor.lower(), slurm or {}), folder)
+            return _gathered(plan, _here(plan, wanted, output), output)
+        return _gathered(plan, _in_jobs(request, plan, wanted, output, executor.lower(), slurm or {}), output)
 
 
-def _here(plan: Plan, hardware: Hardware, plots: Path | None) -> Performer:
+def _here(plan: Plan, hardware: Hardware, output: Output | None) -> Performer:
     sources, targets = prepare_data(plan, hardware)
 
     def perform(protocol: Protocol, entrant: Entrant, results: Results) -> Iterator[Record]:
-        return protocol.run(Study(plan, protocol, entrant, hardware, sources, targets, results, plots))
+        return protocol.run(Study(plan, protocol, entrant, hardware, sources, targets, results, output))
 
     return perform
 
@@ -97,7 +99,7 @@ def _in_jobs(
     request: Request,
     plan: Plan,
     wanted: Hardware,
-    plots: Path | None,
+    output: Output | None,
     executor: str,
     slurm: Mapping[str, object],
 ) -> Performer:
@@ -110,11 +112,11 @@ def _in_jobs(
     from bench.engine.cluster import Cluster
 
     cluster = Cluster(executor, slurm)
-    cluster.run(request, plan, wanted, plots)
+    cluster.run(request, plan, wanted, output)
     return cluster.records
 
 
-def _gathered(plan: Plan, perform: Performer, folder: Path | None) -> Results:
+def _gathered(plan: Plan, perform: Performer, output: Output | None) -> Results:
     results = Results()
     failures: dict[str, Exception] = dict(plan.broken)
     for problem in plan.broken.values():
@@ -127,8 +129,8 @@ def _gathered(plan: Plan, perform: Performer, folder: Path | None) -> Results:
             try:
                 for record in perform(experiment, entrant, results):
                     results.append(record)
-                    if folder:
-                        write_record(folder, record)
+                    if output:
+                        write_record(output.folder, record)
             except (Exception, SystemExit) as error:  # days of other methods' work should not end with it
                 if entrant.optional and isinstance(error, Unavailable):
                     results.skip(entrant.method.name, str(error))
@@ -137,8 +139,8 @@ def _gathered(plan: Plan, perform: Performer, folder: Path | None) -> Results:
                 note(f"{name} failed: {error if isinstance(error, EXPECTED) else traceback.format_exc()}")
                 failure = error if isinstance(error, Exception) else RuntimeError(f"It called {error!r}.")
                 failures[name] = failure.with_traceback(None)  # which would hold its tensors
-        if folder:
-            results.plots += write_plots(folder / "plots", results[before[0] :])
+        if output:
+            results.plots += write_plots(output.plots, results[before[0] :])
     if failures:
         raise RunFailed(results, failures)
     return results
@@ -152,15 +154,3 @@ def applicable_protocols(plan: Plan, results: Results) -> Iterator[Protocol]:
             results.skip(f"{', '.join(lacking)} under {protocol.name}", reason)
         if plan.evaluations_of(protocol):
             yield protocol
-
-
-def _writable(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BenchError(
-            f"Cannot make the folder {folder}: {error.strerror}. Choose another --out."
-        ) from error
-    if not os.access(folder, os.W_OK):
-        raise BenchError(f"Cannot write to {folder}. Choose another --out.")
-    return folder

@@ -38,5 +38,6 @@ def normalised(store: TileStore, stain: str, hardware: Hardware, name: str) -> t
         (folder / "unchanged.txt").write_text(str(sum(unchanged)))
 
     inputs = {"format": FORMAT, "code": CODE, "stain": stain, "device": hardware.device}
-    entry = cached("normalised", inputs | {"tiles": store.content, "data": store.manifest.fingerprint}, build)
+    inputs |= {"tiles": store.content, "data": store.manifest.fingerprint}
+    entry = cached("normalised", inputs, build, subject=f"{name} with {stain}")
     return TileStore.open(entry), int((entry / "unchanged.txt").read_text())

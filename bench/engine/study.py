@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from bench.engine import probing
 from bench.engine.data import Source, Target
 from bench.engine.fine_tuning import fine_tuned
 from bench.engine.halving import passes
+from bench.engine.output import Output
 from bench.engine.plan import Entrant, Plan
 from bench.engine.pretraining import pretrain
 from bench.engine.reconstructing import draw_reconstructions
@@ -49,7 +49,7 @@ class Study:
     targets: Sequence[Target] = field(repr=False)
     results: Results = field(default_factory=Results, repr=False)
     """Is told of what is skipped or drawn."""
-    plots: Path | None = None
+    output: Output | None = None
 
     @property
     def sources(self) -> Sequence[Source | None]:
@@ -82,7 +82,13 @@ class Study:
         if settings:
             tuned = replace(tuned, config=changed(tuned.config, settings, "method."))
         title = f"Pretraining {self._subject(source, settings)}"
-        weights = pretrain(method, tuned.config, source, suite, self.hardware, self.plan.seed, title=title)
+        seed, curve = self.plan.seed, None
+        if self.output and source:
+            key = digest([suite.budget, tuned.config, source.store.content])[:6]
+            words = (f"{name}-{value}" for name, value in settings.items())
+            stem = file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{seed}", key)
+            curve = self.output.curve(stem)
+        weights = pretrain(method, tuned.config, source, suite, self.hardware, seed, title=title, curve=curve)
         return Pretrained(source, weights, tuned, settings)
 
     def pairs(self) -> Iterator[tuple[Pretrained, Target]]:
@@ -157,12 +163,12 @@ class Study:
     def show_reconstructions(self, models: Mapping[str, Pretrained]) -> None:
         """Draws tiles of their source as each model, by its caption, masks and rebuilds them."""
         first, plan = next(iter(models.values())), self.plan
-        if self.plots and first.source:
+        if self.output and first.source:
             key = digest([plan.suite.budget, dict(self.entrant.variant), plan.seed])[:6]
             stem = file_stem(
                 plan.suite_name, self.protocol.name, self.entrant.method.name, first.source.name, key
             )
-            path, title = self.plots / f"{stem}.png", self._subject(first.source, self.entrant.variant)
+            path, title = self.output.plots / f"{stem}.png", self._subject(first.source, self.entrant.variant)
             if draw_reconstructions(path, title, first.source, models, self.hardware):
                 self.results.plots.append(path)
 

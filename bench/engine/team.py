@@ -23,6 +23,7 @@ from pathlib import Path
 import torch
 from torch.distributed import HashStore, PrefixStore, Store, rendezvous  # type: ignore[attr-defined]
 
+from bench.cache import cache_folder
 from bench.errors import BenchError
 from bench.storage import home
 from bench.training.hardware import Hardware
@@ -143,7 +144,7 @@ def _serve(team: Launch) -> None:
         while not order.check(["job"]):  # the leader may evaluate for days, and `get` would give up
             time.sleep(SECONDS_BETWEEN_LOOKS)
         if job := re.fullmatch(r"(\w+\.partial) (\d+)", order.get("job").decode()):
-            folder = home() / "cache" / "pretraining" / job[1]
+            folder = cache_folder() / "pretraining" / job[1]
             _supervise(folder, {team.rank: team.local_rank}, _meeting(team.address, int(job[2])), order)
         order.add("ended", 1)
         if not job:

@@ -25,7 +25,8 @@ def work(file: Path, local_rank: int) -> None:
     reseed(job.seed)
     model = method(config, job.setup)
     feed = job.feed(method.supervised)
-    history = train(model, feed, job.hardware, job.seed, job.checkpoint, job.title, fabric)
+    report = job.curve.write if job.curve else None
+    history = train(model, feed, job.hardware, job.seed, job.checkpoint, job.title, fabric, report)
     if fabric.is_global_zero:
         save_weights(file.with_name(TRAINED), model)
         file.with_name(HISTORY).write_text(history.model_dump_json())

@@ -1,9 +1,13 @@
 """Cutting many slides, side by side."""
 
+import multiprocessing
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.process import BaseProcess
+from threading import Thread
 
 from bench.progress import note, progress
 from bench.slides.cutting import cut_slide
@@ -33,11 +37,24 @@ def cut_slides(jobs: Sequence[Job], folder: TileFolder, workers: int | None = No
     return [results[job.name] for job in jobs]
 
 
+def _serve_parent() -> None:
+    """A worker ends with its parent, or it would go on writing into a folder that a new run has taken over."""
+
+    def end_with(parent: BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    Thread(target=end_with, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
 def _in_processes(
     jobs: Sequence[Job], folder: TileFolder, workers: int, threads: int
 ) -> Iterator[SlideResult]:
     """A crash in a decoder takes the whole pool with it, so its unfinished slides then get a process each."""
-    lost, pool = [], ProcessPoolExecutor(workers)
+    others = set(multiprocessing.active_children())
+    lost, pool = [], ProcessPoolExecutor(workers, initializer=_serve_parent)
     try:
         futures = {pool.submit(cut_slide, job, folder, True, threads): job for job in jobs}
         for future in as_completed(futures):
@@ -45,6 +62,10 @@ def _in_processes(
                 yield future.result()
             except BrokenProcessPool:
                 lost.append(futures[future])
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:  # or each would finish its slide first
+            worker.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
     for job in lost:

@@ -1,4 +1,4 @@
-"""Dataset registrations: which folder holds a dataset, and what it held when it was added."""
+"""Adding a dataset, and opening it only if it still is what was added."""
 
 import json
 import os
@@ -16,13 +16,13 @@ from bench.interfaces.dataset import Dataset, Sample
 from bench.plugin_files import as_typed
 from bench.progress import note
 from bench.registry import DATASETS, require_name
-from bench.storage import home, read_versioned, write_text
+from bench.storage import home
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan
 from bench.tiles.own_reading import Reading
+from bench.tiles.registrations import Registration, is_registered, read_registration, write_registration
 
-FORMAT = 1
 SPOT_CHECKS = 32
 
 
@@ -105,7 +105,7 @@ def how_to_get(dataset: type[Dataset]) -> str:
 
 
 def is_ready(dataset: type[Dataset]) -> bool:
-    return dataset.info.synthetic or _registration(dataset).exists()
+    return dataset.info.synthetic or is_registered(dataset.name)
 
 
 def require_added(datasets: Iterable[type[Dataset]]) -> None:
@@ -119,18 +119,13 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
     if dataset.info.synthetic:
         return _generated(dataset)
     require_added([dataset])
-    file, again = _registration(dataset), f"bench data add {as_typed(dataset)} PATH"
-    try:
-        saved = read_versioned(file, FORMAT)
-        root, manifest = Path(saved["root"]), Manifest.from_json(saved["manifest"])
-        listing, caveats = saved["listing"], tuple(saved["caveats"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise BenchError(f"The registration {file} is damaged. Run `{again}`.") from error
+    saved = read_registration(dataset.name, as_typed(dataset))
+    root, manifest, again = saved.root, saved.manifest, f"bench data add {as_typed(dataset)} PATH"
     if not root.exists():
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
-        return Holding(dataset, manifest, caveats, root, ())
+        return Holding(dataset, manifest, saved.caveats, root, ())
     samples = _list(dataset, root)
-    if _listing(dataset, samples) != listing:
+    if _listing(dataset, samples) != saved.listing:
         now = scan(dataset, samples)
         if now.fingerprint != manifest.fingerprint:
             changed = sorted({str(row[0]) for row in _rows(now) ^ _rows(manifest)})
@@ -155,13 +150,9 @@ def _generated(dataset: type[Dataset]) -> Holding:
         # The code may draw on values that its text does not show.
         "pixels": [pixel_hash(load(sample)) for sample in samples[:: max(1, len(samples) // SPOT_CHECKS)]],
     }
-    entry = cached("generated", inputs, build)
+    entry = cached("generated", inputs, build, subject=dataset.name)
     manifest = Manifest.from_json(json.loads((entry / "manifest.json").read_bytes()))
     return Holding(dataset, manifest, tuple(dataset().caveats(samples)), Path(), samples)
-
-
-def _registration(dataset: type[Dataset]) -> Path:
-    return home() / "datasets" / f"{dataset.name}.json"
 
 
 def _expects(dataset: type[Dataset]) -> str:
@@ -204,11 +195,5 @@ def _rows(manifest: Manifest) -> set[tuple[object, ...]]:
 
 
 def _save(dataset: type[Dataset], root: Path, samples: Sequence[Sample], manifest: Manifest) -> None:
-    registration = {
-        "format": FORMAT,
-        "root": str(root),
-        "listing": _listing(dataset, samples),
-        "caveats": list(dataset().caveats(samples)),
-        "manifest": manifest.to_json(),
-    }
-    write_text(_registration(dataset), json.dumps(registration))
+    caveats = tuple(dataset().caveats(samples))
+    write_registration(dataset.name, Registration(root, _listing(dataset, samples), caveats, manifest))

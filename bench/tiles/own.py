@@ -62,6 +62,10 @@ def remember(dataset: type[OwnDataset]) -> None:
     write_text(_folder() / f"{dataset.name}.json", dataset.description.model_dump_json(indent=1))
 
 
+def forget(name: str) -> None:
+    (_folder() / f"{name}.json").unlink(missing_ok=True)
+
+
 def names() -> list[str]:
     return sorted(file.stem for file in _folder().glob("*.json"))
 

@@ -69,8 +69,9 @@ def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
             yield tile
 
     inputs = {"format": FORMAT, "data": manifest.fingerprint, "size": size}
+    subject = f"{name} at {size} px"
     return TileStore.open(
-        cached("tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()))
+        cached("tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()), subject=subject)
     )
 
 

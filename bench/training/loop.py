@@ -34,6 +34,7 @@ LONGEST_GAP = 10
 """A checkpoint that takes n seconds to write is followed by n times that gap, and at most so many times."""
 TILES_FOR_SPREAD = 128
 INITIALISATION, STAGE, STEP = range(3)
+Report = Callable[[Sequence[Mapping[str, Any]]], None]
 
 
 class Diverged(Exception):
@@ -74,14 +75,16 @@ def train(
     checkpoint: Path,
     title: str,
     fabric: "Fabric | None" = None,
+    report: Report | None = None,
 ) -> History:
     """Runs `method.setup.steps` steps, going on from `checkpoint` if it exists and saving there meanwhile.
 
-    Processes that share the batches all call it, with the `fabric` that joins them.
+    Processes that share the batches all call it, with the `fabric` that joins them. `report` is given the log
+    whenever a checkpoint has been saved.
     """
     from bench.training.fabric import fabric_for
 
-    run = _Run(method, feed, hardware, seed, checkpoint, fabric or fabric_for(hardware))
+    run = _Run(method, feed, hardware, seed, checkpoint, fabric or fabric_for(hardware), report)
     if run.done and not rank():
         note(f"{title}: resuming after step {run.done:,} of {method.setup.steps:,}")
     if hardware.accumulate > 1 and not accumulates(method) and not rank():
@@ -105,10 +108,10 @@ def train(
 
 class _Run:
     def __init__(
-        self, method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, fabric: "Fabric"
+        self, method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, fabric: "Fabric", report: Report | None
     ) -> None:
         self.method, self.feed, self.hardware, self.seed = method, feed, hardware, seed
-        self.checkpoint, self.fabric = checkpoint, fabric
+        self.checkpoint, self.fabric, self.report = checkpoint, fabric, report
         self.saved = saved = load_checkpoint(checkpoint)
         self.done = saved.step if saved else 0
         self.history = History(seconds=saved.seconds, log=saved.log) if saved else History()
@@ -167,6 +170,8 @@ class _Run:
         state = _finite_state(self.method, self.done), optimiser.state_dict()
         scale, history = self.fabric.strategy.precision.state_dict(), self.history
         save_checkpoint(self.checkpoint, Checkpoint(self.done, history.seconds, history.log, *state, scale))
+        if self.report:
+            self.report(history.log)
         took = time.monotonic() - self.clock
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS * min(max(1, took), LONGEST_GAP)
 

@@ -1,0 +1,101 @@
+"""`bench cache` and `bench doctor`."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.filesize import decimal
+from rich.table import Column, Table
+from typer import Option
+
+import bench
+from bench.cli.options import Names
+from bench.cli.output import Json, print_json, stdout
+
+if TYPE_CHECKING:
+    from bench.upkeep.pruning import CacheEntry
+
+cache = typer.Typer()
+
+
+@cache.callback(invoke_without_command=True)
+def overview(context: typer.Context, json: Json = False) -> None:
+    """Show how much room each step takes in the cache; list or prune its entries."""
+    from bench.cache import cache_folder
+
+    if context.invoked_subcommand:
+        return
+    entries = bench.cache_entries()
+    if json:
+        print_json([entry.model_dump(mode="json") for entry in entries])
+        return
+    _print_steps(entries)
+    print(f"{_total(entries)} in {cache_folder()}")
+
+
+@cache.command("list")
+def listing(json: Json = False) -> None:
+    """Show every entry, with its size and last use."""
+    entries = bench.cache_entries()
+    if json:
+        print_json([entry.model_dump(mode="json") for entry in entries])
+        return
+    table = Table("Step", Column("Size", justify="right"), "Used", "Of", box=None, pad_edge=False)
+    for entry in entries:
+        subject = entry.subject if entry.state == "whole" else f"({entry.state})"
+        table.add_row(entry.step, decimal(entry.bytes), f"{entry.used.astimezone():%Y-%m-%d}", subject)
+    stdout().print(table)
+    print(_total(entries))
+
+
+@cache.command()
+def prune(
+    step: Annotated[
+        Names,
+        Option(metavar="NAMES", help="Steps with commas, or 'all'. Default: all but tiles and training."),
+    ] = None,
+    older_than: Annotated[float, Option(metavar="DAYS", help="Since its last use; 0 for any.")] = 30,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask in a terminal.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would go, and stop.")] = False,
+) -> None:
+    """Remove damaged entries and those not used lately. A run that needs one computes it again."""
+    doomed = bench.prune_cache(step or (), older_than=older_than, dry_run=True)
+    _print_steps(doomed)
+    if not doomed:
+        print("Nothing to remove. --older-than 0 takes newer entries, and --step all tiles and training too.")
+    elif dry_run:
+        print(f"Would remove {_total(doomed)}.")
+    else:
+        if sys.stdin.isatty() and not yes:
+            typer.confirm("Remove them?", abort=True)
+        print(f"Removed {_total(bench.prune_cache(step or (), older_than=older_than))}.")
+
+
+def doctor(json: Json = False) -> None:
+    """Check the device, precision, OpenSlide, disk space and datasets. Exits with 1 on a fault."""
+    findings = bench.doctor()
+    if json:
+        print_json([finding.model_dump() for finding in findings])
+    else:
+        table = Table("", "", Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
+        for finding in findings:
+            table.add_row(finding.state, finding.subject, finding.text)
+        stdout().print(table)
+    if any(finding.state == "fault" for finding in findings):
+        raise typer.Exit(1)
+
+
+def _print_steps(entries: Sequence["CacheEntry"]) -> None:
+    numbers = (Column(title, justify="right") for title in ("Entries", "Size"))
+    table = Table("Step", *numbers, box=None, pad_edge=False)
+    for step in dict.fromkeys(entry.step for entry in entries):
+        sizes = [entry.bytes for entry in entries if entry.step == step]
+        table.add_row(step, f"{len(sizes):,}", decimal(sum(sizes)))
+    if entries:
+        stdout().print(table)
+
+
+def _total(entries: Sequence["CacheEntry"]) -> str:
+    size = decimal(sum(entry.bytes for entry in entries))
+    return f"{len(entries):,} {'entry' if len(entries) == 1 else 'entries'} ({size})"

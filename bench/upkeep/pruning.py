@@ -1,0 +1,92 @@
+"""What the cache holds, and removing some of it."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from filelock import Timeout
+
+from bench.cache import INDEX, STEPS, cache_folder, is_whole, lock_of
+from bench.errors import BenchError, unknown
+from bench.interfaces.settings import Settings
+from bench.progress import note
+
+PRECIOUS = ("tiles", "pretraining", "fine-tuning")
+"""Training takes days, and a tile store may have outlived its images."""
+DAYS = 30
+
+
+class CacheEntry(Settings):
+    step: str
+    subject: str
+    state: Literal["whole", "unfinished", "damaged"]
+    bytes: int
+    used: datetime
+    folder: Path
+
+
+def cache_entries() -> list[CacheEntry]:
+    """By step, the largest first."""
+    entries = []
+    for step in STEPS:
+        for folder in (cache_folder() / step).glob("*/"):
+            with suppress(FileNotFoundError):  # a run may finish or replace it meanwhile
+                entries.append(_entry(step, folder))
+    return sorted(entries, key=lambda entry: (STEPS.index(entry.step), -entry.bytes, entry.folder))
+
+
+def prune_cache(
+    steps: Sequence[str] = (), *, older_than: float = DAYS, dry_run: bool = False
+) -> list[CacheEntry]:
+    """Removes the entries that no run has used for `older_than` days, and damaged ones, and returns them.
+
+    Tile stores and trained weights go only if `steps` names their step, or is `["all"]`.
+    """
+    if not 0 <= older_than < 100_000:
+        raise BenchError(f"--older-than {older_than:g} is no number of days. Use 0 for entries of any age.")
+    chosen, before = _chosen(steps), datetime.now(UTC) - timedelta(days=older_than)
+    doomed = [
+        entry
+        for entry in cache_entries()
+        if entry.step in chosen and (entry.state == "damaged" or entry.used <= before)
+    ]
+    return doomed if dry_run else [entry for entry in doomed if _removed(entry)]
+
+
+def _chosen(steps: Sequence[str]) -> set[str]:
+    parts = [steps] if isinstance(steps, str) else steps
+    names = {name.strip().lower() for part in parts for name in part.split(",")}
+    for name in names - {"all", *STEPS}:
+        raise unknown("step", name, ["all", *STEPS])
+    return set(STEPS) if "all" in names else names or set(STEPS) - set(PRECIOUS)
+
+
+def _entry(step: str, folder: Path) -> CacheEntry:
+    whole = not folder.suffix and is_whole(folder)
+    files = [file.stat() for file in folder.iterdir()]
+    changed = max(status.st_mtime for status in (folder.stat(), *files))
+    return CacheEntry(
+        step=step,
+        subject=json.loads((folder / INDEX).read_bytes()).get("subject", "") if whole else "",
+        state="whole" if whole else "unfinished" if folder.suffix else "damaged",
+        bytes=sum(status.st_size for status in files),
+        used=datetime.fromtimestamp((folder / INDEX).stat().st_mtime if whole else changed, UTC),
+        folder=folder,
+    )
+
+
+def _removed(entry: CacheEntry) -> bool:
+    try:
+        with lock_of(entry.folder).acquire(timeout=0):
+            (entry.folder / INDEX).unlink(missing_ok=True)  # first, so that the rest is never taken for whole
+            shutil.rmtree(entry.folder)
+    except Timeout:
+        note(f"Left {entry.folder}, which a run is working on.")
+        return False
+    except FileNotFoundError:
+        return False
+    return True
