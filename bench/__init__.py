@@ -49,14 +49,14 @@ if TYPE_CHECKING:
     from bench.slides.job import Tiling as Tiling
     from bench.slides.tiling import tile_slides as tile_slides
     from bench.tiles.catalogue import add_dataset as add_dataset
+    from bench.tiles.registrations import remove_dataset as remove_dataset
     from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
+    from bench.upkeep.doctor import Finding as Finding
+    from bench.upkeep.doctor import doctor as doctor
     from bench.upkeep.pruning import CacheEntry as CacheEntry
     from bench.upkeep.pruning import cache_entries as cache_entries
     from bench.upkeep.pruning import prune_cache as prune_cache
-    from bench.upkeep.doctor import Finding as Finding
-    from bench.upkeep.doctor import doctor as doctor
-    from bench.tiles.registrations import remove_dataset as remove_dataset
 
 # Loaded on first use, so that `bench --help` does not wait for torch.
 _HOMES = {

@@ -58,7 +58,9 @@ def _stop(number: int, frame: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # A shell has its background jobs ignore Ctrl-C.
-    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    heeded = [
+        number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN
+    ]
     before = {number: signal.signal(number, _stop) for number in heeded}
     try:
         app(arguments, prog_name="bench")

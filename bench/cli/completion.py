@@ -30,4 +30,6 @@ def names_of(kind: str) -> Completer:
 
 
 def suites(incomplete: str) -> list[str]:
-    return sorted(file.stem for file in (PACKAGE / "suites").glob("*.toml") if file.stem.startswith(incomplete))
+    return sorted(
+        file.stem for file in (PACKAGE / "suites").glob("*.toml") if file.stem.startswith(incomplete)
+    )

@@ -19,7 +19,9 @@ app = typer.Typer(help="Fetch, add and remove datasets, and look at them.", no_a
 DATASETS = names_of("datasets")
 Name = Annotated[
     str,
-    Argument(help="One of `bench list datasets`, or a Python file that defines one.", autocompletion=DATASETS),
+    Argument(
+        help="One of `bench list datasets`, or a Python file that defines one.", autocompletion=DATASETS
+    ),
 ]
 
 

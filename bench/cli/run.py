@@ -59,7 +59,9 @@ def command(
     slurm: Annotated[
         Names, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.", rich_help_panel=SCALE)
     ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = Path("results"),
+    out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = Path(
+        "results"
+    ),
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also write the loss curves for TensorBoard.")
     ] = False,

@@ -9,21 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
+from bench import limits
 from bench.errors import BenchError
 from bench.progress import progress
-from bench.storage import require_space
+from bench.storage import require_space, writing_in
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
 
 
-def unpack(archive: Path, folder: Path) -> list[str]:
-    """Returns the files' names. Other files in `folder` stay."""
-    names = []
+def unpack(archive: Path, folder: Path, expected: int = 0) -> list[str]:
+    """Returns the files' names. Other files in `folder` stay. `expected` is the dataset's unpacked size."""
+    names, unpacked = [], 0
+    limit = limits.ARCHIVE_BYTES._replace(most=max(limits.ARCHIVE_BYTES.most, 2 * expected))
     staging = folder / f".{archive.name}.unpacking"
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
         with (
+            writing_in(folder),
             archive.open("rb") as packed,
             progress(f"Unpacking {archive.name}", archive.stat().st_size) as advance,
         ):
@@ -31,10 +34,14 @@ def unpack(archive: Path, folder: Path) -> list[str]:
             for name, size, content in _members(archive, packed):
                 file = staging / _inside(archive, name)
                 names.append(file.relative_to(staging).as_posix())
+                limits.ARCHIVE_FILES.check(len(names), archive)
+                limit.check(unpacked + size, archive)
                 require_space(staging, size, f"{name} of {archive.name}")
                 file.parent.mkdir(parents=True, exist_ok=True)
                 with file.open("wb") as written:
-                    shutil.copyfileobj(content, written)
+                    while block := content.read(2**20):  # a gzip file does not state its size
+                        unpacked += written.write(block)
+                        limit.check(unpacked, archive)
                 advance(packed.tell() - done)
                 done = packed.tell()
         for name in dict.fromkeys(names):
@@ -52,6 +59,7 @@ def _members(archive: Path, packed: IO[bytes]) -> Iterator[tuple[str, int, IO[by
     name = archive.name.lower()
     if name.endswith(".zip"):
         with zipfile.ZipFile(packed) as zipped:
+            limits.ARCHIVE_FILES.check(len(zipped.infolist()), archive)
             for entry in zipped.infolist():
                 if not entry.is_dir():
                     yield entry.filename, entry.file_size, zipped.open(entry)

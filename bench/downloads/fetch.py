@@ -23,6 +23,8 @@ class Fetcher:
     folder: Path
     keep: bool
     mirror: str | None
+    unpacked: int = 0
+    """The size that the dataset states."""
 
     def get(self, download: Download) -> Path:
         url = f"{self.mirror.rstrip('/')}/{quote(download.name)}" if self.mirror else download.url
@@ -42,7 +44,8 @@ class Fetcher:
             self.get(download)
         elif not _is_unpacked(self.folder, download):
             file = self.get(download)
-            write_text(_receipt(self.folder, download), "\n".join(archives.unpack(file, self.folder)))
+            names = archives.unpack(file, self.folder, self.unpacked)
+            write_text(_receipt(self.folder, download), "\n".join(names))
             self.drop(file)
 
     def drop(self, file: Path) -> None:
@@ -84,7 +87,7 @@ def fetch_dataset(
                 files = place.rglob("*") if archive.streamed else begun  # other datasets may share the folder
                 there = sum(file.stat().st_size for file in files if file.is_file())
                 require_space(place, _room(archive, keep) - there, dataset.name)
-            root = dataset().fetch(Fetcher(place, keep, mirror))
+            root = dataset().fetch(Fetcher(place, keep, mirror, archive.unpacked))
     except Timeout as error:
         raise BenchError(f"Another process is fetching into {place}. Wait for it to end.") from error
     add_dataset(dataset, root)

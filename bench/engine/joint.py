@@ -89,7 +89,13 @@ def why_alone(method: type[Method], feed: Feed, devices: int) -> str | None:
 
 
 def train_jointly(
-    model: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, title: str, curve: Curve | None = None
+    model: Method,
+    feed: Feed,
+    hardware: Hardware,
+    seed: int,
+    checkpoint: Path,
+    title: str,
+    curve: Curve | None = None,
 ) -> History:
     """As `train` does. `checkpoint` lies in the unfinished cache entry, which all nodes must see."""
     method, folder, tiles = type(model), checkpoint.parent.absolute(), feed.store.tiles

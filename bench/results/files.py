@@ -8,10 +8,11 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from pydantic import ValidationError
 
+from bench import limits
 from bench.errors import BenchError
 from bench.evaluation.metrics import balanced_accuracy
 from bench.evaluation.predictions import Predictions
@@ -106,13 +107,18 @@ def located(folder: Path) -> dict[str, Record]:
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:
     if not path.name.endswith(BUNDLE):
-        yield str(path), _with_predictions(_parsed(path, path.read_bytes()), path.with_suffix(".npz"))
+        yield (
+            str(path),
+            _with_predictions(_parsed(path, limits.RECORD_BYTES.read(path)), path.with_suffix(".npz")),
+        )
         return
     try:
-        lines = gzip.decompress(path.read_bytes()).splitlines()
+        with gzip.open(path) as file:
+            content = file.read(limits.RECORD_BYTES.most + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise BenchError(f"{path} is damaged. Restore it, or remove it and add its runs again.") from error
-    for number, line in enumerate(lines, start=1):
+    limits.RECORD_BYTES.check(len(content), path)
+    for number, line in enumerate(content.splitlines(), start=1):
         place = Path(f"{path}, line {number},")
         yield str(place), _parsed(place, line)
 
@@ -128,7 +134,7 @@ def _parsed(place: Path, text: bytes) -> Record:
         raise BenchError(
             f"{place} is a damaged record ({': '.join(filter(None, cause))}). Remove it."
         ) from error
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BenchError(f"{place} is not a result record. Move it out of the folder.") from error
 
 
@@ -137,6 +143,8 @@ def _with_predictions(record: Record, path: Path) -> Record:
     if not path.exists():
         return record
     try:
+        with ZipFile(path) as packed:
+            limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), path)
         predictions = Predictions.load(path)
         for repeat, score in enumerate(record.metrics[RANKED_BY].values):
             labels, said = (

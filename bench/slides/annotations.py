@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import limits
 from bench.errors import BenchError
 
 UNCLASSIFIED = "None"
@@ -24,10 +25,12 @@ class Outline(NamedTuple):
 
 def read_outlines(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Outline]:
     """`origin` is the corner of the slide's scanned bounds. QuPath counts from there, and ASAP does not."""
+    content, is_xml = limits.ANNOTATION_BYTES.read(path), path.suffix.lower() == ".xml"
+    limits.VERTICES.check(content.count(b"Coordinate " if is_xml else b"["), path)  # before they take memory
     try:
-        if path.suffix.lower() == ".xml":
-            return list(_asap(path.read_bytes()))
-        objects = list(_geojson(json.loads(path.read_bytes()), UNCLASSIFIED))
+        if is_xml:
+            return list(_asap(content))
+        objects = list(_geojson(json.loads(content), UNCLASSIFIED))
         if objects and not any(objects):
             raise ValueError("it has cells or other detections, but no annotations")
         outlines = filter(None, objects)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from bench.errors import BenchError, some
-from bench.slides.annotations import Outline, Ring, read_outlines
+from bench.slides.annotations import Outline, read_outlines
+from bench.slides.filling import filled
 from bench.slides.job import NORMAL, TUMOR, Tiling
 
 TUMOR_GROUPS = ("_0", "_1", "Tumor", "Tumour", "metastases")
@@ -59,17 +59,26 @@ def read_regions(path: Path, tiling: Tiling, origin: tuple[int, int] = (0, 0)) -
             raise BenchError(
                 f"{path} has a line in the group {outline.group}. Close it to an area, or remove it."
             )
-        outer, *holes = map(_filled, outline.rings)
+        outer, *holes = (filled(ring, f"An outline in {path}") for ring in outline.rings)
         shapes.append((outer.difference(shapely.union_all(holes)), role))
-    tumor = normal = shapely.union_all([])
-    for shape, role in sorted(shapes, key=lambda item: (-item[0].area, item[1] is Role.NORMAL)):
-        if role is Role.TUMOR:
-            tumor, normal = tumor.union(shape), normal.difference(shape)
-        elif role is Role.NORMAL:
-            tumor, normal = tumor.difference(shape), normal.union(shape)
+    painted = [(shape, role) for shape, role in shapes if role is not Role.EXCLUDED]
+    painted.sort(key=lambda item: (-item[0].area, item[1] is Role.NORMAL))
+    tumor, normal = _left_showing(painted, Role.TUMOR), _left_showing(painted, Role.NORMAL)
     excluded = shapely.union_all([shape for shape, role in shapes if role is Role.EXCLUDED])
     shapely.prepare([tumor, normal, excluded])
     return Regions(tumor, normal, excluded)
+
+
+def _left_showing(painted: Sequence[tuple[BaseGeometry, Role]], wanted: Role) -> BaseGeometry:
+    """The shapes of one role, less what those of the other paint over later."""
+    tree, parts = shapely.STRtree([shape for shape, _ in painted]), []
+    for number, (shape, role) in enumerate(painted):
+        if role is wanted:
+            later = (painted[other] for other in tree.query(shape) if other > number)
+            parts.append(
+                shape.difference(shapely.union_all([over for over, its in later if its is not role]))
+            )
+    return shapely.union_all(parts)
 
 
 def _roles(path: Path, outlines: Sequence[Outline], tiling: Tiling) -> list[Role]:
@@ -87,23 +96,6 @@ def _roles(path: Path, outlines: Sequence[Outline], tiling: Tiling) -> list[Role
         flags = ", ".join(f"--{role.value}-group" for role in Role)
         raise BenchError(f"{path} has the groups {some(map(repr, strange))}. Give each to one of {flags}.")
     return [roles[outline.group.casefold()] for outline in outlines]
-
-
-def _filled(ring: Ring) -> BaseGeometry:
-    """By the nonzero rule: where an outline crosses itself, all that it winds around is inside."""
-    if len(ring) > 3 and (polygon := shapely.Polygon(ring)).is_valid:
-        return polygon
-    closed = np.vstack([ring, ring[:1]])
-    line = shapely.LineString(closed)
-    faces = shapely.get_parts(shapely.polygonize([shapely.node(line)]))
-    inside = [face for face in faces if _windings(closed, face.point_on_surface())]
-    # A dot has no area, but the tile that holds it is not free of tumour.
-    return shapely.union_all(inside) if inside else shapely.MultiPoint(ring).convex_hull.buffer(0.5)
-
-
-def _windings(closed: Ring, point: shapely.Point) -> int:
-    angles = np.unwrap(np.arctan2(closed[:, 1] - point.y, closed[:, 0] - point.x))
-    return round(float(angles[-1] - angles[0]) / (2 * np.pi))
 
 
 def _share(region: BaseGeometry, tile: BaseGeometry) -> float:

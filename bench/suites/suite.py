@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from bench import limits
 from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
 from bench.interfaces.settings import Architecture, Settings
@@ -89,15 +90,11 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path in extended_by:
         raise BenchError(f"The suite {path} extends itself. Remove one `extends`.")
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(limits.SUITE_BYTES.read(path).decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
-    for key in (
-        "sources",
-        "targets",
-        "default_methods",
-        "default_protocols",
-    ):  # a plug-in's file lies beside the suite's
+    # A plug-in's file lies beside the suite's.
+    for key in ("sources", "targets", "default_methods", "default_protocols"):
         if isinstance(names := table.get(key), list):
             table[key] = [
                 str(path.parent / Path(n).expanduser()) if str(n).endswith(".py") else n for n in names

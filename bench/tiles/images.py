@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
+from bench import limits
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import progress
@@ -20,7 +21,9 @@ CHUNK = 512
 
 def load(sample: Sample) -> Image.Image:
     """As 8-bit RGB."""
-    with Image.open(sample.image) if isinstance(sample.image, Path) else sample.image() as image:
+    with _opened(sample) as image:
+        if excess := limits.IMAGE_PIXELS.excess(image.width * image.height):
+            raise ValueError(excess)
         if image.format == "TIFF" and getattr(image, "is_animated", False) and len(image.getbands()) == 1:
             raise ValueError("several grey pages, which may be channels; save it as one RGB picture")
         if image.mode in ("I", "F"):
@@ -28,9 +31,8 @@ def load(sample: Sample) -> Image.Image:
         if _is_16_bit(image):
             if getattr(image, "tag_v2", {}).get(PLANAR_CONFIGURATION) == 2:  # Pillow mixes up their bytes
                 raise ValueError("16-bit file with a plane for each colour; save it with 8 bits")
-            if image.mode.startswith(
-                "I;16"
-            ):  # `convert` would clip it; of colour, Pillow reads 8 bits itself
+            # `convert` would clip it. Of colour, Pillow reads 8 bits itself.
+            if image.mode.startswith("I;16"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             if np.asarray(image.convert("RGB")).max() < 2**6:
                 raise ValueError("16-bit file whose values fit in 14 bits; save it with 8 bits")
@@ -38,6 +40,13 @@ def load(sample: Sample) -> Image.Image:
             glass = Image.new("RGBA", image.size, "white")
             return Image.alpha_composite(glass, image.convert("RGBA")).convert("RGB")
         return image.convert("RGB")
+
+
+def _opened(sample: Sample) -> Image.Image:
+    try:
+        return Image.open(sample.image) if isinstance(sample.image, Path) else sample.image()
+    except Image.DecompressionBombError as error:  # Pillow's own limit lies above ours
+        raise ValueError(limits.IMAGE_PIXELS.excess(limits.IMAGE_PIXELS.most + 1)) from error
 
 
 def _is_16_bit(image: Image.Image) -> bool:
@@ -58,7 +67,7 @@ def decode_all(title: str, samples: Sequence[Sample], use: Callable[[Image.Image
     def decode(sample: Sample) -> list[T]:
         try:
             return [use(load(sample))]
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except (OSError, ValueError, SyntaxError) as error:
             unreadable.append(f"{sample.origin} ({error})")
             return []
 

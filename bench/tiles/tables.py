@@ -10,6 +10,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from bench import limits
 from bench.errors import BenchError, some
 
 SEPARATORS = "\t,;|"
@@ -42,6 +43,7 @@ def read_table(path: Path, key: Collection[str], known: Collection[str]) -> list
     separator, start, headings = max(candidates, key=lambda found: sum(name in known for name in found[2]))
     if twice := sorted({name for name in headings if name in known and headings.count(name) > 1}):
         raise BenchError(f"{path} has two columns named {some(twice)}. Remove or rename one.")
+    limits.TABLE_CELLS.check(text.count("\n") * len(headings), path)  # short rows are filled up
     rows = []
     for line, cells in _rows(path, text, separator):
         if line <= start or [_heading(cell) for cell in cells] == headings:  # tables joined end to end
@@ -72,10 +74,14 @@ def inert(cell: str) -> str:
 
 
 def _read(path: Path) -> str:
+    limits.TABLE_BYTES.check(path.stat().st_size, path)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise BenchError(f"{path} is not text in UTF-8. Save it as 'CSV UTF-8'.") from error
+    limits.TABLE_ROWS.check(text.count("\n") - 1, path)
+    limits.TABLE_CELLS.check(max(map(text.count, SEPARATORS)), path)
+    return text
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

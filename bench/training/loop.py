@@ -108,7 +108,14 @@ def train(
 
 class _Run:
     def __init__(
-        self, method: Method, feed: Feed, hardware: Hardware, seed: int, checkpoint: Path, fabric: "Fabric", report: Report | None
+        self,
+        method: Method,
+        feed: Feed,
+        hardware: Hardware,
+        seed: int,
+        checkpoint: Path,
+        fabric: "Fabric",
+        report: Report | None,
     ) -> None:
         self.method, self.feed, self.hardware, self.seed = method, feed, hardware, seed
         self.checkpoint, self.fabric, self.report = checkpoint, fabric, report
