@@ -38,7 +38,7 @@ def cut_slides(jobs: Sequence[Job], folder: TileFolder, workers: int | None = No
 
 
 def _serve_parent() -> None:
-    """A worker ends with its parent, or it would go on writing into a folder that a new run has taken over."""
+    """A worker ends with its parent, or it would write into a folder that a new run has taken over."""
 
     def end_with(parent: BaseProcess) -> None:
         parent.join()

@@ -1,0 +1,66 @@
+"""`python mishaps.py MISHAP:STEP...` runs `COMMAND` in a folder of each name, and lets that befall that step.
+
+A mishap is a signal's name, or `full` for a disk that takes no more. Each leaves `code` and `err` behind.
+"""
+
+import io
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+import toys
+from bench import cache
+from bench.cli import main
+from bench.engine import runner
+from bench.registry import METHODS
+from bench.training import loop
+
+SUPPORT = Path(__file__).parent
+COMMAND = [
+    *("run", "--method", "mae", "--protocol", "transfer,noise,fp16", "--eval", "all", "--suite", toys.SUITE),
+    *("--source", str(SUPPORT / "toy_tiles.py"), "--target", str(SUPPORT / "toy_tiles.py")),
+    *("--set", "stain=reinhard", "--device", "cpu", "--precision", "fp32"),
+]
+
+
+def befall(mishap, step):
+    def around(work):
+        def struck(*arguments):
+            if mishap == "full":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (3, 3))
+            work(*arguments)
+            os.kill(os.getpid(), signal.Signals[mishap])
+
+        return struck
+
+    def build(entry, about, fill, resumes, build=cache._build):
+        build(entry, about, around(fill) if entry.parent.name == step else fill, resumes)
+
+    cache._build = build
+    if step == "record":
+        runner.write_record = around(runner.write_record)
+    if step == "checkpoint":
+        loop.save_checkpoint = around(loop.save_checkpoint)
+
+
+if __name__ == "__main__":
+    loop.SECONDS_BETWEEN_CHECKPOINTS = 0
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
+    for method in METHODS.installed.values():
+        method.floor = False
+    for case in sys.argv[1:]:
+        Path(case).mkdir()
+        read, write = os.pipe()
+        if not os.fork():  # which saves importing torch again
+            os.chdir(case)
+            os.environ["BENCH_HOME"] = str(Path("home").absolute())
+            os.dup2(write, 2)
+            sys.stdout = io.StringIO()
+            befall(*case.split(":"))
+            main(COMMAND)
+        os.close(write)
+        with os.fdopen(read) as said:
+            Path(case, "err").write_text(said.read())
+        Path(case, "code").write_text(str(os.waitstatus_to_exitcode(os.wait()[1])))
