@@ -11,7 +11,6 @@ from typing import Literal
 
 from rich.filesize import decimal
 
-from bench.errors import some
 from bench.interfaces.settings import Settings
 from bench.storage import home
 from bench.upkeep.pruning import cache_entries
@@ -106,7 +105,7 @@ def _datasets() -> Iterator[tuple[State, str]]:
         else:
             yield "note", f"{dataset.name}: {saved.root} is gone. Run `bench data add {dataset.name} PATH`."
     if absent:
-        yield "note", f"Not added: {some(absent, 12)}. See `bench data --help`."
+        yield "note", f"Not added: {', '.join(absent)}. See `bench data --help`."
 
 
 def _plug_ins() -> Iterator[tuple[State, str]]:
