@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 
 from bench.results import cells
@@ -27,18 +27,32 @@ def print_boards(console: Console, records: Iterable[Record]) -> None:
 
 
 def print_table(console: Console, table: cells.Table) -> None:
+    """A table too wide for the terminal is printed in parts, each with the columns that name the rows."""
     console.print(f"\n{table.title}")
-    grid = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
-    needed = 0
-    for number, column in enumerate(zip(table.header, *(row.cells for row in table.rows), strict=True)):
-        width, text = max(map(len, column)), number < table.text_columns
-        folds = text and width > NAME
-        grid.add_column(column[0], justify="left" if text else "right", no_wrap=not folds, overflow="fold")
-        needed += 2 + (NAME if folds else width)
-    for section in table.sections:
-        for row in section:
-            grid.add_row(*row.cells)
-        grid.add_section()
-    # A terminal that is too narrow may wrap the lines, but no digit is cut off.
-    grid.width = needed if needed > console.width else None
-    console.print(grid, crop=False)
+    columns = zip(table.header, *(row.cells for row in table.rows), strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    naming = list(range(table.text_columns))
+    folded = {number for number in naming if widths[number] > NAME}
+
+    def needed(numbers: list[int]) -> int:
+        return sum(2 + (NAME if number in folded else widths[number]) for number in numbers)
+
+    parts = [naming]
+    for number in range(table.text_columns, len(widths)):
+        if parts[-1] != naming and needed([*parts[-1], number]) > console.width:
+            parts.append(naming)
+        parts[-1] = [*parts[-1], number]
+    for part in parts:
+        grid = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True, show_edge=False)
+        for number in part:
+            side: JustifyMethod = "left" if number in naming else "right"
+            grid.add_column(table.header[number], justify=side, no_wrap=number not in folded, overflow="fold")
+        for section in table.sections:
+            for row in section:
+                grid.add_row(*(row.cells[number] for number in part))
+            grid.add_section()
+        # A terminal that is too narrow even so may wrap the lines, but no digit is cut off.
+        grid.width = needed(part) if needed(part) > console.width else None
+        if part is not parts[0]:
+            console.print()
+        console.print(grid, crop=False)

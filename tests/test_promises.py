@@ -1,0 +1,125 @@
+"""What users rely on from one release to the next. Run as a script, it lists new public names."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import typer
+from PIL import Image
+from pydantic import BaseModel
+
+import bench
+from bench.cli import app
+from bench.registry import DATASETS, METHODS, PROTOCOLS
+from bench.suites.suite import BUILT_IN, Suite
+from bench.tiles.store import TileStore
+from bench.training.checkpoint import load_checkpoint, load_weights
+
+STORED = Path(__file__).with_name("stored")
+PUBLIC, V1 = STORED / "public.json", STORED / "v1"
+
+
+def commands(command, typed):
+    yield typed
+    for position, parameter in enumerate(p for p in command.params if p.param_type_name == "argument"):
+        yield f"{typed} <{position}: {parameter.name}>"
+    for parameter in (p for p in command.params if p.param_type_name == "option"):
+        yield from (f"{typed} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts))
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands(child, f"{typed} {name}")
+
+
+def arguments(function, name):
+    yield name
+    for position, p in enumerate(inspect.signature(function).parameters.values()):
+        place = "" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else f"{position}: "
+        yield f"{name}({place}{p.name}{'=' * (p.default is not p.empty)})"
+
+
+def python_names():
+    for name in bench.__all__:
+        thing, name = getattr(bench, name), f"bench.{name}"
+        if not inspect.isclass(thing):
+            yield from arguments(thing, name)
+            continue
+        yield name
+        for base in (base for base in thing.__mro__ if base.__module__.startswith("bench.")):
+            for member in {*vars(base), *inspect.get_annotations(base)} - set(dir(BaseModel)):
+                value = vars(base).get(member)
+                if not member.startswith("_"):
+                    own = f"{name}.{member}"
+                    yield from arguments(value, own) if inspect.isfunction(value) else [own]
+
+
+def public():
+    names = {*commands(typer.main.get_command(app), "bench"), *python_names()}
+    names |= {f"suite {name}" for name in BUILT_IN} | {f"suite key {key}" for key in Suite.model_fields}
+    for kind, registry in {"method": METHODS, "protocol": PROTOCOLS, "dataset": DATASETS}.items():
+        for name, plugin in registry.installed.items():
+            settings = plugin.Config.model_fields if hasattr(plugin, "Config") else ()
+            names |= {f"{kind} {name}", *(f"{kind} {name} {key}" for key in settings)}
+    return names
+
+
+def test_no_public_name_has_gone_and_each_is_listed():
+    listed = set(json.loads(PUBLIC.read_bytes()))
+    assert not listed - public(), "These were promised."
+    assert not public() - listed, "List these with: python tests/test_promises.py"
+
+
+@pytest.fixture
+def expected():
+    """What each file held when it was written."""
+    return json.loads((V1 / "expected.json").read_bytes())
+
+
+def test_a_record_opens_whole_and_renders(expected):
+    [record], [file] = bench.read_results(V1 / "results"), V1.glob("results/*.json")
+    assert json.loads(file.read_bytes()).items() <= record.to_json().items()
+    assert record.predictions.predicted.tolist() == expected["predicted"]
+    bench.write_leaderboard(V1 / "results", "pages")
+    assert record.method in Path("pages/README.md").read_text("utf-8")
+
+
+def test_a_checkpoint_and_final_weights_load_into_their_method(expected):
+    method = METHODS.get("gcmae")
+    model = method(method.Config(), bench.Setup(**expected["setup"]))
+    saved = load_checkpoint(V1 / "checkpoint.pt")
+    assert saved.step == saved.log[-1]["step"] == expected["step"]
+    model.load_state_dict(saved.method)
+    assert saved.optimiser["state"]
+    tiles = torch.from_numpy(np.array(TileStore.open(V1 / "store").tiles[:2]))
+    for _ in range(2):
+        assert model.encoder().eval()(tiles).detach() == pytest.approx(
+            np.array(expected["features"]), abs=1e-4
+        )
+        model = method(method.Config(), model.setup)
+        load_weights(V1 / "weights.safetensors", model)
+
+
+def test_a_tile_store_holds_its_images(expected):
+    store = TileStore.open(V1 / "store")
+    images = [np.asarray(Image.open(V1 / "images" / origin)) for origin in store.manifest.origins]
+    assert np.array_equal(store.tiles.transpose(0, 2, 3, 1), images)
+    assert store.manifest.fingerprint == expected["fingerprint"]
+
+
+def test_a_registration_still_describes_its_images(home):
+    shutil.copytree(V1 / "datasets", home / "datasets")
+    shutil.copytree(V1 / "images", "images")  # the registration's root is relative
+    summary = bench.describe_dataset("stored")
+    assert (summary.tiles, summary.groups, summary.classes) == (24, 6, {"blue": 12, "red": 12})
+
+
+def test_an_export_predicts_as_it_did(expected):
+    table = bench.predict(V1 / "model", V1 / "images")
+    assert table.select_dtypes(float).to_numpy() == pytest.approx(np.array(expected["predictions"]), abs=1e-3)
+
+
+if __name__ == "__main__":
+    before = json.loads(PUBLIC.read_bytes())
+    PUBLIC.write_text(json.dumps(sorted({*before, *public()}), indent=0) + "\n")
