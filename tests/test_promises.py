@@ -68,7 +68,7 @@ def public():
 def test_no_public_name_has_gone_and_each_is_listed():
     listed = set(json.loads(PUBLIC.read_bytes()))
     assert not listed - public(), "These were promised."
-    assert not public() - listed, "List these with: python tests/test_promises.py"
+    assert not public() - listed, "List these with: python -P tests/test_promises.py"
 
 
 @pytest.fixture

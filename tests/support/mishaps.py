@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import toys
@@ -50,6 +51,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     for method in METHODS.installed.values():
         method.floor = False
+    for slow in ("torch._dynamo", "lightning_fabric", "matplotlib.figure", "bench.methods.mae"):
+        import_module(slow)  # once, before the forks
     for case in sys.argv[1:]:
         Path(case).mkdir()
         read, write = os.pipe()

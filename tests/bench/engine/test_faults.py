@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from itertools import cycle, product
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import toys
 from bench.cache import STEPS
 
 ENVIRONMENT = {"PYTHONPATH": str(mishaps.SUPPORT), "OMP_NUM_THREADS": "1"}
-CODES = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL, "full": 2}
+CODES = {"SIGINT": 130, "full": 2, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
 
 
 @pytest.fixture
@@ -41,15 +42,16 @@ def finished(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-@pytest.mark.parametrize("mishap", CODES)
-def test_whatever_befalls_a_step_the_rerun_keeps_what_was_finished_and_gives_the_same(rerun, mishap):
+def test_whatever_befalls_a_step_the_rerun_keeps_what_was_finished_and_gives_the_same(rerun):
+    """The steps take the mishaps in turn. With BENCH_TEST_ALL_FAULTS set, each takes them all."""
     steps = [*STEPS, "checkpoint", "record"]
-    cases = [f"{mishap}:{step}" for step in (steps[::3] if mishap == "SIGINT" else steps)]  # as SIGTERM
+    pairs = product(CODES, steps) if os.environ.get("BENCH_TEST_ALL_FAULTS") else zip(cycle(CODES), steps)
+    cases = [f"{mishap}:{step}" for mishap, step in pairs]
     subprocess.run([sys.executable, mishaps.__file__, *cases], env=os.environ | ENVIRONMENT, check=True)
     expected = rerun("uninterrupted")
     assert {folder.name for folder in Path("uninterrupted/home/cache").iterdir()} == set(STEPS)
     for case in cases:
-        said = Path(case, "err").read_text()
+        mishap, said = case.partition(":")[0], Path(case, "err").read_text()
         assert int(Path(case, "code").read_text()) == CODES[mishap], (case, said)
         assert "Traceback" not in said, case
         if mishap != "SIGKILL":
