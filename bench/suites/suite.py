@@ -89,8 +89,9 @@ def _locate(name: str, beside: Path) -> Path:
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path in extended_by:
         raise BenchError(f"The suite {path} extends itself. Remove one `extends`.")
+    limits.SUITE_BYTES.check(path.stat().st_size, path)
     try:
-        table = tomllib.loads(limits.SUITE_BYTES.read(path).decode("utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
     # A plug-in's file lies beside the suite's.
