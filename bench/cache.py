@@ -31,6 +31,8 @@ STEPS = (
     "retest",
     "halving",
 )
+DAYS_KEPT = 30
+"""By `bench cache prune`, after the last use."""
 CHECKPOINT = "checkpoint.pt"
 """What a step resumes from. It is deleted only once the entry is whole."""
 

@@ -19,7 +19,17 @@ from bench.cache import digest
 # They print, store, check and look up; no number depends on them.
 INERT = frozenset(
     f"bench.{name}"
-    for name in ("cache", "codehash", "contract", "errors", "plugin_files", "progress", "registry", "storage")
+    for name in (
+        "cache",
+        "codehash",
+        "contract",
+        "errors",
+        "limits",
+        "plugin_files",
+        "progress",
+        "registry",
+        "storage",
+    )
 ) | {"bench.tiles.catalogue"}
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 

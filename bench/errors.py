@@ -16,6 +16,10 @@ class ImportFailed(BenchError):
     """A plug-in's file raised an error."""
 
 
+class Diverged(Exception):
+    """A loss or a weight is no longer finite."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> BenchError:
     choices = sorted(known)
     nearest = get_close_matches(name.lower(), choices, n=1)

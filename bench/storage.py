@@ -18,6 +18,8 @@ from rich.filesize import decimal
 
 from bench.errors import BenchError
 
+Place = str | os.PathLike[str]
+
 
 def home() -> Path:
     """Holds dataset registrations and the cache."""

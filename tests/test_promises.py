@@ -77,9 +77,14 @@ def expected():
     return json.loads((V1 / "expected.json").read_bytes())
 
 
+def within(old, new):
+    """A later version may add fields."""
+    return all(within(old[key], new[key]) for key in old) if isinstance(old, dict) else old == new
+
+
 def test_a_record_opens_whole_and_renders(expected):
     [record], [file] = bench.read_results(V1 / "results"), V1.glob("results/*.json")
-    assert json.loads(file.read_bytes()).items() <= record.to_json().items()
+    assert within(json.loads(file.read_bytes()), record.to_json())
     assert record.predictions.predicted.tolist() == expected["predicted"]
     bench.write_leaderboard(V1 / "results", "pages")
     assert record.method in Path("pages/README.md").read_text("utf-8")

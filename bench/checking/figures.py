@@ -1,6 +1,5 @@
 """The figures of a short run that would move if a method's behaviour changed."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +38,7 @@ def figures_of(study: Study) -> dict[str, Figure]:
 
 
 def _losses(weights: Weights) -> Iterator[tuple[str, float]]:
-    for entry in map(json.loads, (weights.folder / "log.jsonl").read_text().splitlines()):
+    for entry in weights.log:
         yield from (
             (f"loss: {name} by step {entry['step']}", value) for name, value in entry["losses"].items()
         )

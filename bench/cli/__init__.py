@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
-from bench.errors import BenchError
+from bench.errors import BenchError, Diverged
 
 app = typer.Typer(
     help="Pretrain self-supervised methods on H&E tiles and compare them fairly.",
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     before = {number: signal.signal(number, _stop) for number in heeded}
     try:
         app(arguments, prog_name="bench")
-    except (BenchError, OSError) as error:
+    except (BenchError, Diverged, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BenchError) else 1)
     except Stopped as stop:

@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from typer import Option
 
 import bench
+from bench.cache import DAYS_KEPT, cache_folder
 from bench.cli.options import Names
 from bench.cli.output import Json, print_json, stdout
 
@@ -22,8 +23,6 @@ cache = typer.Typer()
 @cache.callback(invoke_without_command=True)
 def overview(context: typer.Context, json: Json = False) -> None:
     """Show how much room each step takes in the cache; list or prune its entries."""
-    from bench.cache import cache_folder
-
     if context.invoked_subcommand:
         return
     entries = bench.cache_entries()
@@ -55,11 +54,13 @@ def prune(
         Names,
         Option(metavar="NAMES", help="Steps with commas, or 'all'. Default: all but tiles and training."),
     ] = None,
-    older_than: Annotated[float, Option(metavar="DAYS", help="Since its last use; 0 for any.")] = 30,
+    older_than: Annotated[float, Option(metavar="DAYS", help="Since its last use; 0 for any.")] = DAYS_KEPT,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask in a terminal.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would go, and stop.")] = False,
 ) -> None:
     """Remove damaged entries and those not used lately. A run that needs one computes it again."""
+    from bench.upkeep.pruning import remove_entries
+
     doomed = bench.prune_cache(step or (), older_than=older_than, dry_run=True)
     _print_steps(doomed)
     if not doomed:
@@ -69,7 +70,7 @@ def prune(
     else:
         if sys.stdin.isatty() and not yes:
             typer.confirm("Remove them?", abort=True)
-        print(f"Removed {_total(bench.prune_cache(step or (), older_than=older_than))}.")
+        print(f"Removed {_total(remove_entries(doomed))}.")
 
 
 def doctor(json: Json = False) -> None:

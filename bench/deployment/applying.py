@@ -1,6 +1,5 @@
 """`bench.embed()` and `bench.predict()`."""
 
-import os
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,7 @@ from bench.errors import BenchError
 from bench.evaluation.features import BATCH_SIZE, inference
 from bench.progress import note
 from bench.results.figures import is_replaceable, save_figure
-from bench.storage import replacing, write_text
+from bench.storage import Place, replacing, write_text
 from bench.tiles.tables import inert
 from bench.training.hardware import choose_hardware
 
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = 1
-Place = str | os.PathLike[str]
 
 
 class SlideOptions(TypedDict, total=False):

@@ -14,7 +14,7 @@ from bench.deployment.bundle import Model
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
-from bench.slides.job import Job, Tiling
+from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling
 from bench.suites.overrides import validated
 from bench.tiles.folders import IMAGE_SUFFIXES, SLIDE_SUFFIXES, files_in
 from bench.tiles.images import decode_all
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 LARGEST_TILE = 2048
 """A TIFF with a longer side is a slide, if OpenSlide opens it."""
-MOST_SCALE_RATIO = 1.15
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ import requests
 from bench.errors import BenchError, Unavailable
 from bench.interfaces.dataset import Download
 from bench.progress import note, progress
-from bench.storage import flush, require_space
+from bench.storage import flush, require_space, writing_in
 
 BLOCK = 2**16
 TIMEOUT = 60
@@ -28,7 +28,8 @@ def transfer(download: Download, url: str, file: Path) -> None:
     part = file.with_name(f"{file.name}.part")
     part.touch()
     try:
-        _persist(download, url, part)
+        with writing_in(file.parent):
+            _persist(download, url, part)
     finally:
         if not part.stat().st_size:
             part.unlink()
@@ -52,12 +53,8 @@ def _persist(download: Download, url: str, part: Path) -> None:
             if part.stat().st_size > furthest:
                 pauses, furthest = iter(PAUSES), part.stat().st_size
             status = None if error.response is None else error.response.status_code
-            final = isinstance(error, ValueError) or status in (
-                401,
-                403,
-                404,
-                410,
-            )  # a bad address or a refusal
+            # A bad address or a refusal.
+            final = isinstance(error, ValueError) or status in (401, 403, 404, 410)
             if final or (pause := next(pauses, None)) is None:
                 raise Unavailable(
                     f"Cannot download {url} ({status or type(error).__name__}). Check the network and "

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from bench.errors import BenchError
+from bench.progress import note
 from bench.storage import write_text
 
 Log = Sequence[Mapping[str, Any]]
@@ -26,9 +28,12 @@ class Curve:
         if not log:
             return
         rows = [{"step": entry["step"], "stage": entry["stage"]} | _figures(entry) for entry in log]
-        write_text(self.file, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
-        if self.tensorboard:
-            self._show(log)
+        try:
+            write_text(self.file, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+            if self.tensorboard:
+                self._show(log)
+        except (OSError, BenchError) as error:  # as while a spreadsheet holds the file open
+            note(f"The curve {self.file} is not up to date: {error}")
 
     def _show(self, log: Log) -> None:
         from torch.utils.tensorboard import SummaryWriter

@@ -15,14 +15,14 @@ from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.curves import Curve
 from bench.engine.team import JOB, work_on
-from bench.errors import BenchError
+from bench.errors import BenchError, Diverged
 from bench.interfaces.method import Method, Setup, division_of
 from bench.interfaces.settings import Settings
 from bench.plugin_files import PREFIX, execute
 from bench.tiles.store import TileStore
 from bench.training.feed import Feed
 from bench.training.hardware import Hardware
-from bench.training.loop import Diverged, History, train
+from bench.training.loop import History, train
 
 TRAINED, HISTORY, FAILURE = ".trained.safetensors", ".history.json", ".failure.json"
 

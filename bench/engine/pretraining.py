@@ -12,7 +12,7 @@ from bench.codehash import code_digest
 from bench.engine.curves import Curve
 from bench.engine.data import Source
 from bench.engine.joint import train_jointly, why_alone
-from bench.errors import BenchError
+from bench.errors import BenchError, Diverged
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
@@ -23,7 +23,7 @@ from bench.tiles.manifest import UNLABELLED, Rows
 from bench.training.checkpoint import load_weights, save_weights
 from bench.training.feed import Feed
 from bench.training.hardware import Hardware
-from bench.training.loop import Diverged, History, reseed, train
+from bench.training.loop import History, reseed, train
 from bench.weights.checkpoints import Mismatch, read_tensors
 
 VERSION = 1

@@ -138,7 +138,8 @@ def _gathered(plan: Plan, perform: Performer, output: Output | None) -> Results:
                 name = f"{entrant.method.name} under {experiment.name}"
                 note(f"{name} failed: {error if isinstance(error, EXPECTED) else traceback.format_exc()}")
                 failure = error if isinstance(error, Exception) else RuntimeError(f"It called {error!r}.")
-                failures[name] = failure.with_traceback(None)  # which would hold its tensors
+                failure.__context__ = failure.__cause__ = None  # like its traceback, they hold its tensors
+                failures[name] = failure.with_traceback(None)
         if output:
             results.plots += write_plots(output.plots, results[before[0] :])
     if failures:

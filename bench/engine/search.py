@@ -9,6 +9,7 @@ from bench.engine.data import Source
 from bench.engine.plan import RATE, Entrant, enter
 from bench.engine.pretraining import pretrain
 from bench.engine.probing import features, probe
+from bench.errors import Diverged
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import METHODS
@@ -16,7 +17,6 @@ from bench.results.record import RateSearch
 from bench.suites.suite import Suite
 from bench.tiles.splits import validation_draws
 from bench.training.hardware import Hardware
-from bench.training.loop import Diverged
 from bench.training.spread import COLLAPSED_BELOW
 
 

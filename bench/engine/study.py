@@ -19,7 +19,7 @@ from bench.engine.recording import Pretrained, make_record
 from bench.engine.retesting import retest
 from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned, tune
-from bench.errors import BenchError
+from bench.errors import BenchError, Diverged
 from bench.evaluation.recipes import RoundingCheck
 from bench.interfaces.protocol import EvaluationName, Protocol, Value
 from bench.results.boards import assignments
@@ -28,7 +28,6 @@ from bench.results.record import Record
 from bench.suites.overrides import changed
 from bench.tiles.splits import with_fewer_labels
 from bench.training.hardware import Hardware, fastest_precision
-from bench.training.loop import Diverged
 from bench.transforms.perturbation import Perturbation
 
 EXPECTED = (BenchError, Diverged, OSError)
@@ -84,7 +83,7 @@ class Study:
         title = f"Pretraining {self._subject(source, settings)}"
         seed, curve = self.plan.seed, None
         if self.output and source:
-            key = digest([suite.budget, tuned.config, source.store.content])[:6]
+            key = digest([suite.budget, tuned.config, source.store.content, self.hardware.key])[:6]
             words = (f"{name}-{value}" for name, value in settings.items())
             stem = file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{seed}", key)
             curve = self.output.curve(stem)

@@ -26,6 +26,12 @@ class Estimate:
     units: int
     """Groups or tiles. Of several test sets, those of the smallest."""
     by_group: bool
+    lone_class: bool = False
+    """A class lies in one group, so no resample shows how it varies between groups."""
+
+    @property
+    def optimistic(self) -> bool:
+        return self.lone_class or not self.by_group
 
     @classmethod
     def mean(cls, parts: Sequence[Self]) -> Self:
@@ -34,11 +40,13 @@ class Estimate:
             np.mean([part.errors for part in parts], axis=0),
             min(part.units for part in parts),
             all(part.by_group for part in parts),
+            any(part.lone_class for part in parts),
         )
 
     def __sub__(self, other: Self) -> Self:
+        lone_class = self.lone_class or other.lone_class
         basis = min(self.units, other.units), self.by_group and other.by_group
-        return type(self)(self.score - other.score, self.errors - other.errors, *basis)
+        return type(self)(self.score - other.score, self.errors - other.errors, *basis, lone_class)
 
     @property
     def deviation(self) -> float:
@@ -57,8 +65,8 @@ class Estimate:
         return float(2 * special.stdtr(self.units - 1, -abs(self.score) / self.deviation))
 
 
-def critical_t(freedom: float, alpha: float = ALPHA) -> float:
-    return float(special.stdtrit(freedom, 1 - alpha / 2))
+def critical_t(freedom: float) -> float:
+    return float(special.stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def resample(predictions: Predictions, test_set: str) -> Estimate | None:
@@ -85,7 +93,8 @@ def resample(predictions: Predictions, test_set: str) -> Estimate | None:
     holders = (counts[:, 0] > 0).sum(axis=0)
     found = 1 - np.mean(1 / holders[holders > 1]) if holders.max() > 1 else 1
     errors = (scores - scores.mean()) / np.sqrt(found)
-    return Estimate(float(_balanced(counts.sum(axis=0)[None])[0]), errors, len(units), by_group)
+    lone_class = by_group and bool((counts[:, 0].any(axis=1).sum(axis=0) == 1).any())
+    return Estimate(float(_balanced(counts.sum(axis=0)[None])[0]), errors, len(units), by_group, lone_class)
 
 
 def _balanced(totals: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import AdamW, Optimizer
 
+from bench.errors import Diverged
 from bench.evaluation.classifier import TileClassifier
 from bench.evaluation.features import NotFinite, extract_features
 from bench.evaluation.metrics import balanced_accuracy
@@ -23,7 +24,7 @@ from bench.tiles.store import TileStore
 from bench.training.feed import Feed
 from bench.training.hardware import Hardware
 from bench.training.layers import decayed_groups, set_drop_path
-from bench.training.loop import Diverged, reseed, train
+from bench.training.loop import reseed, train
 from bench.training.momentum import frozen_copy
 from bench.training.optim import warmup_cosine
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop

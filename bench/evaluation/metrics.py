@@ -8,6 +8,10 @@ METRICS = ("accuracy", "balanced_accuracy", "auc", "macro_f1", "calibration_erro
 CALIBRATION_BINS = 15
 
 
+def accuracy(labels: Labels, predicted: Labels) -> float:
+    return float((predicted == labels).mean())
+
+
 def balanced_accuracy(labels: Labels, predicted: Labels) -> float:
     """Mean recall of the classes that occur in `labels`."""
     return float(np.mean([(predicted[labels == label] == label).mean() for label in np.unique(labels)]))
@@ -44,10 +48,14 @@ def calibration_error(labels: Labels, probabilities: NDArray[np.float64]) -> flo
     return min(1.0, float(np.abs(np.bincount(bins, confidence - right)).sum() / len(labels)))
 
 
+FROM_LABELS = {measure.__name__: measure for measure in (accuracy, balanced_accuracy, macro_f1)}
+"""Those that need no probabilities."""
+
+
 def score(labels: Labels, probabilities: NDArray[np.float64]) -> dict[str, float | None]:
     predicted = probabilities.argmax(axis=1)
     values = (
-        float((predicted == labels).mean()),
+        accuracy(labels, predicted),
         balanced_accuracy(labels, predicted),
         auc(labels, probabilities),
         macro_f1(labels, predicted),

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from bench.errors import BenchError
 from bench.progress import note
-from bench.publishing.site import RECORDS, Folder, publishable, require_own, write_leaderboard
+from bench.publishing.site import RECORDS, publishable, require_own, write_leaderboard
 from bench.results.files import BUNDLE, Results, file_stem, located, read_file, write_bundle, write_record
 from bench.results.record import Record
+from bench.storage import Place
 
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
 
 
-def add_to_leaderboard(results: Folder, out: Folder = "leaderboard") -> Results:
+def add_to_leaderboard(results: Place, out: Place = "leaderboard") -> Results:
     """Copies the records under `results` into `out`/records, renders the pages, and returns those records.
 
     One replaces the published record of the same experiment. If any is unfit, none is copied.

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from bench.cache import digest
 from bench.results.boards import Board, assignments
-from bench.results.figures import MAKER
+from bench.results.figures import MAKER, tag_of
 from bench.results.files import file_stem
 from bench.results.plots import cost_plot, plot
 from bench.results.standings import Standings
@@ -66,6 +65,4 @@ def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
 
 
 def stamp_of(path: Path) -> str | None:
-    with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get(STAMP)
-    return None
+    return tag_of(path, STAMP)

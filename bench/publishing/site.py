@@ -1,7 +1,6 @@
 """Rendering a folder of records into the leaderboard's files."""
 
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,15 +14,14 @@ from bench.publishing.spreadsheet import spreadsheet
 from bench.publishing.webpage import webpage
 from bench.results.files import SCHEMA_FILE, read_results
 from bench.results.record import Record
-from bench.storage import replacing
+from bench.storage import Place, replacing
 
 RECORDS = "records"
 OWN_START = 24
 """So many first bytes of a page never change, and tell it from somebody's file of that name."""
-Folder = str | os.PathLike[str]
 
 
-def write_leaderboard(results: Folder | None = None, out: Folder = "leaderboard") -> Path:
+def write_leaderboard(results: Place | None = None, out: Place = "leaderboard") -> Path:
     """Renders the records under `results` into `out`, and returns its README. Synthetic ones are left out.
 
     Without `results`, the records are those in `out`/records if that exists, else those in `results/`.
@@ -39,7 +37,7 @@ def write_leaderboard(results: Folder | None = None, out: Folder = "leaderboard"
     return Path(out, "README.md")
 
 
-def stale_pages(results: Folder | None = None, out: Folder = "leaderboard") -> list[Path]:
+def stale_pages(results: Place | None = None, out: Place = "leaderboard") -> list[Path]:
     """The files that `write_leaderboard` would change, add or remove."""
 
     def kept(picture: Picture) -> bytes:
@@ -81,9 +79,13 @@ def publishable(records: list[Record]) -> list[Record]:
     return [record for record, reason in zip(records, reasons, strict=True) if not reason]
 
 
-def _rendered(results: Folder | None, out: Path, content_of: Callable[[Picture], bytes]) -> dict[Path, bytes]:
+def _rendered(results: Place | None, out: Path, content_of: Callable[[Picture], bytes]) -> dict[Path, bytes]:
     published = out / RECORDS
     folder = Path(results or (published if published.is_dir() else "results"))
+    if published.is_dir() and folder.resolve() != published.resolve():
+        raise BenchError(
+            f"{out} shows the records published in it. Give another --out, or `bench leaderboard add {folder}`."
+        )
     records: list[Record] = read_results(folder)
     if not records:
         raise BenchError(f"{folder} holds no records. Make some with `bench run`.")

@@ -9,50 +9,18 @@ from bench.evaluation.metrics import METRICS
 from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
 from bench.results.cells import bounds, is_optimistic, records_of
-from bench.results.entries import Entry, entries
+from bench.results.entries import Entry, entries, mixed_code
 from bench.results.ranking import Contender
 from bench.results.record import RANKED_BY
 from bench.results.standings import Standings
 from bench.tiles.tables import inert
 
 OTHERS = [name for name in METRICS if name != RANKED_BY]
-COLUMNS = (
-    *(
-        "board",
-        "suite",
-        "protocol",
-        "protocol_version",
-        "table",
-        "rank",
-        "method",
-        "variant",
-        "source",
-        "target",
-    ),
-    *(
-        "setting",
-        RANKED_BY,
-        "low",
-        "high",
-        "optimistic",
-        "repeats",
-        "repeat_std",
-        "seeds",
-        "seed_std",
-        *OTHERS,
-    ),
-    *(
-        "floor",
-        "supervised",
-        "outside_data",
-        "collapsed",
-        "sampled",
-        "parameters",
-        "flops",
-        "seconds",
-        "commands",
-    ),
-)
+COLUMNS = f"""
+    board suite protocol protocol_version table rank method variant source target setting
+    {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHERS)}
+    floor supervised outside_data collapsed mixed_code sampled parameters flops seconds commands
+""".split()
 
 
 def spreadsheet(chapters: Sequence[Chapter]) -> str:
@@ -92,6 +60,7 @@ def _row(row: Contender) -> dict[str, object]:
         "high": high,
         "optimistic": is_optimistic(records),
         "collapsed": any(record.collapsed for record in records),
+        "mixed_code": bool(mixed_code(records)),
         "parameters": first.cost.parameters,
         "commands": "; ".join(sorted({record.provenance.command for record in records} - {""})),
     }

@@ -7,6 +7,10 @@ from bench.results.entries import Entry
 from bench.results.record import RANKED_BY, Metric, Record
 
 BELOW_FLOOR, OUTSIDE, OPTIMISTIC = "†", "‡", "°"
+WHY_OPTIMISTIC = (
+    f"{OPTIMISTIC} Optimistic: over tiles, since there are fewer than ten test groups or none; "
+    "or a class lies in one test group."
+)
 ROW_HEADER = ("Method", "Pretrained on")
 
 
@@ -82,7 +86,8 @@ def interval(score: float | None, margin: float | None) -> str:
 
 
 def is_optimistic(records: Iterable[Record]) -> bool:
-    return any(record.interval and record.interval.over == "tiles" for record in records)
+    intervals = (record.interval for record in records if record.interval)
+    return any(interval.over == "tiles" or interval.lone_class for interval in intervals)
 
 
 def interval_header(records: Iterable[Record], text: str = "95% CI") -> str:

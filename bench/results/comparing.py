@@ -7,14 +7,15 @@ from pathlib import Path
 from bench.errors import BenchError, unknown
 from bench.interfaces.settings import Settings
 from bench.results.boards import Board, titled
-from bench.results.entries import row_name
+from bench.results.cells import records_of
+from bench.results.entries import mixed_code, row_name
 from bench.results.files import read_results
 from bench.results.ranking import Ranking
 from bench.results.record import Record
 from bench.results.standings import Standings
+from bench.storage import Place
 
 USUAL_FOLDERS = (Path("results"), Path("leaderboard", "records"))
-Folder = str | os.PathLike[str]
 
 
 class Comparison(Settings):
@@ -35,20 +36,22 @@ class Comparison(Settings):
     high: float
     """Its 95% interval over test sets, for these pretrainings."""
     optimistic: bool
-    """The interval is over tiles."""
+    """The interval is over tiles, or a class lies in one group."""
     p: float
     """After Holm's correction for all pairs of the cell's table."""
     by_seeds: float | None
-    """The largest gap that other seeds could explain. `None` if no row of the board has several."""
+    """The largest gap that other seeds could explain. `None` if no pretrained row has several."""
     better: str | None
     """`None` if they cannot be told apart."""
     synthetic: bool
+    mixed_code: tuple[str, ...]
+    """Those of the two whose score averages runs of several versions of their code."""
 
 
 def compare(
     a: str,
     b: str,
-    results: Folder | Sequence[Folder] | Sequence[Record] | None = None,
+    results: Place | Sequence[Place] | Sequence[Record] | None = None,
     *,
     suite: str | None = None,
     protocol: str | None = None,
@@ -81,7 +84,7 @@ def compare(
     return found
 
 
-def _gathered(results: Folder | Sequence[Folder] | Sequence[Record] | None) -> list[Record]:
+def _gathered(results: Place | Sequence[Place] | Sequence[Record] | None) -> list[Record]:
     if results is None:
         results = [folder for folder in USUAL_FOLDERS if folder.is_dir()] or USUAL_FOLDERS[:1]
     found: dict[str, Record] = {}
@@ -128,9 +131,10 @@ def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
             difference=found.gap,
             low=found.gap - found.margin,
             high=found.gap + found.margin,
-            optimistic=not ours.estimate.by_group,
+            optimistic=ours.estimate.optimistic,
             p=found.p,
             by_seeds=found.by_seeds,
             better=(a if found.gap > 0 else b) if found.is_real else None,
             synthetic=any(entry.first.synthetic for entry in (*ours.entries, *theirs.entries)),
+            mixed_code=tuple(row.name for row in (ours, theirs) if mixed_code(records_of(row.entries))),
         )

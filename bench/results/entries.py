@@ -1,6 +1,6 @@
 """A method's records in one cell, merged over their seeds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,6 +73,25 @@ def entries(records: Iterable[Record]) -> list[Entry]:
         row = record.source is None, record.source or "", record.floor, row_name(record)
         found[*row, record.target, assignments(record.setting)].append(record)
     return [Entry(tuple(found[key])) for key in sorted(found)]
+
+
+def several_seeds(rows: Iterable[Entry]) -> bool:
+    return any(len(entry.records) > 1 for entry in rows)
+
+
+def mixed_code(records: Iterable[Record]) -> list[str]:
+    """The methods whose records come from more than one version of their code."""
+    versions = Counter(
+        method for method, _ in {(record.method, record.provenance.code) for record in records}
+    )
+    return sorted(method for method, count in versions.items() if count > 1)
+
+
+def mixed_warning(methods: Iterable[str]) -> str:
+    return (
+        f"The rows of {', '.join(methods)} come from more than one version of its code or libraries. "
+        "Repeat the older runs before you compare them."
+    )
 
 
 def row_name(record: Record, seeds: bool = False) -> str:

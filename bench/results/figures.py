@@ -37,6 +37,10 @@ def save_figure(figure: "Figure", path: Path) -> None:
 
 def is_replaceable(path: Path) -> bool:
     """There is no such file, or it is a figure of ours."""
+    return not path.exists() or tag_of(path, "Software") == MAKER
+
+
+def tag_of(path: Path, key: str) -> str | None:
     with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get("Software") == MAKER
-    return not path.exists()
+        return picture.info.get(key)
+    return None

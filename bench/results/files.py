@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from bench import limits
 from bench.errors import BenchError
-from bench.evaluation.metrics import balanced_accuracy
+from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
 from bench.results.boards import titled
-from bench.results.record import RANKED_BY, SCHEMA, Record
+from bench.results.record import SCHEMA, Record
 from bench.storage import replacing, require_format, write_text
 
 if TYPE_CHECKING:
@@ -146,13 +146,13 @@ def _with_predictions(record: Record, path: Path) -> Record:
         with ZipFile(path) as packed:
             limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), path)
         predictions = Predictions.load(path)
-        for repeat, score in enumerate(record.metrics[RANKED_BY].values):
-            labels, said = (
-                c[predictions.repeat == repeat] for c in (predictions.label, predictions.predicted)
-            )
-            if score is not None and not (
-                len(labels) and abs(balanced_accuracy(labels, said) - score) < 1e-9
-            ):
+        for name, measure in FROM_LABELS.items():
+            for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
+                labels, said = (
+                    c[predictions.repeat == repeat] for c in (predictions.label, predictions.predicted)
+                )
+                if score is None or (len(labels) and abs(measure(labels, said) - score) < 1e-9):
+                    continue
                 raise BenchError(
                     f"{path.with_suffix('.json')} has scores that the predictions beside it do not give. "
                     "Repeat its run, which writes both again."

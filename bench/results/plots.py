@@ -11,7 +11,7 @@ from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
 from bench.results.cells import is_optimistic, tagged
-from bench.results.entries import Entry, row_name
+from bench.results.entries import Entry, row_name, several_seeds
 from bench.results.figures import new_figure, plain, save_figure
 from bench.results.files import file_stem
 from bench.results.looks import COLOURS, FLOOR, styles
@@ -51,7 +51,7 @@ def cost_plot(title: str, board: Board) -> "Figure":
     legend: dict[str, tuple[Any, str]] = {}
     figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(looks))
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        for entry in (entry for row in ranking.contenders for entry in row.entries):
+        for entry in ranking.entries:
             (score, margin), style = _score(entry), looks[entry.name]
             if not entry.first.source:
                 legend[entry.name] = _level(axes, score, style), tagged(entry)
@@ -69,7 +69,7 @@ def _ranking(title: str, board: Board) -> "Figure":
     height = 1.1 + 0.22 * max(len(ranking.contenders) for ranking in cells.values())
     figure, places = _grid(title, board, len(cells), 5.8, height)
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        entries = [entry for row in ranking.contenders for entry in row.entries]
+        entries = ranking.entries
         for line, entry in enumerate(entries):
             (score, margin), colour = _score(entry), looks[entry.name]["color"]
             axes.errorbar(score, line, xerr=margin, fmt="o", capsize=3, color=colour)
@@ -78,7 +78,7 @@ def _ranking(title: str, board: Board) -> "Figure":
         if floors := [_score(entry)[0] for entry in entries if entry.first.floor]:
             axes.axvline(max(floors), color=FLOOR, linestyle=":")
         _name_lines(axes, [plain(tagged(entry)) for entry in entries])
-        seeds = "; crosses: seeds" * any(len(entry.records) > 1 for entry in entries)
+        seeds = "; crosses: seeds" * several_seeds(entries)
         axes.set(title=_cell_title(cell), xlabel=f"{SCORE}\ndotted: best floor{seeds}")
     return figure
 

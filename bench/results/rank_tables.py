@@ -15,14 +15,14 @@ from bench.results.cells import (
     table_title,
     tagged,
 )
+from bench.results.entries import several_seeds
 from bench.results.ranking import Contender, Ranking
 from bench.results.record import RANKED_BY
 from bench.results.standings import Cell, Overall
 
 
 def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
-    entries = [entry for row in ranking.contenders for entry in row.entries]
-    records, seeded = records_of(entries), any(len(entry.records) > 1 for entry in entries)
+    records, seeded = records_of(ranking.entries), several_seeds(ranking.entries)
 
     def line(row: Contender) -> Row:
         [entry] = row.entries

@@ -75,7 +75,7 @@ class Difference:
     p: float
     """Of the paired test, after Holm's correction for all pairs of the table."""
     by_seeds: float | None
-    """The largest gap that other seeds could explain. `None` if no row of the board has several."""
+    """The largest gap that other seeds could explain. `None` if no pretrained row has several."""
 
     @property
     def is_real(self) -> bool:
@@ -86,8 +86,12 @@ class Ranking:
     def __init__(self, contenders: Iterable[Contender], board: Iterable[Entry]) -> None:
         """The other entries of the `board` lend their spread if no contender has several seeds."""
         self.contenders = sorted(contenders, key=lambda row: (row.score is None, -(row.score or 0), row.name))
-        self._near = _with_seeds(self.contenders)
-        self._far = _with_seeds(Contender((entry,)) for entry in board if len(entry.records) > 1)
+        self._near = [runs for runs in _with_seeds(self.contenders) if runs.source]
+        self._far = _with_seeds(Contender((entry,)) for entry in board if entry.first.source)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for row in self.contenders for entry in row.entries]
 
     @cached_property
     def differences(self) -> dict[tuple[Contender, Contender], Difference]:
@@ -133,12 +137,12 @@ class Ranking:
 
         def candidates() -> Iterator[Sequence[Runs]]:
             yield [runs] if len(runs.scores) > 1 else []
-            near, far = ([other for other in rows if other.source] for rows in (self._near, self._far))
+            near, far = self._near, self._far
             yield [other for other in near if other.source == runs.source]
             yield near
             yield [other for other in far if (other.targets, other.setting) == (runs.targets, runs.setting)]
             yield [other for other in far if other.targets == runs.targets]
-            yield far or self._far
+            yield far
 
         return tuple(next(filter(None, candidates())))
 

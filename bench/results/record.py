@@ -53,11 +53,15 @@ class Interval(Described):
     over: Literal["groups", "tiles"]
     """Tiles of one slide are alike, so an interval over tiles is too narrow."""
     units: Annotated[int, Field(ge=2)]
+    lone_class: bool = False
+    """A class lies in one test group, which also makes it too narrow."""
 
     @classmethod
     def of(cls, estimate: Estimate) -> Self:
         over: Literal["groups", "tiles"] = "groups" if estimate.by_group else "tiles"
-        return cls(margin=round(estimate.margin, 8), over=over, units=estimate.units)
+        return cls(
+            margin=round(estimate.margin, 8), over=over, units=estimate.units, lone_class=estimate.lone_class
+        )
 
 
 class Cost(Described):

@@ -20,7 +20,7 @@ from bench.results.cells import (
     seeds,
     table_title,
 )
-from bench.results.entries import Entry, entries
+from bench.results.entries import Entry, entries, several_seeds
 from bench.results.record import RANKED_BY, Record
 
 Curve = Sequence[Entry]
@@ -88,7 +88,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     sweep, values, kinds = panel.sweep, panel.values, panel.kinds
     floors = [row for row in panel.rows if row[0].first.floor]
     compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
-    seeded = any(len(entry.records) > 1 for row in panel.rows for entry in row)
+    seeded = any(map(several_seeds, panel.rows))
     ending = [interval_header(panel.records, "Margin"), *["Seeds"] * seeded]
 
     def text(row: Curve, kind: Value, value: Value) -> str:

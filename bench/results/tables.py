@@ -1,12 +1,11 @@
 """A board as rows of plain text, for any renderer."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench.results.boards import Board
-from bench.results.cells import BELOW_FLOOR, OPTIMISTIC, OUTSIDE, Table, is_optimistic
-from bench.results.entries import entries
+from bench.results.cells import BELOW_FLOOR, OUTSIDE, WHY_OPTIMISTIC, Table, is_optimistic
+from bench.results.entries import entries, mixed_code, mixed_warning, several_seeds
 from bench.results.rank_tables import cell_table, overall_table
 from bench.results.roundings import SAMPLED, rounding_tables
 from bench.results.standings import Standings
@@ -47,7 +46,7 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
     spread = f"mean ± deviation over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
-    seeded = any(len(entry.records) > 1 for entry in entries(board))
+    rows = entries(board)
     if board[0].is_ranked:
         yield (
             f"Percent on test tiles, {spread}. Balanced is balanced accuracy, and CI its interval by "
@@ -55,8 +54,8 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
             f"is its {pretraining}"
         )
         yield "A rank is one more than the number of rows that are measurably better; = marks a shared one."
-        if not seeded:
-            yield "No row has several seeds (--seed), so the ranks allow for the test set alone."
+        if not several_seeds(row for row in rows if row.first.source):
+            yield "No pretrained row has several seeds (--seed), so the ranks allow for the test set alone."
     else:
         yield f"Balanced accuracy in percent on test tiles, {spread}, after {pretraining}"
     if board[0].sweep:
@@ -67,10 +66,10 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
             f"{SAMPLED} marks a sample of the test part, whose score is comparable with no other."
         )
     else:
-        if seeded:
+        if several_seeds(rows):
             yield "Seeds are the pretrainings that a score averages; sd is their deviation, at its widest."
         if is_optimistic(board):
-            yield f"{OPTIMISTIC} Optimistic: over tiles, since there are fewer than ten test groups or none."
+            yield WHY_OPTIMISTIC
     if any(cell.endswith(BELOW_FLOOR) for table in tables for row in table.rows for cell in row.cells):
         yield f"{BELOW_FLOOR} Its balanced accuracy does not exceed that of the best floor in its table."
     if outside := sorted({record.outside_data for record in board if record.outside_data}):
@@ -85,9 +84,5 @@ def _warnings(board: Board) -> Iterator[str]:
         yield f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them."
     if bare := sorted({record.method for record in board if record.is_ranked and not record.predictions}):
         yield f"Some records of {', '.join(bare)} lack the predictions beside them, and so have no rank."
-    versions = Counter(method for method, _ in {(record.method, record.provenance.code) for record in board})
-    if mixed := sorted(method for method, count in versions.items() if count > 1):
-        yield (
-            f"The rows of {', '.join(mixed)} come from more than one version of its code or libraries. "
-            "Repeat the older runs before you compare them."
-        )
+    if mixed := mixed_code(board):
+        yield mixed_warning(mixed)

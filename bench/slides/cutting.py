@@ -23,7 +23,7 @@ from bench.slides.overview import draw_overview
 from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
 from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
-from bench.storage import replacing, write_text
+from bench.storage import replacing, write_text, writing_in
 
 TILES_AHEAD = 4
 """For each thread."""
@@ -37,7 +37,7 @@ def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 
         return SlideResult(slide=job.name, error=error, failed=True, notes=kept)
     folder.record_file(job.name).unlink(missing_ok=True)
     try:
-        with closing(Slide(job.slide)) as slide:
+        with writing_in(folder.root), closing(Slide(job.slide)) as slide:
             return _cut(slide, job, folder, quiet, threads)
     except BenchError as problem:
         return SlideResult(slide=job.name, error=str(problem), failed=True)

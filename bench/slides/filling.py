@@ -16,11 +16,12 @@ def filled(ring: Ring, subject: str) -> BaseGeometry:
         return polygon
     closed = np.vstack([ring, ring[:1]])
     _require_few_crossings(closed, subject)
-    faces = shapely.get_parts(shapely.polygonize([shapely.node(shapely.LineString(closed))]))
+    line = shapely.LineString(closed)
+    faces = shapely.get_parts(shapely.polygonize([shapely.union_all(line)]))
     points = shapely.get_coordinates(shapely.point_on_surface(faces))
     inside = [face for face, point in zip(faces, points, strict=True) if _windings(closed, *point)]
-    # A dot has no area, but the tile that holds it is not free of tumour.
-    return shapely.union_all(inside) if inside else shapely.MultiPoint(ring).convex_hull.buffer(0.5)
+    # A dot or a stroke has no area, but the tile that holds it is not free of tumour.
+    return shapely.union_all(inside) if inside else line.buffer(0.5)
 
 
 def _require_few_crossings(closed: Ring, subject: str) -> None:

@@ -14,6 +14,7 @@ VERSION = 1
 """Of the tiler. Raise it with any change that can move a tile, a pixel or a label."""
 TUMOR, NORMAL = "tumor", "normal"
 PLAUSIBLE_MPP = 0.05, 5.0
+MOST_SCALE_RATIO = 1.15
 Portion = Annotated[float, Field(gt=0, le=1)]
 
 

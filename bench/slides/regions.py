@@ -50,7 +50,13 @@ class Regions:
 
 def read_regions(path: Path, tiling: Tiling, origin: tuple[int, int] = (0, 0)) -> Regions:
     """Outlines are painted from the largest to the smallest, so a tumour island within a hole is tumour."""
-    outlines = read_outlines(path, origin)
+    try:
+        return _painted(path, read_outlines(path, origin), tiling)
+    except shapely.errors.GEOSException as error:
+        raise BenchError(f"{path} has an outline that cannot be filled ({error}). Draw it again.") from error
+
+
+def _painted(path: Path, outlines: Sequence[Outline], tiling: Tiling) -> Regions:
     shapes = []
     for outline, role in zip(outlines, _roles(path, outlines, tiling), strict=True):
         if role is Role.SKIPPED:

@@ -7,12 +7,10 @@ from pathlib import Path
 from bench.errors import BenchError
 from bench.progress import note
 from bench.slides.folder import SlideFile, TileFolder, same_scale
-from bench.slides.job import NORMAL, Job, SlideResult, Tiling
+from bench.slides.job import MOST_SCALE_RATIO, NORMAL, Job, SlideResult, Tiling
 from bench.slides.matching import annotation_files, partial_slides, slide_files
 from bench.slides.pool import cut_slides
-
-Place = str | os.PathLike[str]
-MOST_SCALE_RATIO = 1.15
+from bench.storage import Place
 
 
 def tile_slides(

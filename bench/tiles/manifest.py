@@ -56,7 +56,6 @@ class Manifest:
 
     @classmethod
     def from_json(cls, table: Mapping[str, Sequence[Any]]) -> Self:
-        table = {"slides": [""] * len(table["origins"]), **table}
         return cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in COLUMNS})
 
 

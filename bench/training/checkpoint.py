@@ -1,6 +1,7 @@
 """Weights of a finished run, and the state from which an unfinished one goes on."""
 
 import pickle
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,9 +34,10 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def load_checkpoint(path: Path) -> Checkpoint | None:
     if not path.exists():
         return None
+    content = BytesIO(path.read_bytes())  # a disk that fails for a moment is no reason to start again
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        saved = torch.load(content, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, OSError, ValueError, pickle.UnpicklingError):
         note(f"The checkpoint {path} is damaged; training from the start.")
         return None
     require_format(path, saved.pop("format"), FORMAT)

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from torch import Tensor
 from torch.optim import Optimizer
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError, Diverged, some
 from bench.interfaces.method import Method, Stage
 from bench.progress import note, progress
 from bench.training.batch_norm import share_batch_norm
@@ -35,10 +35,6 @@ LONGEST_GAP = 10
 TILES_FOR_SPREAD = 128
 INITIALISATION, STAGE, STEP = range(3)
 Report = Callable[[Sequence[Mapping[str, Any]]], None]
-
-
-class Diverged(Exception):
-    """A loss or a weight is no longer finite."""
 
 
 class History(BaseModel):

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 
 from rich.filesize import decimal
 
@@ -109,9 +109,9 @@ def _datasets() -> Iterator[tuple[State, str]]:
 
 
 def _plug_ins() -> Iterator[tuple[State, str]]:
-    from bench.registry import DATASETS, METHODS, PROTOCOLS
+    from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
 
-    registries = {"methods": METHODS, "datasets": DATASETS, "protocols": PROTOCOLS}
+    registries: dict[str, Registry[Any]] = {"methods": METHODS, "datasets": DATASETS, "protocols": PROTOCOLS}
     yield "ok", ", ".join(f"{len(registry.installed)} {kind}" for kind, registry in registries.items())
     for registry in registries.values():
         for problem in registry.broken.values():

@@ -10,14 +10,13 @@ from typing import Literal
 
 from filelock import Timeout
 
-from bench.cache import INDEX, STEPS, cache_folder, is_whole, lock_of
+from bench.cache import DAYS_KEPT, INDEX, STEPS, cache_folder, is_whole, lock_of
 from bench.errors import BenchError, unknown
 from bench.interfaces.settings import Settings
 from bench.progress import note
 
 PRECIOUS = ("tiles", "pretraining", "fine-tuning")
 """Training takes days, and a tile store may have outlived its images."""
-DAYS = 30
 
 
 class CacheEntry(Settings):
@@ -40,7 +39,7 @@ def cache_entries() -> list[CacheEntry]:
 
 
 def prune_cache(
-    steps: Sequence[str] = (), *, older_than: float = DAYS, dry_run: bool = False
+    steps: Sequence[str] = (), *, older_than: float = DAYS_KEPT, dry_run: bool = False
 ) -> list[CacheEntry]:
     """Removes the entries that no run has used for `older_than` days, and damaged ones, and returns them.
 
@@ -54,7 +53,12 @@ def prune_cache(
         for entry in cache_entries()
         if entry.step in chosen and (entry.state == "damaged" or entry.used <= before)
     ]
-    return doomed if dry_run else [entry for entry in doomed if _removed(entry)]
+    return doomed if dry_run else remove_entries(doomed)
+
+
+def remove_entries(entries: Sequence[CacheEntry]) -> list[CacheEntry]:
+    """Leaves those that a run has used or mended since they were listed."""
+    return [entry for entry in entries if _removed(entry)]
 
 
 def _chosen(steps: Sequence[str]) -> set[str]:
@@ -82,6 +86,8 @@ def _entry(step: str, folder: Path) -> CacheEntry:
 def _removed(entry: CacheEntry) -> bool:
     try:
         with lock_of(entry.folder).acquire(timeout=0):
+            if _entry(entry.step, entry.folder) != entry:
+                return False
             (entry.folder / INDEX).unlink(missing_ok=True)  # first, so that the rest is never taken for whole
             shutil.rmtree(entry.folder)
     except Timeout:

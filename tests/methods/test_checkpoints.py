@@ -73,7 +73,7 @@ def test_moco(name):
     query, key = (torchvision.models.resnet50(num_classes=128).eval() for _ in range(2))
     if name == "moco-v2":
         query.fc = nn.Sequential(nn.Linear(2048, 2048), nn.ReLU(), query.fc)
-    state = under("module.encoder_q.", query) | under("module.encoder_k.", key)
+    state = under("module._orig_mod.encoder_q.", query) | under("module.encoder_k.", key)
     state |= {"module.queue": torch.ones(128, 8), "module.queue_ptr": torch.zeros(1)}
     saved = {"epoch": 200, "arch": "resnet50", "state_dict": state, "optimizer": {}}
     query.fc = nn.Identity()

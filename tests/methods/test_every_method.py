@@ -75,3 +75,18 @@ def test_all_train_on_fewer_tiles_than_a_batch():
     few = toys.dataset("few", toys.samples(seed=1, groups=2, each=5, tested=1))
     results = toys.run(toys.TRAINABLE, source=few, settings={"repeats": 1})
     assert {(r.cost.tiles, r.cost.steps) for r in results if r.source} == {(5, 2)}
+
+
+@pytest.mark.parametrize("name", toys.TRAINABLE)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_losses_are_fp32_and_finite_under_16_bits_even_for_features_of_zero(name, dtype):
+    model = toys.build(name)
+    for stage in model.stages:
+        model.start_stage(stage)
+        for parameter in model.parameters():
+            parameter.data.zero_()
+        batch = toys.batch()
+        views = model.views(batch)
+        with torch.autocast("cpu", dtype):
+            losses = model.losses(views, batch)
+        assert {(loss.dtype, bool(loss.isfinite())) for loss in losses.values()} == {(torch.float32, True)}

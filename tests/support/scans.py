@@ -20,7 +20,7 @@ def paint(width, height, *areas, glass=GLASS, seed=0):
     return (pixels + noise).clip(0, 255).astype(np.uint8)
 
 
-def slide(path, pixels, mpp=0.5, downsamples=(4,), unscanned=lambda x, y: False):
+def slide(path, pixels, mpp=0.5, downsamples=(4,), unscanned=lambda x, y: False, description=None):
     """A pyramidal TIFF. `pixels` may be a list of its levels. Unscanned blocks of 128 px have no data."""
     if isinstance(pixels, np.ndarray):
         whole = Image.fromarray(pixels)
@@ -42,6 +42,7 @@ def slide(path, pixels, mpp=0.5, downsamples=(4,), unscanned=lambda x, y: False)
                 compressionargs={"level": 1},
                 subfiletype=int(number > 0),
                 metadata=None,
+                description=description,
                 **scale,
             )
     return Path(path)

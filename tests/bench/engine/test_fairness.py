@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 """No test tile may shape anything but its own score."""
 
 import dataclasses
@@ -112,3 +115,24 @@ def test_a_run_on_shuffled_labels_falls_to_chance():
     )
     assert true > 0.9
     assert chance == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_class_without_test_tiles_is_named_and_written_as_null():
+    listed = [s for s in toys.samples() if s.split == "train" or s.label == "red"]
+    record = toys.record_of(
+        toys.run(toys.Linear, target=toys.dataset("lacking", listed), out="out"), "linear"
+    )
+    assert any("blue has no test tile in 2 of 2 repeats" in note for note in record.notes)
+    [file] = Path("out").glob("*_linear_*.json")
+    saved = json.loads(file.read_bytes(), parse_constant=pytest.fail)
+    assert (saved["metrics"]["auc"]["mean"], saved["recall"]["blue"]["mean"]) == (None, None)
+
+
+def test_a_pool_in_subfolders_pretrains():
+    for number in range(30):
+        Path(f"pool/slide_{number % 3}").mkdir(parents=True, exist_ok=True)
+        toys.picture([9, number]).save(f"pool/slide_{number % 3}/{number}.png")
+    bench.add_dataset("pool", "pool")
+    method, seen = toys.spy()
+    assert toys.record_of(toys.run(method, source="pool"), "spy").cost.tiles == 30
+    assert {batch.labels for batch in seen} == {None}

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import toys
+from bench.results.tables import lay_out
 
 
 def scores(results):
@@ -56,3 +57,4 @@ def test_a_collapsed_encoder_is_flagged():
 
     results = toys.run([toys.spy(after_step=collapse)[0], toys.Linear])
     assert [record.method for record in results if record.collapsed] == ["spy"]
+    assert "spy COLLAPSED" in str(lay_out("", results).tables[0].rows)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -60,6 +61,8 @@ def test_two_devices_train_what_one_does(jointly, home):
     assert [r.provenance.device.endswith("2 processes") for r in (together, alone)] == [True, False]
     # Adam turns the rounding of a gradient that is nil in theory, as a key's bias has, into whole steps.
     torch.testing.assert_close(weights(their_home), weights(home), atol=1e-4, rtol=0)
+    assert np.array_equal(together.predictions.tile, alone.predictions.tile)
+    assert together.metrics["auc"].values == pytest.approx(alone.metrics["auc"].values, abs=0.01)
     assert together.cost.steps == alone.cost.steps == 6
 
 

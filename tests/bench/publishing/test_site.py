@@ -214,3 +214,12 @@ def test_the_schema_takes_records_and_no_others():
     for change in ({"target": None}, {"metrics": {"auc": {"mean": 2, "std": 0, "values": []}}}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(good.to_json() | change, schema)
+
+
+def test_other_records_never_replace_the_published_pages(cli):
+    saved([record("x", 0.9)])
+    bench.add_to_leaderboard("results")
+    saved([record("y", 0.9)], "other")
+    done = cli("leaderboard", "--results", "other")
+    assert (done.code, "Give another --out" in done.err) == (2, True)
+    assert bench.stale_pages() == []

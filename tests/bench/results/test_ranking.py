@@ -170,3 +170,23 @@ def test_compare_names_a_mistake(cli, arguments, message):
     saved([record("x", 0.9), other, *(record("v", 0.5, variant={"k": k}) for k in (1, 2))])
     done = cli("compare", *arguments)
     assert (done.code, message in done.err) == (2, True)
+
+
+def test_the_floors_lend_no_spread():
+    board = [record("x", 0.8), record("y", 0.77, seed=1), *seeded("floor", 0.5, 0.56)]
+    [found] = bench.compare("x", "y", board)
+    assert (found.by_seeds, found.better) == (None, "x")
+    assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
+
+
+def test_compare_warns_of_seeds_from_two_versions_of_a_method(cli):
+    saved([record("x", 0.9, provenance={"code": "new"}), record("x", 0.7, seed=1), record("y", 0.6)])
+    assert bench.compare("x", "y")[0].mixed_code == ("x",)
+    assert "x come from more than one version" in cli("compare", "x", "y").out
+
+
+@pytest.mark.parametrize(("holders", "header"), [(1, "95% CI°"), (2, "95% CI")])
+def test_a_class_in_one_test_group_makes_an_interval_optimistic(holders, header):
+    groups = np.repeat(np.arange(12), 10)
+    said = predictions((groups < holders).astype(int), np.arange(120) % 4 > 0, groups)
+    assert header in lay_out("", [record("x", said)]).tables[0].header

@@ -1,3 +1,4 @@
+import errno
 import json
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import bench
+from bench.slides.filling import filled
 from bench.slides.regions import read_regions
 from scans import PINK, asap, feature, grid, labels, paint, qupath, rows, slide, square
 
@@ -170,3 +172,26 @@ def test_the_real_asap_file(real_data):
         areas.append(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
     assert len(areas) == 3
     assert read_regions(path, bench.Tiling()).tumor.area == pytest.approx(sum(areas))
+
+
+def test_an_outline_that_retraces_its_edges_is_filled():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        ring = random.uniform(0, 1000, (6, 2))
+        on_the_first_edge = ring[0] + random.uniform(0, 1, (2, 1)) * (ring[1] - ring[0])
+        assert filled(np.vstack([ring, on_the_first_edge]), "").is_valid
+
+
+def test_a_stroke_drawn_there_and_back_covers_only_itself():
+    stroke = asap("a.xml", ("Tumor", [(0, 0), (0, 1000), (1000, 1000), (0, 1000)]))
+    assert read_regions(stroke, bench.Tiling()).tumor.area == pytest.approx(2000, rel=0.01)
+
+
+def test_a_full_disk_is_named(cli, monkeypatch):
+    def full(self, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path, write = slide("a.tif", paint(512, 512, glass=PINK)), Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", lambda p, data: (full if p.suffix == ".png" else write)(p, data))
+    done = cli("tile", path, "--out", "out")
+    assert (done.code, "Cannot write in out: No space" in done.err) == (2, True)

@@ -95,3 +95,12 @@ def test_a_slide_of_40000_px_takes_under_2_gb():
     tiles, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert tiles == (4096 // 224) * (512 // 224)
     assert kilobytes < 2e6
+
+
+def test_the_objective_s_power_decides_nothing():
+    for power, mpp in [(20, 0.243), (40, 0.226)]:
+        about = f"Aperio Image Library\n|AppMag = {power}|MPP = {mpp}"
+        path = slide(f"{power}.svs", paint(512, 256, glass=PINK), mpp=None, description=about)
+        assert openslide.OpenSlide(path).properties["openslide.objective-power"] == str(power)
+        bench.tile_slides(path, f"out{power}", SMALL)
+        assert sorted({int(row["x"]) for row in rows(f"out{power}")})[1] * mpp == pytest.approx(32, abs=0.25)

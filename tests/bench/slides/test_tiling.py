@@ -46,7 +46,9 @@ def test_the_output_is_a_pool_that_pretrains(cli, slides):
 @pytest.mark.parametrize("start", multiprocessing.get_all_start_methods()[:2])
 def test_workers_give_the_tiles_of_one_process(slides, start, monkeypatch):
     executor, context = pool.ProcessPoolExecutor, multiprocessing.get_context(start)
-    monkeypatch.setattr(pool, "ProcessPoolExecutor", lambda workers: executor(workers, context))
+    monkeypatch.setattr(
+        pool, "ProcessPoolExecutor", lambda workers, **options: executor(workers, context, **options)
+    )
     capped = bench.Tiling(size=64, max_tiles=5)
     assert bench.tile_slides(slides, "out", capped, workers=2) == bench.tile_slides(
         slides, "one", capped, workers=1
@@ -140,7 +142,9 @@ def test_failed_slides_do_not_stop_the_others(cli, slides):
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="the patch needs fork")
 def test_a_worker_that_dies_fails_its_slide_alone(slides, monkeypatch):
     executor, context, cut = pool.ProcessPoolExecutor, multiprocessing.get_context("fork"), cutting._cut
-    monkeypatch.setattr(pool, "ProcessPoolExecutor", lambda workers: executor(workers, context))
+    monkeypatch.setattr(
+        pool, "ProcessPoolExecutor", lambda workers, **options: executor(workers, context, **options)
+    )
     monkeypatch.setattr(
         cutting, "_cut", lambda s, job, *rest: os._exit(1) if job.name == "a" else cut(s, job, *rest)
     )

@@ -59,3 +59,17 @@ def test_unreadable_and_ambiguous_files_are_all_named(tmp_path):
     with pytest.raises(bench.BenchError, match=r"cut\.jpg .*deep\.tif .*14 bits.*real\.tif") as refusal:
         list(decode_all("", samples, np.asarray))
     assert "good" not in str(refusal.value)
+
+
+def test_a_16_bit_png_is_its_twin(tmp_path):
+    deep = saved(Image.fromarray(GREY.astype(np.uint16) * 257), tmp_path / "tile.png")
+    assert np.array_equal(load(deep), np.dstack([GREY] * 3))
+
+
+def test_a_truncated_image_is_named_when_the_data_is_added(cli, tmp_path):
+    (tmp_path / "pool").mkdir()
+    _, cut = (saved(Image.fromarray(GREY), tmp_path / "pool" / name).image for name in ("a.jpg", "cut.jpg"))
+    cut.write_bytes(cut.read_bytes()[:-20])
+    done = cli("data", "add", "mine", "pool")
+    assert (done.code, "cut.jpg" in done.err) == (2, True)
+    assert cli("data", "info", "mine").code == 2

@@ -11,6 +11,7 @@ import bench
 import toys
 from bench.registry import METHODS
 from bench.training import loop
+from bench.training.checkpoint import load_checkpoint
 from bench.training.hardware import choose_hardware
 
 
@@ -115,3 +116,33 @@ def test_hooks_see_true_gradients_under_loss_scaling():
     method, _ = toys.spy(before_step=lambda self, *_: norms.append(self.network[2].weight.grad.norm().item()))
     toys.run(method, device="cuda", precision="fp16")
     assert 0 < min(norms) < 100
+
+
+def test_a_diverged_run_keeps_its_last_good_checkpoint(home, monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+
+    def losses(self, views, batch):
+        return {"error": toys.Linear.losses(self, views, batch)["error"] * (torch.nan if seen[3:] else 1)}
+
+    method, seen = toys.spy(losses=losses)
+    with pytest.raises(bench.RunFailed, match="The last good checkpoint is") as stop:
+        toys.run(method)
+    [file] = home.rglob("checkpoint.pt")
+    saved = load_checkpoint(file)
+    assert (saved.step, str(file) in str(stop.value)) == (3, True)
+    assert all(tensor.isfinite().all() for tensor in saved.method.values())
+    assert [error.__context__ for error in stop.value.failures.values()] == [None]  # or it holds the model
+
+
+def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_a_damaged_one():
+    Path("cut.pt").write_bytes(b"PK\x03\x04")
+    assert load_checkpoint(Path("cut.pt")) is None
+    with pytest.raises(IsADirectoryError):
+        load_checkpoint(Path())
+
+
+def test_no_batch_is_a_last_single_tile():
+    method, seen = toys.spy()
+    source = toys.dataset("odd", toys.samples(seed=1, groups=2, each=25, tested=1))
+    assert toys.record_of(toys.run(method, source=source), "spy").cost.tiles == 25
+    assert [len(batch.tiles) for batch in seen] == [24, 24]

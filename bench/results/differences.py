@@ -1,0 +1,49 @@
+"""Comparisons of two methods, in a terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.console import Console
+
+from bench.results.cells import OPTIMISTIC, WHY_OPTIMISTIC, Row, Table, points
+from bench.results.comparing import Comparison
+from bench.results.entries import mixed_warning
+from bench.results.standings import Cell
+from bench.results.terminal import print_table
+
+
+def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
+    console.print(f"A is {found[0].a}, and B is {found[0].b}.")
+    header = ["Cell", "Better", "A", "B", "A - B", "95% CI", "p", "Seeds"]
+    for board, on_board in groupby(found, lambda comparison: comparison.board):
+        comparisons = list(on_board)
+        console.print(f"\n{board}" + ": SYNTHETIC" * any(c.synthetic for c in comparisons), style="bold")
+        for setting in dict.fromkeys(comparison.setting for comparison in comparisons):
+            rows = [
+                Row(_cells(comparison), []) for comparison in comparisons if comparison.setting == setting
+            ]
+            print_table(console, Table(setting, header, [rows]))
+    notes = [
+        "Balanced accuracy in percent. One is better only if p is below 0.05, after Holm's correction for "
+        "all pairs of the cell, and the gap exceeds Seeds, the most that other seeds could explain."
+    ]
+    if any(comparison.by_seeds is None for comparison in found):
+        notes.append("Where Seeds is n/a, no pretrained row has several, and only the test set counts.")
+    if any(comparison.optimistic for comparison in found):
+        notes.append(WHY_OPTIMISTIC)
+    if mixed := sorted({name for comparison in found for name in comparison.mixed_code}):
+        notes.append(mixed_warning(mixed))
+    console.print("", *(f"- {note}" for note in notes), sep="\n", soft_wrap=not console.is_terminal)
+
+
+def _cells(found: Comparison) -> list[str]:
+    return [
+        Cell(found.setting, found.source, found.target or "Overall").route,
+        {found.a: "A", found.b: "B", None: "tie"}[found.better],
+        points(found.score_a),
+        points(found.score_b),
+        points(found.difference, "+"),
+        f"{points(found.low, '+')} to {points(found.high, '+')}" + OPTIMISTIC * found.optimistic,
+        "<0.001" if found.p < 0.001 else f"{found.p:.3f}",
+        points(found.by_seeds),
+    ]
