@@ -84,7 +84,7 @@ def _rendered(results: Place | None, out: Path, content_of: Callable[[Picture], 
     folder = Path(results or (published if published.is_dir() else "results"))
     if published.is_dir() and folder.resolve() != published.resolve():
         raise BenchError(
-            f"{out} shows the records published in it. Give another --out, or `bench leaderboard add {folder}`."
+            f"{out} shows its own records. Give another --out, or `bench leaderboard add {folder}`."
         )
     records: list[Record] = read_results(folder)
     if not records:

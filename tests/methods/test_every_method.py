@@ -83,8 +83,9 @@ def test_losses_are_fp32_and_finite_under_16_bits_even_for_features_of_zero(name
     model = toys.build(name)
     for stage in model.stages:
         model.start_stage(stage)
-        for parameter in model.parameters():
-            parameter.data.zero_()
+        for title, parameter in model.named_parameters():
+            if "parametrizations" not in title:  # a normalised weight needs a direction
+                parameter.data.zero_()
         batch = toys.batch()
         views = model.views(batch)
         with torch.autocast("cpu", dtype):

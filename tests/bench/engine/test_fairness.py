@@ -1,10 +1,9 @@
-import json
-from pathlib import Path
-
 """No test tile may shape anything but its own score."""
 
 import dataclasses
+import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest

@@ -33,7 +33,7 @@ def test_rows_that_cannot_be_told_apart_share_a_rank():
     assert shown(board, "Rank", "Method") == [["1=", "x"], ["1=", "y"], ["3", "floor (floor)"], ["4", "z †"]]
     low, high = map(float, shown(board, "95% CI°")[0][0].split("-"))
     assert [low, high] == pytest.approx(100 * np.array(stats.binomtest(1600, 2000).proportion_ci()), abs=0.2)
-    assert any("No row has several seeds" in note for note in lay_out("", board).notes)
+    assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
 
 
 def test_the_test_is_paired():
