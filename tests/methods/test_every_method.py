@@ -84,7 +84,7 @@ def test_losses_are_fp32_and_finite_under_16_bits_even_for_features_of_zero(name
     for stage in model.stages:
         model.start_stage(stage)
         for title, parameter in model.named_parameters():
-            if "parametrizations" not in title:  # a normalised weight needs a direction
+            if not title.endswith("weight_v"):  # a normalised weight needs a direction
                 parameter.data.zero_()
         batch = toys.batch()
         views = model.views(batch)
