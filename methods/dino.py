@@ -61,6 +61,8 @@ class DINO(Method):
         width = self.setup.vit.width
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # lightly's older weight_norm
             head = DINOProjectionHead(width, min(2048, 4 * width), 256, self.config.prototypes)
+        # The head scales this to unit length, which for zeros in fp16 is 0 / 0.
+        head.layers.register_forward_hook(lambda layers, inputs, output: output.float())
         return nn.Sequential(backbone, head)
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
