@@ -73,7 +73,7 @@ def add(
 
 @app.command()
 def remove(name: Annotated[str, Argument(help="A dataset that was added.", autocompletion=DATASETS)]) -> None:
-    """Forget a dataset. Its images and results stay, and `bench cache prune` frees its cache entries."""
+    """Forget a dataset. Its images and results stay, and `bench cache prune --of` frees its cache."""
     bench.remove_dataset(name)
     print(f"Removed {name.lower()}. No image was deleted.")
 

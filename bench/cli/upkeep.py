@@ -24,6 +24,7 @@ cache = typer.Typer()
 def overview(context: typer.Context, json: Json = False) -> None:
     """Show how much room each step takes in the cache; list or prune its entries."""
     if context.invoked_subcommand:
+        context.obj = json
         return
     entries = bench.cache_entries()
     if json:
@@ -34,10 +35,10 @@ def overview(context: typer.Context, json: Json = False) -> None:
 
 
 @cache.command("list")
-def listing(json: Json = False) -> None:
+def listing(context: typer.Context, json: Json = False) -> None:
     """Show every entry, with its size and last use."""
     entries = bench.cache_entries()
-    if json:
+    if json or context.obj:
         print_json([entry.model_dump(mode="json") for entry in entries])
         return
     table = Table("Step", Column("Size", justify="right"), "Used", "Of", box=None, pad_edge=False)
@@ -54,15 +55,19 @@ def prune(
         Names,
         Option(metavar="NAMES", help="Steps with commas, or 'all'. Default: all but tiles and training."),
     ] = None,
+    of: Annotated[str | None, Option(metavar="NAME", help="Only those of this dataset or method.")] = None,
     older_than: Annotated[float, Option(metavar="DAYS", help="Since its last use; 0 for any.")] = DAYS_KEPT,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask in a terminal.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would go, and stop.")] = False,
 ) -> None:
     """Remove damaged entries and those not used lately. A run that needs one computes it again."""
-    from bench.upkeep.pruning import remove_entries
+    from bench.upkeep.pruning import PRECIOUS, remove_entries
 
-    doomed = bench.prune_cache(step or (), older_than=older_than, dry_run=True)
+    doomed = bench.prune_cache(step or (), of=of, older_than=older_than, dry_run=True)
     _print_steps(doomed)
+    for entry in (entry for entry in doomed if entry.step in PRECIOUS):
+        warning = ", the last copy if its images are gone" * (entry.step == "tiles")
+        print(f"- {entry.step}: {entry.subject or entry.state}{warning}")
     if not doomed:
         print("Nothing to remove. --older-than 0 takes newer entries, and --step all tiles and training too.")
     elif dry_run:

@@ -93,7 +93,7 @@ class TileFolder:
 
     @contextmanager
     def changing(self, tiling: Tiling) -> Iterator[None]:
-        """There is no manifest meanwhile, so that none can give new tiles old labels."""
+        """There is no manifest until it succeeds: none may give old labels, or a part for the whole."""
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.root / ".lock").acquire(timeout=1)
@@ -104,10 +104,8 @@ class TileFolder:
         with lock:
             self._retire_manifest()
             write_text(self.root / SUMMARY, json.dumps({"format": FORMAT}))
-            try:
-                yield
-            finally:
-                self._write_manifest(tiling)
+            yield
+            self._write_manifest(tiling)
 
     def _retire_manifest(self) -> None:
         if not (manifest := self.root / MANIFEST).exists():

@@ -20,8 +20,14 @@ from bench.storage import home
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan
-from bench.tiles.own_reading import Reading
-from bench.tiles.registrations import Registration, is_registered, read_registration, write_registration
+from bench.tiles.own_reading import Reading, require_tiling_ended
+from bench.tiles.registrations import (
+    Registration,
+    is_gone,
+    is_registered,
+    read_registration,
+    write_registration,
+)
 
 SPOT_CHECKS = 32
 
@@ -53,6 +59,7 @@ def add_dataset(
     Under a new name, `path` is a folder or table of your own, and the other arguments apply. `labelled` says
     whether to read classes. `group` is a regular expression that finds the patient or slide in an image's
     path. `patients` is a table of each slide's patient. Datasets of one `cohort` mean the same by an id.
+    If the name was added before, these last four keep their values unless given anew.
     """
     root = Path(path).expanduser().absolute()
     root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
@@ -66,8 +73,9 @@ def add_dataset(
         ):
             note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
         table = str(Path(patients).expanduser().absolute()) if patients else None
-        reading = Reading(labelled=labelled, group_pattern=group, patients=table)
-        dataset, root = own.describe(name.lower(), root, reading, disease, cohort)
+        options = own.with_earlier(name.lower(), own.Options(group, table, disease, cohort))
+        reading = Reading(labelled=labelled, group_pattern=options.group, patients=options.patients)
+        dataset, root = own.describe(name.lower(), root, reading, options.disease, options.cohort)
     else:
         dataset = DATASETS.get(name)
         if (labelled, group, patients, disease, cohort) != (None,) * 5:
@@ -121,7 +129,8 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
     require_added([dataset])
     saved = read_registration(dataset.name, as_typed(dataset))
     root, manifest, again = saved.root, saved.manifest, f"bench data add {as_typed(dataset)} PATH"
-    if not root.exists():
+    if is_gone(root):
+        require_tiling_ended(root.parent)
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
         return Holding(dataset, manifest, saved.caveats, root, ())
     samples = _list(dataset, root)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Dataset, DatasetInfo, Sample
 from bench.interfaces.settings import Settings
+from bench.progress import note
 from bench.storage import home, read_versioned, write_text
 from bench.tiles.own_reading import Reading, settle
 
@@ -36,6 +37,30 @@ class OwnDataset(Dataset):
                 f"Run `bench data add {self.name} PATH` to use it as it is now."
             )
         return samples
+
+
+class Options(NamedTuple):
+    """Named as their flags are."""
+
+    group: str | None
+    patients: str | None
+    disease: str | None
+    cohort: str | None
+
+
+def with_earlier(name: str, given: Options) -> Options:
+    """Or adding changed data again would drop its patients, and put one on both sides of a split."""
+    try:
+        before = recall(name).description
+    except (FileNotFoundError, BenchError):
+        return given
+    cohort = None if before.info.cohort == COHORT else before.info.cohort
+    earlier = Options(before.reading.group_pattern, before.reading.patients, before.info.disease, cohort)
+    kept = {flag: value for flag, value in earlier._asdict().items() if value and not getattr(given, flag)}
+    if kept:
+        flags = " ".join(f"--{flag} {value}" for flag, value in kept.items())
+        note(f"Keeping {flags} from when {name} was added. To start afresh, run `bench data remove {name}`.")
+    return given._replace(**kept)
 
 
 def describe(

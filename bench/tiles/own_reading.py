@@ -73,12 +73,16 @@ def settle(path: Path, reading: Reading) -> tuple[Path, Reading, str]:
     return root, reading, "patient" if reading.patients else kind
 
 
+def require_tiling_ended(folder: Path) -> None:
+    if (folder / SUMMARY).exists() and (folder / "tiles").is_dir() and not (folder / MANIFEST).exists():
+        raise BenchError(f"{folder} has no {MANIFEST}, so its tiling did not end. Run `bench tile` again.")
+
+
 def _through_manifest(folder: Path) -> Path:
     """Read as plain folders, the output of tiling would have its overviews among the tiles, and no ids."""
     if (folder / MANIFEST).is_file():
         return folder / MANIFEST
-    if (folder / SUMMARY).exists() and (folder / "tiles").is_dir():
-        raise BenchError(f"{folder} has no {MANIFEST}, so its tiling did not end. Run `bench tile` again.")
+    require_tiling_ended(folder)
     near = [folder.parent, *(path for path in entries(folder) if path.is_dir())]
     for other in near:
         if (other / SUMMARY).exists() and (other != folder.parent or folder.name == "tiles"):

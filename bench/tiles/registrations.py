@@ -21,6 +21,11 @@ class Registration:
     manifest: Manifest
 
 
+def is_gone(root: Path) -> bool:
+    """A drive that is not mounted leaves an empty folder."""
+    return not root.exists() or (root.is_dir() and not any(root.iterdir()))
+
+
 def is_registered(name: str) -> bool:
     return _file(name).exists()
 

@@ -1,6 +1,5 @@
 """Whether this installation and this machine are fit for a run."""
 
-import os
 import platform
 import shutil
 import tempfile
@@ -90,7 +89,7 @@ def _home() -> Iterator[tuple[State, str]]:
 
 def _datasets() -> Iterator[tuple[State, str]]:
     from bench.registry import DATASETS
-    from bench.tiles.registrations import is_registered, read_registration
+    from bench.tiles.registrations import is_gone, is_registered, read_registration
 
     absent = []
     for dataset in DATASETS.find("all"):
@@ -100,7 +99,7 @@ def _datasets() -> Iterator[tuple[State, str]]:
             absent.append(dataset.name)
             continue
         saved = read_registration(dataset.name)
-        if os.path.exists(saved.root):  # noqa: PTH110 (Path.exists raises where it may not look)
+        if not is_gone(saved.root):
             yield "ok", f"{dataset.name}: {len(saved.manifest):,} tiles in {saved.root}"
         else:
             yield "note", f"{dataset.name}: {saved.root} is gone. Run `bench data add {dataset.name} PATH`."

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import Timeout
+from pydantic import BaseModel
 
 from bench.cache import DAYS_KEPT, INDEX, STEPS, cache_folder, is_whole, lock_of
 from bench.errors import BenchError, unknown
-from bench.interfaces.settings import Settings
 from bench.progress import note
 
 PRECIOUS = ("tiles", "pretraining", "fine-tuning")
 """Training takes days, and a tile store may have outlived its images."""
 
 
-class CacheEntry(Settings):
+class CacheEntry(BaseModel, frozen=True):
     step: str
     subject: str
     state: Literal["whole", "unfinished", "damaged"]
@@ -39,11 +39,12 @@ def cache_entries() -> list[CacheEntry]:
 
 
 def prune_cache(
-    steps: Sequence[str] = (), *, older_than: float = DAYS_KEPT, dry_run: bool = False
+    steps: Sequence[str] = (), *, of: str | None = None, older_than: float = DAYS_KEPT, dry_run: bool = False
 ) -> list[CacheEntry]:
     """Removes the entries that no run has used for `older_than` days, and damaged ones, and returns them.
 
-    Tile stores and trained weights go only if `steps` names their step, or is `["all"]`.
+    Tile stores and trained weights go only if `steps` names their step, or is `["all"]`. `of` is a word,
+    such as a dataset or a method, that their subject must have.
     """
     if not 0 <= older_than < 100_000:
         raise BenchError(f"--older-than {older_than:g} is no number of days. Use 0 for entries of any age.")
@@ -52,6 +53,7 @@ def prune_cache(
         entry
         for entry in cache_entries()
         if entry.step in chosen and (entry.state == "damaged" or entry.used <= before)
+        if of is None or of.lower() in entry.subject.lower().split()
     ]
     return doomed if dry_run else remove_entries(doomed)
 

@@ -195,3 +195,24 @@ def test_the_output_is_never_read_as_class_folders(slides):
 def test_full_resolution_warns_of_mixed_scales(cli):
     files = [slide(f"{mpp}.tif", paint(64, 64, glass=PINK), mpp) for mpp in (0.25, 1)]
     assert "from 0.250 to 1.000" in cli("tile", *files, "--out", "out", "--size", 64, "--mpp", "full").err
+
+
+def test_an_interrupted_tiling_is_neither_added_nor_run_until_it_is_finished(cli, monkeypatch):
+    def interrupted(job, folder, **options):
+        if job.name == "b":
+            raise KeyboardInterrupt
+        return cut(job, folder, **options)
+
+    paths, cut = (
+        [slide(f"{name}.tif", paint(256, 256, glass=PINK, seed=ord(name))) for name in "ab"],
+        pool.cut_slide,
+    )
+    bench.tile_slides(paths, "out", bench.Tiling(size=64), workers=1)
+    bench.add_dataset("lab", "out")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pool, "cut_slide", interrupted)
+        bench.tile_slides(paths, "out", bench.Tiling(size=64, max_tiles=3), workers=1)
+    for command in (["add", "other", "out"], ["info", "lab"]):
+        assert "its tiling did not end" in cli("data", *command).err
+    bench.tile_slides(paths, "out", bench.Tiling(size=64), workers=1)
+    assert bench.describe_dataset("lab").tiles == 32

@@ -46,3 +46,21 @@ def test_a_removed_dataset_is_forgotten_and_keeps_its_images(cli, added):
     assert "mine" not in cli("list", "datasets").out.split()
     assert cli("data", "info", "mine").code == 2
     assert len(list(Path("tiles").rglob("*.png"))) == 4
+
+
+def test_adding_again_keeps_the_patients_until_the_dataset_is_removed(cli, added):
+    Path("patients.csv").write_text("slide,patient\n0,A\n1,A\n2,B\n3,B\n")
+    bench.add_dataset("mine", "tiles", group=r"(\d)\.png", patients="patients.csv", cohort="trial")
+    assert "Keeping --group" in cli("data", "add", "mine", "tiles").err
+    summary = bench.describe_dataset("mine")
+    assert (summary.groups, summary.info.group_kind, summary.info.cohort) == (2, "patient", "trial")
+    bench.remove_dataset("mine")
+    bench.add_dataset("mine", "tiles")
+    assert not bench.describe_dataset("mine").groups
+
+
+def test_the_empty_folder_of_an_unmounted_drive_counts_as_gone(cli, added):
+    Path("tiles").rename("elsewhere")
+    Path("tiles").mkdir()
+    done = cli("data", "info", "mine")
+    assert (done.code, "is gone" in done.err) == (0, True)

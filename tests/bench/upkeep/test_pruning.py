@@ -26,6 +26,7 @@ def test_the_listing_names_what_a_run_left_and_adds_up(cli, home):
     assert "Pretraining mae on toy" in cli("cache", "list").out
     listed = json.loads(cli("cache", "--json").out)
     assert sum(e["bytes"] for e in listed) == sum(file.stat().st_size for file in home.glob("cache/*/*/*"))
+    assert {e["folder"] for e in listed} == set(map(str, home.glob("cache/*/*/")))
     assert f"{len(listed)} entries" in cli("cache").out
 
 
@@ -34,6 +35,7 @@ def test_the_listing_names_what_a_run_left_and_adds_up(cli, home):
     [
         ([], {"old features"}),
         (["--dry-run", "--step", "all"], set()),
+        (["--older-than", 0, "--of", "New"], {"new features"}),
         (["--older-than", 0], {"old features", "new features"}),
         (["--step", "Pretraining,tiles"], {"weights", "tiles"}),
         (["--step", "all", "--older-than", 45], {"tiles"}),
