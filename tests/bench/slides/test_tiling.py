@@ -99,7 +99,7 @@ def test_an_interrupted_slide_is_left_out_and_then_cut_again(slides, monkeypatch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting.Cutter, "visit", interrupt)
         bench.tile_slides(slides, "out", SMALL, workers=1)
-    assert {row["slide"] for row in rows()} == {"a"}
+    assert [file.stem for file in Path("out/records").iterdir()] == ["a"]
     bench.tile_slides(slides[1], "out", SMALL)
     assert len(rows()) == 64
 
