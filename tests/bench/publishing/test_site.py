@@ -146,8 +146,12 @@ def test_a_bad_record_is_named_and_the_pages_stay(cli, damage):
     before, (spoil, message) = files(), DAMAGE[damage]
     _, path = saved([record("a", 0.9), record("y", 0.7)])
     spoil(path)
-    for command in (["--results", "results"], ["add", "results"]):
-        done = cli("leaderboard", *command)
+    refusals = [cli("leaderboard", "add", "results")]
+    copies = [Path(shutil.copy(file, "leaderboard/records")) for file in path.parent.glob(f"{path.stem}.*")]
+    refusals.append(cli("leaderboard"))
+    for copy in copies:
+        copy.unlink()
+    for done in refusals:
         assert (done.code, path.stem in done.err, message in done.err) == (2, True, True)
     assert files() == before
 
