@@ -86,6 +86,9 @@ def _parts(thing: object) -> dict[str, str | None]:
 def _file(module: str) -> Path | None:
     origin = getattr(sys.modules.get(module), "__file__", None)
     if origin is None:
+        parent = _file(module.rpartition(".")[0]) if "." in module else None
+        if parent and parent.name != "__init__.py":  # it names a member, and looking would import the module
+            return None
         with suppress(ImportError, ValueError, AttributeError):  # it may name a function, not a module
             origin = getattr(find_spec(module), "origin", None)
     return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None

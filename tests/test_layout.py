@@ -106,6 +106,11 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\| +(torch|numpy|pandas|timm)$", done.stderr, re.MULTILINE)
 
 
+def test_a_run_that_trains_nothing_does_not_wait_for_lightning():
+    script = "import sys, bench; bench.run; sys.exit('lightning_fabric' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
 def test_the_gpu_tests_are_collected_without_the_packages_that_a_gpu_host_lacks():
     lacking = ["jsonschema", "openslide", "playwright", "shapely", "submitit", "torchstain"]
     script = f"import sys, pytest; sys.modules.update(dict.fromkeys({lacking})); sys.exit(pytest.main())"

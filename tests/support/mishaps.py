@@ -22,7 +22,7 @@ SUPPORT = Path(__file__).parent
 COMMAND = [
     *("run", "--method", "mae", "--protocol", "transfer,noise,fp16", "--eval", "all", "--suite", toys.SUITE),
     *("--source", str(SUPPORT / "toy_tiles.py"), "--target", str(SUPPORT / "toy_tiles.py")),
-    *("--set", "stain=reinhard", "--device", "cpu", "--precision", "fp32"),
+    *("--set", "stain=reinhard", "--set", "protocol.kinds=uniform", "--device", "cpu", "--precision", "fp32"),
 ]
 
 

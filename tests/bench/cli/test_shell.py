@@ -1,10 +1,8 @@
 import os
-import pty
 import re
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 
 import pytest
 
@@ -48,21 +46,16 @@ def test_completion_knows_every_built_in(kind, registry):
     assert set(names_of(kind)("")) == {name for name in registry.installed if ":" not in name}
 
 
-def test_80_columns_lose_no_figure_and_a_log_has_no_control_codes():
-    command = [sys.executable, "-m", "bench", *RUN]
-    environment = os.environ | {"PYTHONPATH": str(mishaps.SUPPORT), "COLUMNS": "80", "TERM": "xterm"}
-    logged = subprocess.run(command, env=environment, capture_output=True, check=True)
-    assert not re.search(rb"[\x1b\r]", logged.stdout + logged.stderr)
-    ours, theirs = pty.openpty()
-    with subprocess.Popen(command, env=environment, stdout=theirs, stderr=subprocess.DEVNULL):
-        os.close(theirs)
-        shown = b""
-        with suppress(OSError):  # how Linux says that the other side has closed
-            while block := os.read(ours, 4096):
-                shown += block
-    os.close(ours)
-    text = re.sub(r"\x1b\[[\d;]*m", "", shown.decode())
+def test_80_columns_lose_no_figure_and_a_log_has_no_control_codes(cli, monkeypatch):
+    toys.keep_floors(monkeypatch, "colour-histogram")
+    logged = cli(*RUN)
+    assert not re.search(r"[\x1b\r]", logged.out + logged.err)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TERM", "xterm")
+    text = re.sub(r"\x1b\[[\d;]*m", "", cli(*RUN).out)
     assert "…" not in text
-    assert max(len(line) for line in text.splitlines() if "±" in line) <= 80
+    widest = [max(len(line) for line in out.splitlines() if "±" in line) for out in (text, logged.out)]
+    assert widest[0] <= 80 < widest[1]
     figures = r"\d+\.\d±\d+\.\d"
-    assert sorted(re.findall(figures, text)) == sorted(re.findall(figures, logged.stdout.decode())) != []
+    assert sorted(re.findall(figures, text)) == sorted(re.findall(figures, logged.out)) != []
