@@ -1,7 +1,8 @@
 """What the pages show of each board."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bench.cache import digest
@@ -19,7 +20,8 @@ EMPTY = "No results on real tiles yet. Synthetic scores stay off the leaderboard
 GUIDE = (
     "Scores are balanced accuracy in percent on test tiles, unless a column says otherwise. Rows are "
     "comparable only within a board, and those that cannot be told apart share a rank. The floors, which "
-    "have no pretraining, stand in every table. Run gives the numbers of the commands that made a row."
+    "have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run gives the "
+    "numbers of the commands that made a row."
 )
 
 
@@ -34,7 +36,7 @@ class Chapter:
 
     def runs(self, row: Row) -> list[int]:
         """The numbers of its commands."""
-        own = {record.provenance.command for record in row.records}
+        own = commands_of(row.records)
         return [number for number, command in enumerate(self.commands, start=1) if command in own]
 
 
@@ -50,9 +52,20 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
         kin = [r.protocol_version for r in records if (r.suite, r.protocol) == (first.suite, first.protocol)]
         superseded = f", superseded by v{max(kin)}" * (max(kin) > first.protocol_version)
         page = replace(lay_out(title, board, wide=True), title=title + superseded)
-        commands = sorted({record.provenance.command for record in board} - {""})
-        chapters.append(Chapter(name, board, page, pictures_of(name, title, board), commands))
+        chapters.append(Chapter(name, board, page, pictures_of(name, title, board), commands_of(board)))
     return chapters
+
+
+def commands_of(records: Iterable[Record]) -> list[str]:
+    """A record's own command omits its machine's default precision, and a reader's may be another."""
+    made = {(record.provenance.command, record.provenance.precision) for record in records}
+    return sorted(
+        {
+            command if " --precision " in command else f"{command} --precision {shlex.quote(precision)}"
+            for command, precision in made
+            if command
+        }
+    )
 
 
 def about_the_data(records: Sequence[Record]) -> Iterator[str]:

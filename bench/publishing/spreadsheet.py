@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from bench.evaluation.metrics import METRICS
-from bench.publishing.chapters import Chapter
+from bench.publishing.chapters import Chapter, commands_of
 from bench.results.boards import assignments
 from bench.results.cells import bounds, is_optimistic, records_of
 from bench.results.entries import Entry, entries, mixed_code
@@ -19,7 +19,7 @@ OTHERS = [name for name in METRICS if name != RANKED_BY]
 COLUMNS = f"""
     board suite protocol protocol_version table rank method variant source target setting
     {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHERS)}
-    floor supervised outside_data collapsed mixed_code sampled parameters flops seconds commands
+    floor supervised outside_data collapsed mixed_code sampled parameters flops seconds rate_factors commands
 """.split()
 
 
@@ -62,12 +62,13 @@ def _row(row: Contender) -> dict[str, object]:
         "collapsed": any(record.collapsed for record in records),
         "mixed_code": bool(mixed_code(records)),
         "parameters": first.cost.parameters,
-        "commands": "; ".join(sorted({record.provenance.command for record in records} - {""})),
+        "commands": "; ".join(commands_of(records)),
     }
 
 
 def _cell(entry: Entry) -> dict[str, object]:
     first, metric = entry.first, entry.metric(RANKED_BY)
+    searches = [record.provenance.search for record in entry.records]
     return {name: entry.metric(name).mean for name in OTHERS} | {
         "source": first.source,
         "target": first.target,
@@ -75,6 +76,7 @@ def _cell(entry: Entry) -> dict[str, object]:
         "repeat_std": metric.std,
         "seeds": len(entry.records),
         "seed_std": entry.spread,
+        "rate_factors": "; ".join(f"{search.chosen:g}" for search in searches if search),
         "sampled": bool(first.rounding and first.rounding.sampled),
         "flops": first.cost.flops,
         "seconds": round(fmean(record.cost.seconds for record in entry.records)),

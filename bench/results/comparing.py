@@ -39,8 +39,10 @@ class Comparison(Settings):
     """The interval is over tiles, or a class lies in one group."""
     p: float
     """After Holm's correction for all pairs of the cell's table."""
-    by_seeds: float | None
-    """The largest gap that other seeds could explain. `None` if no pretrained row has several."""
+    by_seeds: float
+    """The largest gap that other seeds, of the pretraining and of the splits, could explain."""
+    seeded: bool
+    """Some pretrained row has several seeds. If none has, `by_seeds` allows for no other pretraining."""
     better: str | None
     """`None` if they cannot be told apart."""
     synthetic: bool
@@ -134,6 +136,7 @@ def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
             optimistic=ours.estimate.optimistic,
             p=found.p,
             by_seeds=found.by_seeds,
+            seeded=ranking.is_seeded,
             better=(a if found.gap > 0 else b) if found.is_real else None,
             synthetic=any(entry.first.synthetic for entry in (*ours.entries, *theirs.entries)),
             mixed_code=tuple(row.name for row in (ours, theirs) if mixed_code(records_of(row.entries))),

@@ -11,6 +11,8 @@ from bench.results.entries import mixed_warning
 from bench.results.standings import Cell
 from bench.results.terminal import print_table
 
+UNSEEDED = "¹"
+
 
 def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
     console.print(f"A is {found[0].a}, and B is {found[0].b}.")
@@ -25,10 +27,13 @@ def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
             print_table(console, Table(setting, header, [rows]))
     notes = [
         "Balanced accuracy in percent. One is better only if p is below 0.05, after Holm's correction for "
-        "all pairs of the cell, and the gap exceeds Seeds, the most that other seeds could explain."
+        "all pairs of the cell, and the gap exceeds Seeds, the most that other seeds and splits "
+        "could explain."
     ]
-    if any(comparison.by_seeds is None for comparison in found):
-        notes.append("Where Seeds is n/a, no pretrained row has several, and only the test set counts.")
+    if not all(comparison.seeded for comparison in found):
+        notes.append(
+            f"{UNSEEDED} No pretrained row has several seeds, so it allows for no other pretraining."
+        )
     if any(comparison.optimistic for comparison in found):
         notes.append(WHY_OPTIMISTIC)
     if mixed := sorted({name for comparison in found for name in comparison.mixed_code}):
@@ -45,5 +50,5 @@ def _cells(found: Comparison) -> list[str]:
         points(found.difference, "+"),
         f"{points(found.low, '+')} to {points(found.high, '+')}" + OPTIMISTIC * found.optimistic,
         "<0.001" if found.p < 0.001 else f"{found.p:.3f}",
-        points(found.by_seeds),
+        points(found.by_seeds) + UNSEEDED * (not found.seeded),
     ]

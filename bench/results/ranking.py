@@ -12,12 +12,14 @@ import numpy as np
 
 from bench.evaluation.bootstrap import ALPHA, Estimate, critical_t
 from bench.results.entries import Entry
+from bench.results.record import RANKED_BY
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
     """A row's pretrainings on one source. They are independent of those on another."""
 
+    row: str
     source: str | None
     targets: frozenset[str]
     setting: str
@@ -25,6 +27,8 @@ class Runs:
     """Of each seed, as the mean over the targets."""
     weight: float
     """Their share in the row's score."""
+    fixed: bool
+    """Weights from elsewhere, which no seed changes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,12 @@ class Contender:
         return self.estimate.margin if self.estimate else None
 
     @cached_property
+    def by_repeat(self) -> dict[int, float]:
+        """Each repeat's mean over the cells and seeds."""
+        cells = zip(*(entry.metric(RANKED_BY).values for entry in self.entries), strict=False)
+        return {repeat: fmean(scores) for repeat, scores in enumerate(cells) if None not in scores}
+
+    @cached_property
     def runs(self) -> list[Runs]:
         by_source = defaultdict(list)
         for entry in self.entries:
@@ -63,7 +73,8 @@ class Contender:
             seeds = sorted(set.intersection(*(set(entry.by_seed) for entry in own)))
             scores = tuple(fmean(entry.by_seed[seed] for entry in own) for seed in seeds)
             targets = frozenset(entry.first.target for entry in own)
-            found.append(Runs(source, targets, own[0].setting, scores, len(own) / len(self.entries)))
+            weight, fixed = len(own) / len(self.entries), bool(own[0].first.outside_data and not source)
+            found.append(Runs(self.name, source, targets, own[0].setting, scores, weight, fixed))
         return found
 
 
@@ -74,12 +85,12 @@ class Difference:
     """Half the gap's 95% interval over test sets, for these pretrainings."""
     p: float
     """Of the paired test, after Holm's correction for all pairs of the table."""
-    by_seeds: float | None
-    """The largest gap that other seeds could explain. `None` if no pretrained row has several."""
+    by_seeds: float
+    """The largest gap that other seeds, of the pretraining and of the splits, could explain."""
 
     @property
     def is_real(self) -> bool:
-        return self.p < ALPHA and abs(self.gap) > (self.by_seeds or 0)
+        return self.p < ALPHA and abs(self.gap) > self.by_seeds
 
 
 class Ranking:
@@ -92,6 +103,11 @@ class Ranking:
     @property
     def entries(self) -> list[Entry]:
         return [entry for row in self.contenders for entry in row.entries]
+
+    @property
+    def is_seeded(self) -> bool:
+        """Some pretrained row of the board has several seeds, so their spread is known."""
+        return bool(self._far)
 
     @cached_property
     def differences(self) -> dict[tuple[Contender, Contender], Difference]:
@@ -112,25 +128,27 @@ class Ranking:
             ranks[row] += difference.is_real and difference.gap < 0
         return ranks
 
-    def _by_seeds(self, a: Contender, b: Contender, gap: Estimate) -> float | None:
-        """The larger of the rows' spreads, or Welch's 95% bound on test sets and seeds together."""
-        if not self._far:
-            return None
+    def _by_seeds(self, a: Contender, b: Contender, gap: Estimate) -> float:
+        """The larger of the rows' spreads, or Welch's 95% bound on test sets, repeats and seeds together."""
         spreads, shares = [], defaultdict[tuple[Runs, ...], float](float)
-        for row in (a, b):
+        for row in (a, b) if self.is_seeded else ():
             pools = {runs: self._pool(runs) for runs in row.runs}
             variances = {runs: runs.weight**2 * _pooled_variance(pool) for runs, pool in pools.items()}
             spreads.append(sqrt(sum(variances.values())))
             for runs, pool in pools.items():  # what is estimated from the same seeds counts as one term
-                shares[pool] += variances[runs] / max(1, len(runs.scores))
+                if not runs.fixed or runs in pool:
+                    shares[pool] += variances[runs] / max(1, len(runs.scores))
         terms = [
             (gap.deviation**2, gap.units - 1),
             *((share, _freedom(pool)) for pool, share in shares.items()),
         ]
+        gaps = [score - b.by_repeat[repeat] for repeat, score in a.by_repeat.items() if repeat in b.by_repeat]
+        if len(gaps) > 1:
+            terms.append((variance(gaps) / len(gaps), len(gaps) - 1))
         if (total := sum(share for share, _ in terms)) < 1e-24:
-            return 0.0
+            return max(spreads, default=0.0)
         freedom = total**2 / sum(share**2 / own for share, own in terms)
-        return max(*spreads, critical_t(freedom) * sqrt(total))
+        return max([*spreads, critical_t(freedom) * sqrt(total)])
 
     def _pool(self, runs: Runs) -> tuple[Runs, ...]:
         """Whose seeds tell its spread: its own, else those of the nearest trained rows that have several."""
@@ -158,8 +176,12 @@ def _with_seeds(rows: Iterable[Contender]) -> list[Runs]:
 
 
 def _freedom(pool: Sequence[Runs]) -> int:
-    return sum(len(runs.scores) - 1 for runs in pool)
+    """A pretraining counts once, in however many cells it was scored."""
+    seeds: dict[tuple[str, str | None], int] = defaultdict(int)
+    for runs in pool:
+        seeds[runs.row, runs.source] = max(seeds[runs.row, runs.source], len(runs.scores))
+    return sum(count - 1 for count in seeds.values())
 
 
 def _pooled_variance(pool: Sequence[Runs]) -> float:
-    return sum((len(runs.scores) - 1) * variance(runs.scores) for runs in pool) / _freedom(pool)
+    return fmean([variance(runs.scores) for runs in pool], [len(runs.scores) - 1 for runs in pool])

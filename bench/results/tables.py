@@ -53,9 +53,12 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
             f"bootstrap over the test set. Params counts the encoder. Time, which grows on a busy machine, "
             f"is its {pretraining}"
         )
-        yield "A rank is one more than the number of rows that are measurably better; = marks a shared one."
+        yield (
+            "A rank is one more than the number of rows that are measurably better; = marks a shared one. "
+            "A less certain score is harder to beat, so its row can outrank one above it."
+        )
         if not several_seeds(row for row in rows if row.first.source):
-            yield "No pretrained row has several seeds (--seed), so the ranks allow for the test set alone."
+            yield "No pretrained row has several seeds (--seed), so the ranks allow for no other pretraining."
     else:
         yield f"Balanced accuracy in percent on test tiles, {spread}, after {pretraining}"
     if board[0].sweep:

@@ -79,7 +79,7 @@ def test_filtering_keeps_the_floors(page):
 
 def test_a_row_leads_to_its_command_and_the_plots_are_inside(page):
     page.locator("tr", has_text="zed").first.get_by_role("link").click()
-    assert page.locator("li:target:visible").inner_text() == "bench run --method zed --seed 0"
+    assert page.locator("li:target:visible").inner_text() == "bench run --method zed --seed 0 --precision x"
     assert min(page.evaluate("[...document.images].map(image => image.naturalWidth)")) > 500
 
 

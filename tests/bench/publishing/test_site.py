@@ -100,12 +100,23 @@ def test_a_row_gives_its_commands_and_the_csv_its_figures():
     saved([record("x", 0.8), record("x", 0.7, seed=1), record("a", 0.6)])
     lines = bench.write_leaderboard().read_text(encoding="utf-8").splitlines()
     assert next(line for line in lines if "| x |" in line).endswith("| 2, 3 |")
-    assert "3. ` bench run --method x --seed 1 `" in lines
+    assert "3. ` bench run --method x --seed 1 --precision x `" in lines
     assert "- a: a copy." in lines[: lines.index("## Suite s, protocol p v1")]
     first = scores()[0]
     assert [first[key] for key in ("method", "seeds", "optimistic")] == ["x", "2", "True"]
     figures = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]
     assert figures == pytest.approx([0.75, 0.0707, 0.732, 0.768], abs=0.001)
+
+
+def test_a_row_names_its_precision_once_and_the_csv_its_rates():
+    search = {"method": "x", "factors": [0.25, 1], "scores": [0.7, 0.6], "chosen": 0.25}
+    asked = {"command": "bench run --precision fp32 --seed 1", "precision": "fp32"}
+    made = [{"command": "bench run", "precision": "bf16"}, asked]
+    saved([record("x", 0.8, seed=n, provenance=own | {"search": search}) for n, own in enumerate(made)])
+    bench.write_leaderboard()
+    [row] = scores()
+    assert row["commands"] == "bench run --precision bf16; bench run --precision fp32 --seed 1"
+    assert row["rate_factors"] == "0.25; 0.25"
 
 
 @pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])

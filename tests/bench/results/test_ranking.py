@@ -10,7 +10,7 @@ import bench
 from bench.results.ranking import holm
 from bench.results.standings import Standings
 from bench.results.tables import lay_out
-from made_up import predictions, record, saved, scoring
+from made_up import TILES, predictions, record, saved, scoring
 
 
 def seeded(method, *scores, **options):
@@ -77,18 +77,47 @@ def test_many_seeds_do_not_make_a_gap_within_their_spread_count():
     assert (found.better, found.by_seeds) == (None, pytest.approx(stdev(scores)))
 
 
-@pytest.mark.parametrize("spread", [0, 0.01, 0.04])
-def test_equal_methods_are_seldom_called_different_whatever_their_seeds_do(spread):
+def test_a_gap_that_other_splits_could_explain_is_a_tie():
+    scores = {"x": [0.9, 0.6, 0.85, 0.7, 0.8], "y": [0.7, 0.75, 0.65, 0.72, 0.68]}
+    right = {name: np.arange(TILES) < TILES * np.array(own)[:, None] for name, own in scores.items()}
+    board = [record(name, predictions(np.arange(TILES) % 2, right[name])) for name in scores]
+    [found] = bench.compare("x", "y", board)
+    assert (found.p < 0.001, found.better) == (True, None)
+    paired = stats.ttest_rel(*scores.values()).confidence_interval()
+    assert found.by_seeds == pytest.approx(np.ptp(paired) / 2, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("origin", "score", "better"),
+    [(None, 0.9, "x"), ("a", 0.9, None), (None, 0.82, None)],
+    ids=["frozen", "trained further", "within the spread"],
+)
+def test_weights_from_elsewhere_add_no_seeds_to_the_bound(origin, score, better):
+    """The spread is 3 points: the bound is 7.5 with y's three seeds alone, and 15 with one more of x."""
+    board = [record("x", score, source=origin, outside_data="other"), *seeded("y", 0.77, 0.8, 0.83)]
+    assert bench.compare("x", "y", board)[0].better == better
+
+
+def test_a_pretraining_lends_its_seeds_once_however_often_it_was_scored():
+    pair = [record(name, 0.8, setting={"evaluation": "finetune"}) for name in "xy"]
+    probed, knn = (seeded("z", 0.5, 0.52, 0.54, setting={"evaluation": name}) for name in ("probe", "knn"))
+    [found] = bench.compare("x", "y", [*pair, *probed, *knn])
+    assert found.by_seeds == pytest.approx(stats.t.ppf(0.975, 2) * 0.02 * 2**0.5)
+
+
+@pytest.mark.parametrize(("spread", "by_split"), [(0, 0), (0.01, 0), (0.04, 0), (0, 0.04)])
+def test_equal_methods_are_seldom_called_different_whatever_their_seeds_and_splits_do(spread, by_split):
     random, labels, called = np.random.default_rng(0), np.arange(600) % 2, []
     for _ in range(150):
-        board = [
-            record(name, predictions(labels, random.random(600) < random.normal(0.75, spread)), seed=seed)
-            for name, count in {"a": 3, "b": 3, "c": 1, "d": 1}.items()
-            for seed in range(count)
-        ]
+        board = []
+        for name, count in {"a": 3, "b": 3, "c": 1, "d": 1}.items():
+            splits = random.normal(0, by_split, (3, 1))
+            for seed in range(count):
+                right = random.random(600) < random.normal(0.75, spread) + splits
+                board.append(record(name, predictions(labels, right), seed=seed))
         [ranking] = Standings(board).cells.values()
         called += [ranking.differences[pair].is_real for pair in combinations(ranking.contenders, 2)]
-    print(f"spread {spread}: {np.mean(called):.1%} called different")
+    print(f"seeds {spread}, splits {by_split}: {np.mean(called):.1%} called different")
     assert np.mean(called) <= 0.05
 
 
@@ -172,10 +201,12 @@ def test_compare_names_a_mistake(cli, arguments, message):
     assert (done.code, message in done.err) == (2, True)
 
 
-def test_the_floors_lend_no_spread():
+def test_the_floors_lend_no_spread(cli):
     board = [record("x", 0.8), record("y", 0.77, seed=1), *seeded("floor", 0.5, 0.56)]
     [found] = bench.compare("x", "y", board)
-    assert (found.by_seeds, found.better) == (None, "x")
+    assert (found.seeded, found.better) == (False, "x")
+    saved(board)
+    assert "¹ No pretrained row has several seeds" in cli("compare", "x", "y").out
     assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
 
 
