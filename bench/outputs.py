@@ -1,0 +1,167 @@
+"""Writing files where the user says, without losing any that are there.
+
+A hidden receipt in each folder lists the files that bench wrote there, with the job that wrote each and the
+hash of its content. It holds no path, so it stays true when the folder is moved or checked out of git.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from bench.errors import BenchError
+from bench.storage import content_hash, read_versioned, replacing, write_text
+
+FORMAT = 1
+RECEIPT = ".bench-outputs.json"
+TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".tex")
+"""Git may check these out with other line ends, which is no edit."""
+
+
+class Written(BaseModel, frozen=True):
+    command: str
+    job: str
+    hashes: tuple[str, ...]
+    """Two while the file is being replaced, so that an interrupted command can be run again."""
+
+
+class Receipt(BaseModel):
+    format: int = FORMAT
+    files: dict[str, Written] = {}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files of one job. `claim` them before the work starts, then write each through `writing`."""
+
+    command: str
+    """As typed after `bench`."""
+    job: object = None
+    """JSON-like data or settings that tell the command's jobs apart. A `Path` counts from the output."""
+    overwrite: bool = False
+
+    def claim(self, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+        """Refuses unless every path may be written. `inputs` is only read if one of them exists."""
+        paths = list(paths)
+        if existing := {_inode(path): path for path in paths if path.is_file()}:
+            for file in inputs:
+                if path := existing.get(_inode(file)):
+                    same = "" if file == path else f" ({file})"
+                    raise BenchError(
+                        f"{path} is an input{same}, of this command or of an added dataset, "
+                        "and is never replaced. Write to another place."
+                    )
+        for path in paths:
+            _require_writable(path)
+            self._require_replaceable(path)
+
+    def owns(self, path: Path) -> bool:
+        """Whether the file is an earlier output of this job that nobody has edited."""
+        written = written_in(path.parent).get(path.name)
+        return written is not None and self._is_job_of(written, path) and is_unedited(path)
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yields a temporary name, which becomes `path` if the block succeeds."""
+        with replacing(path) as temporary:
+            yield temporary
+            self._require_replaceable(path)  # it may have appeared during the work
+            new = content_hash(temporary)
+            old = (content_hash(path),) if self.owns(path) else ()
+            _record(path, Written(command=self.command, job=self._key(path), hashes=(new, *old)))
+        if old:
+            _record(path, Written(command=self.command, job=self._key(path), hashes=(new,)))
+
+    def write(self, path: Path, content: str | bytes) -> None:
+        with self.writing(path) as temporary:
+            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def remove(self, path: Path) -> None:
+        """For a file that the job no longer makes. One that it does not own stays."""
+        if self.owns(path):
+            path.unlink()
+            _record(path, None)
+
+    def _require_replaceable(self, path: Path) -> None:
+        if self.overwrite or not os.path.lexists(path) or self.owns(path):
+            return
+        written = written_in(path.parent).get(path.name)
+        if written is None:
+            cause = f"exists, and is not known as an output of `bench {self.command}`"
+        elif self._is_job_of(written, path):
+            cause = f"was edited after `bench {self.command}` wrote it"
+        else:
+            cause = f"holds the output of another job of `bench {written.command}`"
+        raise BenchError(f"{path} {cause}. Move it, write to another place, or replace it with --overwrite.")
+
+    def _is_job_of(self, written: Written, path: Path) -> bool:
+        return (written.command, written.job) == (self.command, self._key(path))
+
+    def _key(self, path: Path) -> str:
+        def plain(value: object) -> object:
+            if not isinstance(value, Path):
+                return to_jsonable_python(value)
+            with suppress(ValueError):  # on another Windows drive
+                return Path(os.path.relpath(value.resolve(), path.parent.resolve())).as_posix()
+            return value.resolve().as_posix()
+
+        return hashlib.sha256(json.dumps(self.job, sort_keys=True, default=plain).encode()).hexdigest()[:32]
+
+
+def written_in(folder: Path) -> dict[str, Written]:
+    """By file name. A damaged receipt vouches for nothing."""
+    try:
+        return Receipt.model_validate(read_versioned(folder / RECEIPT, FORMAT)).files
+    except (OSError, ValueError):
+        return {}
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether the file is as some command of bench wrote it."""
+    written = written_in(path.parent).get(path.name)
+    if written is None or not path.is_file():
+        return False
+    if content_hash(path) in written.hashes:
+        return True
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return False
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:32] in written.hashes
+
+
+def _record(path: Path, written: Written | None) -> None:
+    lock = (path.parent / RECEIPT).with_suffix(".lock")
+    with FileLock(lock):  # jobs on a cluster often share a folder
+        files = written_in(path.parent)
+        files.pop(path.name, None)
+        if written:
+            files[path.name] = written
+        receipt = Receipt(files=dict(sorted(files.items())))
+        write_text(path.parent / RECEIPT, json.dumps(receipt.model_dump(), indent=1) + "\n")
+        with suppress(OSError):
+            lock.unlink()
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    """The same through every link and spelling."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _require_writable(path: Path) -> None:
+    if path.is_dir():
+        raise BenchError(f"{path} is a folder, where a file is to be written. Write to another place.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir():
+        raise BenchError(f"{folder} is a file, where a folder is needed. Write to another place.")
+    if not os.access(folder, os.W_OK):
+        raise BenchError(f"Cannot write in {folder}. Write to another place.")
