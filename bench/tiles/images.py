@@ -55,6 +55,13 @@ def _is_16_bit(image: Image.Image) -> bool:
     return 16 in bits or (image.format != "BMP" and any(";16" in layout for layout in layouts))
 
 
+def square(image: Image.Image, side: int) -> Image.Image:
+    """The central square, resized. Squashing or padding would let a classifier read the image's shape."""
+    short = min(image.size)
+    left, top = (image.width - short) // 2, (image.height - short) // 2
+    return image.crop((left, top, left + short, top + short)).resize((side, side), Image.Resampling.BILINEAR)
+
+
 def pixel_hash(image: Image.Image) -> str:
     """The same for the same picture, whatever the file's name or lossless format."""
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]

@@ -69,7 +69,9 @@ def tidy(cell: str) -> str:
 
 
 def inert(cell: str) -> str:
-    """So that a spreadsheet does not take it for a formula."""
+    """So that a spreadsheet does not take it for a formula. A number or a row of signs is none."""
+    if re.fullmatch(r"[+-]\d+(\.\d+)?|[+-]+", cell):
+        return cell
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
