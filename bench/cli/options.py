@@ -12,7 +12,12 @@ Names = list[str] | None
 
 Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.", autocompletion=suites)]
 Changes = Annotated[
-    Names, Option("--set", metavar="KEY=VALUE", help="A suite key, method.KEY or protocol.KEY. Repeatable.")
+    Names,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A suite key, protocol.KEY, method.KEY or, for one method, NAME.KEY. Repeatable.",
+    ),
 ]
 Seed = Annotated[int, Option(help="Of training. The suite fixes the splits.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]

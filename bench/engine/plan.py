@@ -93,6 +93,7 @@ def make_plan(
     protocol = original.default_protocols if protocol is None else protocol
     broken: dict[str, ImportFailed] = {}
     methods, protocols = resolve(METHODS, method, broken=broken), resolve(PROTOCOLS, protocol)
+    settings, named = _split_by_method(settings, methods)
     _check_keys(settings, methods, protocols, any_method_key=bool(broken))
     _check_tables(original, methods, protocols)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
@@ -109,8 +110,10 @@ def make_plan(
     floors = [kind for kind in METHODS.installed.values() if kind.floor and kind not in methods]
     asked = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
     implied = METHODS.installed.keys() - asked if "all" in asked else set()
-    own = _scoped(settings, "method")
-    entrants = [replace(enter(kind, final, own), optional=kind.name in implied) for kind in methods]
+    entrants = []
+    for kind in methods:
+        own = _scoped(settings, "method") | named[kind.name]
+        entrants.append(replace(enter(kind, final, own), optional=kind.name in implied))
     entrants += [replace(enter(kind, final, {}), implied=True) for kind in floors]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
@@ -203,6 +206,24 @@ def _scoped(settings: Mapping[str, object], scope: str) -> dict[str, object]:
     return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{scope}.")}
 
 
+def _split_by_method(
+    settings: Mapping[str, object], methods: Sequence[type[Method]]
+) -> tuple[dict[str, object], dict[str, dict[str, object]]]:
+    """The general settings, and by method those given as NAME.KEY. A name may itself hold dots."""
+    owners = {
+        f"{kind.name}.{key}".lower(): (kind.name, key) for kind in methods for key in keys_of(kind.Config)
+    }
+    general: dict[str, object] = {}
+    named: dict[str, dict[str, object]] = {kind.name: {} for kind in methods}
+    for typed, value in settings.items():
+        if typed.lower() in owners and typed not in keys_of(Suite):
+            name, key = owners[typed.lower()]
+            named[name][key] = value
+        else:
+            general[typed] = value
+    return general, named
+
+
 def _suite_config(plugin: type[Method] | type[Protocol], tables: Mapping[str, Any], section: str) -> Settings:
     model: type[Settings] = plugin.Config
     return validated(model, tables.get(plugin.name, {}), "in the suite", f"{section}.{plugin.name}.")
@@ -230,13 +251,23 @@ def _check_keys(
             raise BenchError(f"{key} is no --set key. Use --eval.")
         if key in ("seed", "device", "precision", "source", "sources", "target", "targets"):
             raise BenchError(f"{key} is no --set key. Use --{key.removesuffix('s')}.")
-        if not (any_method_key and key.startswith("method.")):
-            raise unknown("--set key", key, known)
+        if any_method_key and key.startswith("method."):
+            continue
+        name = key.rpartition(".")[0]
+        if (name in METHODS.installed or ":" in name) and name not in (kind.name for kind in methods):
+            names = ", ".join(kind.name for kind in methods)
+            raise BenchError(
+                f"--set {key} is for {name}, but --method names {names}. Use one of those names."
+            )
+        if name not in ("method", ""):
+            known |= {f"{kind.name}.{own}" for kind in methods for own in keys_of(kind.Config)}
+        raise unknown("--set key", key, known)
     for key in ("checkpoint", "folder"):
         takers = [kind.name for kind in methods if key in kind.Config.model_fields]
         if f"method.{key}" in settings and len(takers) > 1:
             raise BenchError(
-                f"method.{key} holds one model, and would stand for {', '.join(takers)}. Run each on its own."
+                f"method.{key} holds one model, and would stand for {', '.join(takers)}. "
+                f"Give each its own, as in --set {takers[0]}.{key}=PATH."
             )
 
 

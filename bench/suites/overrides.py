@@ -1,7 +1,8 @@
 """Changing settings by dotted keys, with errors that name the key."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar, get_origin
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -75,11 +76,12 @@ def validated(model: type[S], table: Mapping[str, Any], where: str, prefix: str 
 def _from_text(value: object, kind: Any) -> object:
     if not isinstance(value, str):
         return value
-    if get_origin(kind) in (tuple, list):
+    if NoneType in get_args(kind) and value.lower() in ("none", "null"):
+        return None
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+    if all(option is NoneType or get_origin(option) in (tuple, list) for option in options):
         return [item.strip(" '\"") for item in value.strip("[]()").split(",") if item.strip()]
-    return (
-        None if value.lower() in ("none", "null") and type(None) in getattr(kind, "__args__", ()) else value
-    )
+    return value
 
 
 def flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

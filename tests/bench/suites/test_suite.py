@@ -50,6 +50,31 @@ def test_set_reaches_nested_keys_and_only_the_methods_that_were_asked_for():
     assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {"gcmae": {"negatives": 16}}
 
 
+def test_set_reaches_one_method_by_its_name():
+    dotted = "hf:Lab/vit_small.dino"
+    settings = {"gcmae.mask_ratio": "0.8", "method.mask_ratio": "0.6", f"{dotted}.pooling": "cls+mean"}
+    plan = make_plan(f"gcmae,mae,{dotted},hf:Lab/vit_small", "transfer", "demo", None, None, settings, 0)
+    assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {
+        "gcmae": {"mask_ratio": 0.8},
+        "mae": {"mask_ratio": 0.6},
+        dotted: {"pooling": "cls+mean"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("gcmae.mask_ration", "Did you mean 'gcmae.mask_ratio'"),
+        ("mae.negatives", "Unknown --set key"),
+        ("dino.prototypes", "--method names gcmae, mae"),
+        ("hf:lab/vit.pooling", "--method names gcmae, mae"),
+    ],
+)
+def test_a_setting_that_would_reach_no_method_is_refused(key, message):
+    with pytest.raises(bench.BenchError, match=message):
+        make_plan("gcmae,mae", "transfer", "demo", None, None, {key: "1"}, 0)
+
+
 def test_a_file_cannot_pass_for_a_built_in_suite(tmp_path):
     (tmp_path / "small.toml").write_text('extends = "small"\nepochs = 1')
     with pytest.raises(bench.BenchError, match="Rename the file"):
