@@ -7,9 +7,10 @@ hash of its content. It holds no path, so it stays true when the folder is moved
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from bench.errors import BenchError
+from bench.progress import note
 from bench.storage import content_hash, read_versioned, replacing, write_text
 
 FORMAT = 1
@@ -46,6 +48,8 @@ class Outputs:
     job: object = None
     """JSON-like data or settings that tell the command's jobs apart. A `Path` counts from the output."""
     overwrite: bool = False
+    recognises: Callable[[Path], bool] = lambda path: False
+    """Tells the job's output by its content, where the receipt does not list the file."""
 
     def claim(self, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
         """Refuses unless every path may be written. `inputs` is only read if one of them exists."""
@@ -65,7 +69,18 @@ class Outputs:
     def owns(self, path: Path) -> bool:
         """Whether the file is an earlier output of this job that nobody has edited."""
         written = written_in(path.parent).get(path.name)
-        return written is not None and self._is_job_of(written, path) and is_unedited(path)
+        if written is None:
+            return path.is_file() and self.recognises(path)
+        return self._is_job_of(written, path) and is_unedited(path)
+
+    def place_for(self, path: Path) -> Path:
+        """For a side file, which is no reason to stop a run: `path`, or a numbered name if that is taken."""
+        place, numbers = path, count(2)
+        while os.path.lexists(place) and not self.owns(place):
+            place = path.with_stem(f"{path.stem}-{next(numbers)}")
+        if place != path and not place.exists():
+            note(f"{path} is not as bench wrote it, and stays. The new one is {place.name}.")
+        return place
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
@@ -152,7 +167,7 @@ def _inode(path: Path) -> tuple[int, int] | None:
     """The same through every link and spelling."""
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
 

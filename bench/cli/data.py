@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 import bench
 from bench.cli.completion import names_of
+from bench.cli.options import Overwrite
 from bench.cli.output import Json, print_json, stdout
 
 if TYPE_CHECKING:
@@ -85,11 +86,12 @@ def info(
         Path | None, Option(metavar="FILE", help="Write a contact sheet, as PNG or JPEG.")
     ] = None,
     json: Json = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show a dataset's tiles by class and split, its groups and duplicates, its licence and its citation."""
     summary = bench.describe_dataset(name)
     if sheet:
-        print(f"Wrote {bench.write_contact_sheet(name, sheet)}.", file=sys.stderr)
+        print(f"Wrote {bench.write_contact_sheet(name, sheet, overwrite=overwrite)}.", file=sys.stderr)
     if json:
         print_json(summary.model_dump(mode="json"))
     else:

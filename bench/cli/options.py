@@ -22,6 +22,9 @@ Changes = Annotated[
 Seed = Annotated[int, Option(help="Of training. The suite fixes the splits.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Precision = Annotated[str, Option(help="Of training: auto, fp32, bf16 or fp16.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Also replace files that are not this job's output. Never an input.")
+]
 
 Exported = Annotated[Path, Argument(metavar="MODEL", help="The folder that `bench export` wrote.")]
 Tiles = Annotated[Path, Argument(metavar="PATH", help="A folder of tiles, one image, or a slide.")]

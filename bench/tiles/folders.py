@@ -1,10 +1,15 @@
 """Listing image folders as people leave them."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from bench.cache import cache_folder
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Split
+from bench.outputs import RECEIPT, is_unedited, written_in
+from bench.storage import home
+from bench.tiles.drawn import is_drawn
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -23,17 +28,16 @@ SPLITS: dict[str, Split] = {
 
 
 def entries(folder: Path) -> list[Path]:
-    """Without what macOS, Windows, Jupyter and network drives leave behind."""
-    names = sorted(path.name for path in folder.iterdir())
-    return [folder / name for name in names if name[0] != "." and name.lower() not in SYSTEM_FOLDERS]
+    """Without what macOS, Windows, Jupyter and network drives leave behind, or outputs of bench."""
+    return [path for path, _ in _entries(folder)]
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """At any depth."""
-    for path in entries(folder):
-        if path.is_dir():
+    """At any depth, without what bench wrote there."""
+    for path, is_folder in _entries(folder):
+        if is_folder and not _is_workspace(path):
             yield from files_in(path)
-        else:
+        elif not is_folder and not is_drawn(path):
             yield path
 
 
@@ -44,11 +48,19 @@ def images_in(folder: Path) -> Iterator[Path]:
 
 def image_entries(folder: Path) -> list[Path]:
     """Its images, and its subfolders that hold some."""
-    return [
-        path
-        for path in entries(folder)
-        if (any(images_in(path)) if path.is_dir() else path.suffix.lower() in IMAGE_SUFFIXES)
-    ]
+    found = []
+    for path, is_folder in _entries(folder):
+        if is_folder:
+            if not _is_workspace(path) and any(images_in(path)):
+                found.append(path)
+        elif path.suffix.lower() in IMAGE_SUFFIXES and not is_drawn(path):
+            found.append(path)
+    return found
+
+
+def is_tile_folder(folder: Path) -> bool:
+    """Whether `bench tile` filled it."""
+    return (folder / "tiles.json").is_file() and (folder / "tiles").is_dir()
 
 
 def innermost(root: Path, name: str) -> Path | None:
@@ -69,3 +81,24 @@ def named_folders(root: Path, names: Sequence[str]) -> Iterator[tuple[str, Path]
             "Give the folder that holds those, or move the other images away."
         )
     return ((known[path.name.lower()], path) for path in found)
+
+
+def _entries(folder: Path) -> list[tuple[Path, bool]]:
+    """Each with whether it is a folder."""
+    with os.scandir(folder) as listing:
+        found = {entry.name: entry.is_dir() for entry in listing}
+    if RECEIPT in found:
+        for name, written in written_in(folder).items():
+            if written.command != "tile" and is_unedited(folder / name):
+                found.pop(name, None)
+    names = sorted(name for name in found if name[0] != "." and name.lower() not in SYSTEM_FOLDERS)
+    return [(folder / name, found[name]) for name in names]
+
+
+def _is_workspace(folder: Path) -> bool:
+    """Whether bench keeps its own files there. Cut tiles are a dataset of their own."""
+    if is_tile_folder(folder):
+        return True
+    return any(
+        folder.name == own.name and folder.resolve() == own.resolve() for own in (home(), cache_folder())
+    )

@@ -1,6 +1,8 @@
 """Dataset registrations: which folder holds a dataset, and what it held when it was added."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +41,13 @@ def read_registration(name: str, as_typed: str | None = None) -> Registration:
         raise BenchError(
             f"The registration {_file(name)} is damaged. Run `bench data add {as_typed or name} PATH`."
         ) from error
+
+
+def registrations() -> Iterator[tuple[str, Registration]]:
+    """By name, without damaged ones."""
+    for file in sorted(_file("").parent.glob("*.json")):
+        with suppress(BenchError):
+            yield file.stem, read_registration(file.stem)
 
 
 def write_registration(name: str, registration: Registration) -> None:

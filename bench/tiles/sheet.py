@@ -1,27 +1,35 @@
 """A contact sheet: a row of tiles for each class."""
 
 import os
+from contextlib import suppress
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset
+from bench.outputs import Outputs
 from bench.registry import DATASETS
-from bench.storage import replacing
 from bench.tiles.catalogue import open_dataset
+from bench.tiles.drawn import MAKER
 from bench.tiles.images import load
 from bench.tiles.manifest import UNLABELLED
+from bench.tiles.protected import dataset_files
 
 SIDE, GAP, CAPTION = 112, 4, 22
 COLUMNS, MOST_CLASSES, POOL_ROWS = 10, 100, 5
 
 
-def write_contact_sheet(name: str | type[Dataset], path: str | os.PathLike[str]) -> Path:
+def write_contact_sheet(
+    name: str | type[Dataset], path: str | os.PathLike[str], *, overwrite: bool = False
+) -> Path:
     """Shows the first tiles in the order of their pixel hashes, which is as good as a random draw."""
-    file, holding = Path(path), open_dataset(DATASETS.get(name))
+    file, holding = Path(path).expanduser(), open_dataset(DATASETS.get(name))
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise BenchError(f"A contact sheet is a picture. Give {file} the ending .png or .jpg.")
     if not holding.samples:
@@ -35,8 +43,20 @@ def write_contact_sheet(name: str | type[Dataset], path: str | os.PathLike[str])
         shown = origins[: COLUMNS * (1 if manifest.classes else POOL_ROWS)]
         if len(shown):
             strips.append(_strip(f"{label}: {len(origins):,}", [load(by_origin[origin]) for origin in shown]))
-    with replacing(file) as temporary:
-        Image.fromarray(np.vstack(strips)).save(temporary, Image.registered_extensions()[file.suffix.lower()])
+    sheet, kind = Image.fromarray(np.vstack(strips)), Image.registered_extensions()[file.suffix.lower()]
+
+    def looks_the_same(other: Path) -> bool:
+        sheet.save(encoded := BytesIO(), kind)
+        with suppress(OSError), Image.open(other) as old, Image.open(encoded) as new:
+            return old.size == new.size and old.tobytes() == new.tobytes()
+        return False
+
+    outputs = Outputs("data info", holding.dataset.name, overwrite, looks_the_same)
+    images = (sample.image for sample in holding.samples if isinstance(sample.image, Path))
+    outputs.claim([file], chain(images, dataset_files([file])))
+    (tags := PngInfo()).add_text("Software", MAKER)
+    with outputs.writing(file) as temporary:
+        sheet.save(temporary, kind, pnginfo=tags, comment=MAKER)
     return file
 
 

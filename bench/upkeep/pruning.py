@@ -1,6 +1,7 @@
 """What the cache holds, and removing some of it."""
 
 import json
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,12 +12,13 @@ from typing import Literal
 from filelock import Timeout
 from pydantic import BaseModel
 
-from bench.cache import DAYS_KEPT, INDEX, STEPS, cache_folder, is_whole, lock_of
-from bench.errors import BenchError, unknown
+from bench.cache import CHECKPOINT, DAYS_KEPT, INDEX, STEPS, cache_folder, is_whole, lock_of
+from bench.errors import BenchError, some, unknown
 from bench.progress import note
 
 PRECIOUS = ("tiles", "pretraining", "fine-tuning")
 """Training takes days, and a tile store may have outlived its images."""
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class CacheEntry(BaseModel, frozen=True):
@@ -29,10 +31,10 @@ class CacheEntry(BaseModel, frozen=True):
 
 
 def cache_entries() -> list[CacheEntry]:
-    """By step, the largest first."""
+    """By step, the largest first. Folders that bench did not make are no entries."""
     entries = []
     for step in STEPS:
-        for folder in (cache_folder() / step).glob("*/"):
+        for folder in filter(_is_entry, (cache_folder() / step).glob("*/")):
             with suppress(FileNotFoundError):  # a run may finish or replace it meanwhile
                 entries.append(_entry(step, folder))
     return sorted(entries, key=lambda entry: (STEPS.index(entry.step), -entry.bytes, entry.folder))
@@ -55,6 +57,7 @@ def prune_cache(
         if entry.step in chosen and (entry.state == "damaged" or entry.used <= before)
         if of is None or of.lower() in entry.subject.lower().split()
     ]
+    doomed = list(filter(_holds_only_its_own, doomed))
     return doomed if dry_run else remove_entries(doomed)
 
 
@@ -69,6 +72,24 @@ def _chosen(steps: Sequence[str]) -> set[str]:
     for name in names - {"all", *STEPS}:
         raise unknown("step", name, ["all", *STEPS])
     return set(STEPS) if "all" in names else names or set(STEPS) - set(PRECIOUS)
+
+
+def _is_entry(folder: Path) -> bool:
+    """BENCH_HOME may be a project's folder, with a cache/features of its own."""
+    if folder.is_symlink() or not re.fullmatch(r"[0-9a-f]{32}(\.partial)?", folder.name):
+        return False
+    return bool(folder.suffix) or (folder / INDEX).is_file() or Path(lock_of(folder).lock_file).is_file()
+
+
+def _holds_only_its_own(entry: CacheEntry) -> bool:
+    try:
+        own = {*json.loads((entry.folder / INDEX).read_bytes())["files"], INDEX, CHECKPOINT}
+        added = sorted(path.name for path in entry.folder.iterdir() if path.name not in own | LITTER)
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return True  # it was never finished, or has lost its list
+    if added:
+        note(f"Left {entry.folder}, which holds {some(added)}. Move what bench did not write there.")
+    return not added
 
 
 def _entry(step: str, folder: Path) -> CacheEntry:

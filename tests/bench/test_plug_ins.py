@@ -41,6 +41,14 @@ def test_a_new_adapter_replaces_nothing(name, message, cli):
     assert (done.code, message in done.err, Path("mine.py").read_text()) == (2, True, "precious")
 
 
+def test_an_edited_adapter_is_replaced_only_on_request(cli):
+    fresh = bench.new_method("mine").read_text()
+    assert cli("new", "method", "mine").code == 0
+    Path("mine.py").write_text(fresh + "# mine")
+    assert [cli("new", "method", "mine", *flag).code for flag in ([], ["--overwrite"])] == [2, 0]
+    assert Path("mine.py").read_text() == fresh
+
+
 def test_an_edit_retrains_and_a_comment_does_not(capsys):
     file = bench.new_method("my-method")
     first = weights(file)

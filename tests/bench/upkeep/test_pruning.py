@@ -69,3 +69,19 @@ def test_a_damaged_entry_goes_and_one_being_built_stays():
 def test_a_mistake_removes_nothing(cli, options):
     entry("features", "old", 40)
     assert (cli("cache", "prune", *options).code, left()) == (2, {"old"})
+
+
+@pytest.mark.parametrize(
+    "place", ["features/uni_v1", "probe/uni.partial", "tiles/" + "0123abcd" * 4, "knn/v1.2/deep", None]
+)
+def test_files_that_bench_did_not_write_stay(cli, home, place):
+    ours, other = entry("features", "ours"), entry("features", "other")
+    (ours / ".DS_Store").touch()
+    (entry("probe", "lost its list") / "entry.json").unlink()
+    (home / "cache/knn" / f"{ours.name}.partial").mkdir(parents=True)
+    mine = (home / "cache" / place if place else other) / "slide1.pt"
+    mine.parent.mkdir(parents=True, exist_ok=True)
+    mine.write_text("mine")
+    assert cli("cache", "prune", "--step", "all", "--older-than", 0).code == 0
+    assert mine.read_text() == "mine"
+    assert [e.subject for e in bench.cache_entries()] == ([] if place else ["other"])
