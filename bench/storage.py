@@ -74,8 +74,9 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_bytes(text.encode())
 
 
-def require_format(path: Path, found: object, supported: object) -> None:
-    if found != supported:
+def require_format(path: Path, found: object, supported: int) -> None:
+    """Every earlier version must open too."""
+    if found not in range(1, supported + 1):
         raise BenchError(
             f"{path} has format version {found}, and this gcmae-bench reads version {supported}. "
             "Upgrade gcmae-bench to open it."

@@ -27,7 +27,6 @@ class Tiles:
     name: str
     info: DatasetInfo
     manifest: Manifest
-    """The store's, with the names of today: a store is shared by all that have its fingerprint."""
     store: TileStore
     notes: tuple[str, ...]
     """What a reader of scores on it should know."""
@@ -41,6 +40,7 @@ class Tiles:
         if stain is None:
             return replace(self, store=self.plain, stain=None, stain_notes=())
         store, unchanged = normalised(self.plain, stain, hardware, self.name)
+        store = replace(store, manifest=self.manifest)  # copies are found before normalisation
         told = (
             f"{self.name}: stain-normalised ({stain}), but for {unchanged:,} tiles too empty or flat for it."
         )

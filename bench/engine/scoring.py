@@ -67,7 +67,7 @@ class Evaluation:
                 Repeat(chosen=answer.chosen, validation=answer.validation, test=test, recall=recall)
             )
         rows = np.concatenate([answer.rows for answer in answers])
-        groups = np.unique(manifest.groups, return_inverse=True)[1] - (not manifest.is_grouped)
+        groups = manifest.group_numbers - (not manifest.is_grouped)
         repeat = np.repeat(np.arange(len(answers)), [len(answer.rows) for answer in answers])
         return cls(
             Scores(evaluation=name, repeats=tuple(repeats), feature_spread=spread),

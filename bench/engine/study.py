@@ -26,6 +26,7 @@ from bench.results.boards import assignments
 from bench.results.files import Results, file_stem
 from bench.results.record import Record
 from bench.suites.overrides import changed
+from bench.tiles.overlap import copies_among
 from bench.tiles.splits import with_fewer_labels
 from bench.training.hardware import Hardware, fastest_precision
 from bench.transforms.perturbation import Perturbation
@@ -101,8 +102,8 @@ class Study:
         """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
         if not (self.entrant.method.supervised and model.source and model.weights.outcome.setup.steps):
             return False
-        trained = model.source.manifest.pixels[model.source.rows]
-        shared = np.isin(target.manifest.pixels[target.draws[0].fit], trained).mean()
+        trained = model.source.manifest.take(model.source.rows)
+        shared = copies_among(target.manifest.take(target.draws[0].fit), trained).mean()
         related = target.info.cohort is not None and target.info.cohort == model.source.info.cohort
         return model.source.name == target.name or related or bool(shared > SHARED_BY_CHANCE)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -19,7 +20,7 @@ from bench.registry import DATASETS, require_name
 from bench.storage import home
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
-from bench.tiles.manifest import Manifest, scan
+from bench.tiles.manifest import Manifest, scan, with_test_part
 from bench.tiles.own_reading import Reading, require_tiling_ended
 from bench.tiles.registrations import (
     Registration,
@@ -134,9 +135,9 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
         return Holding(dataset, manifest, saved.caveats, root, ())
     samples = _list(dataset, root)
-    if _listing(dataset, samples) != saved.listing:
+    if _listing(dataset, samples) != saved.listing or manifest.sketches is None:
         now = scan(dataset, samples)
-        if now.fingerprint != manifest.fingerprint:
+        if _content(now) != _content(manifest):
             changed = sorted({str(row[0]) for row in _rows(now) ^ _rows(manifest)})
             raise BenchError(
                 f"{dataset.name} has changed since it was added: {some(changed) or 'its classes'}. "
@@ -151,7 +152,7 @@ def _generated(dataset: type[Dataset]) -> Holding:
     samples = _list(dataset, Path())
 
     def build(folder: Path) -> None:
-        (folder / "manifest.json").write_text(json.dumps(scan(dataset, samples).to_json()))
+        (folder / "manifest.json").write_text(json.dumps(scan(dataset, samples).to_json(measured=True)))
 
     inputs = {
         "code": code_digest(dataset, scan),
@@ -199,8 +200,15 @@ def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:
 
 
 def _rows(manifest: Manifest) -> set[tuple[object, ...]]:
-    columns = (manifest.origins, manifest.labels, manifest.groups, manifest.splits, manifest.pixels)
-    return set(zip(*(column.tolist() for column in columns), strict=True))
+    origins, labels, groups, pixels = (
+        column.tolist() for column in (manifest.origins, manifest.labels, manifest.groups, manifest.pixels)
+    )
+    return set(zip(origins, labels, groups, with_test_part(manifest.splits.tolist()), pixels, strict=True))
+
+
+def _content(manifest: Manifest) -> object:
+    """Equal if files were only renamed."""
+    return manifest.classes, Counter(row[1:] for row in _rows(manifest))
 
 
 def _save(dataset: type[Dataset], root: Path, samples: Sequence[Sample], manifest: Manifest) -> None:

@@ -1,5 +1,6 @@
 """One row per tile: where it came from, its label, group, split and pixel hash."""
 
+from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +9,13 @@ from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from bench.cache import digest
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Dataset, Sample, Split
+from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
+from bench.tiles.ids import group_key
 from bench.tiles.images import decode_all, pixel_hash
 
 Rows = NDArray[np.int64]
@@ -30,12 +34,17 @@ class Manifest:
     splits: NDArray[np.str_]
     pixels: NDArray[np.str_]
     slides: NDArray[np.str_]
+    sizes: NDArray[np.int64] | None = None
+    """(N, 2): each image's width and height."""
+    sketches: Sketches | None = None
+    """Tile stores and registrations of version 1 hold neither."""
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def take(self, rows: Rows | NDArray[np.bool_]) -> Self:
-        return replace(self, **{column: getattr(self, column)[rows] for column in COLUMNS})
+        columns = {name: getattr(self, name) for name in (*COLUMNS, "sizes", "sketches")}
+        return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
 
     @property
     def is_test(self) -> NDArray[np.bool_]:
@@ -45,23 +54,53 @@ class Manifest:
     def is_grouped(self) -> bool:
         return bool((self.groups != "").all())
 
+    @property
+    def side(self) -> int | None:
+        """The median short side of the images."""
+        return None if self.sizes is None else int(np.median(self.sizes.min(axis=1)))
+
+    @cached_property
+    def copies(self) -> Rows:
+        """A number for each tile, equal for copies of one picture."""
+        if self.sketches is None:
+            return np.unique(self.pixels, return_inverse=True)[1]
+        return find_copies(self.sketches)
+
+    @cached_property
+    def group_numbers(self) -> Rows:
+        """From 0 up, in the order of the ids, and equal for all spellings of one id."""
+        names, places = np.unique(self.groups, return_inverse=True)
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(group_key(name), len(numbers)) for name in names], int)[places]
+
     @cached_property
     def fingerprint(self) -> str:
         """Of all that can move a score, which names of files and slides cannot."""
         table = self.to_json()
-        return digest({name: table[name] for name in table.keys() - {"origins", "slides"}})
+        facts: dict[str, object] = {name: table[name] for name in table.keys() - {"origins", "slides"}}
+        if self.sizes is not None and (self.sizes[:, 0] != self.sizes[:, 1]).any():
+            facts["shape"] = "central square"  # older stores and records squashed such images
+        return digest(facts)
 
-    def to_json(self) -> dict[str, list[Any]]:
-        return {"classes": list(self.classes)} | {name: getattr(self, name).tolist() for name in COLUMNS}
+    def to_json(self, *, measured: bool = False) -> dict[str, Any]:
+        table = {"classes": list(self.classes)} | {name: getattr(self, name).tolist() for name in COLUMNS}
+        if not measured or self.sizes is None or self.sketches is None:
+            return table
+        return table | {"sizes": self.sizes.tolist(), "sketches": b64encode(self.sketches.tobytes()).decode()}
 
     @classmethod
-    def from_json(cls, table: Mapping[str, Sequence[Any]]) -> Self:
-        return cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in COLUMNS})
+    def from_json(cls, table: Mapping[str, Any]) -> Self:
+        manifest = cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in COLUMNS})
+        if "sketches" not in table:
+            return manifest
+        sketches = np.frombuffer(b64decode(table["sketches"]), np.uint8).reshape(len(manifest), SKETCH_BYTES)
+        return replace(manifest, sizes=np.array(table["sizes"]), sketches=sketches)
 
 
 def scan(dataset: type[Dataset], samples: Sequence[Sample]) -> Manifest:
     """Decodes every sample. Rows are ordered by content, so no score depends on how files are named."""
     _check(dataset, samples)
+    hashes, sizes, sketches = zip(*decode_all(f"Checking {dataset.name}", samples, _measured), strict=True)
     numbers = {name: number for number, name in enumerate(dataset.info.classes)}
     manifest = Manifest(
         classes=dataset.info.classes,
@@ -70,11 +109,28 @@ def scan(dataset: type[Dataset], samples: Sequence[Sample]) -> Manifest:
             [UNLABELLED if sample.label is None else numbers[sample.label] for sample in samples]
         ),
         groups=np.array([_text(sample.group) for sample in samples]),
-        splits=np.array([_text(sample.split) for sample in samples]),
-        pixels=np.array(list(decode_all(f"Checking {dataset.name}", samples, pixel_hash))),
+        splits=np.array(_splits(samples)),
+        pixels=np.array(hashes),
         slides=np.array([_text(sample.slide) for sample in samples]),
+        sizes=np.array(sizes),
+        sketches=np.frombuffer(b"".join(sketches), np.uint8).reshape(-1, SKETCH_BYTES),
     )
     return manifest.take(np.lexsort((manifest.labels, manifest.groups, manifest.splits, manifest.pixels)))
+
+
+def _measured(image: Image.Image) -> tuple[str, tuple[int, int], bytes]:
+    return pixel_hash(image), image.size, sketch(image)
+
+
+def _splits(samples: Sequence[Sample]) -> list[str]:
+    return with_test_part([_text(sample.split) for sample in samples])
+
+
+def with_test_part(splits: list[str]) -> list[str]:
+    """A split into train and val alone is kept too: val is then the test part."""
+    if "train" in splits and "test" not in splits:
+        return ["test" if split == "val" else split for split in splits]
+    return splits
 
 
 def _text(value: str | None) -> str:
@@ -96,8 +152,9 @@ def _check(dataset: type[Dataset], samples: Sequence[Sample]) -> None:
         raise BenchError(
             f"{name} gives no {kind} for {some(ungrouped)}. Give one for all samples or for none."
         )
-    test = {_text(sample.group) for sample in samples if sample.split == "test"}
-    if leaking := test & {_text(sample.group) for sample in samples if sample.split != "test"} - {""}:
+    placed = {(_text(sample.group), split) for sample, split in zip(samples, _splits(samples), strict=True)}
+    trained = {group_key(group) for group, split in placed if group and split != "test"}
+    if leaking := {group for group, split in placed if split == "test" and group_key(group) in trained}:
         raise BenchError(
             f"{name} has tiles of {kind} {some(sorted(leaking))} in both its test and its training part. "
             f"Put each {kind} on one side."

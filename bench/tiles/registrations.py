@@ -11,7 +11,8 @@ from bench.storage import home, read_versioned, write_text
 from bench.tiles import own
 from bench.tiles.manifest import Manifest
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 lacks the sizes and sketches of the images. Opening the dataset adds them."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def write_registration(name: str, registration: Registration) -> None:
         "root": str(registration.root),
         "listing": registration.listing,
         "caveats": list(registration.caveats),
-        "manifest": registration.manifest.to_json(),
+        "manifest": registration.manifest.to_json(measured=True),
     }
     write_text(_file(name), json.dumps(saved))
 

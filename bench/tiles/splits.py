@@ -41,7 +41,7 @@ def with_fixed_test(manifest: Manifest, seed: int) -> Manifest:
     rows = _hold_out(manifest, labelled, TEST_SHARE, default_rng([seed, FIXED_TEST]), every_class=True)
     test = np.isin(np.arange(len(manifest)), rows)
     if manifest.is_grouped:
-        test = np.isin(manifest.groups, manifest.groups[rows])  # with their unlabelled tiles
+        test = np.isin(manifest.group_numbers, manifest.group_numbers[rows])  # with their unlabelled tiles
     return replace(manifest, splits=np.where(test, "test", "train"))
 
 
@@ -87,7 +87,7 @@ def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple
             test = labelled[manifest.is_test[labelled]]
         else:
             test = _hold_out(manifest, labelled, TEST_SHARE, random, every_class=True)
-        rest = labelled[~np.isin(manifest.pixels[labelled], manifest.pixels[test])]
+        rest = _apart_from(manifest, labelled, test)
         if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
             raise BenchError(
                 f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
@@ -126,19 +126,28 @@ def _different(draw: Callable[[Generator], Draw], repeats: int, seed: int) -> tu
 
 def _fit_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Draw:
     validation = _hold_out(manifest, rows, VALIDATION_SHARE, random, every_class=False)
-    return Draw(np.setdiff1d(rows, validation), validation, rows[:0])
+    fit = np.setdiff1d(rows, validation)
+    return Draw(fit, _apart_from(manifest, validation, fit), rows[:0])
+
+
+def _apart_from(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
+    """`rows` without `others` and their copies."""
+    return rows[~np.isin(manifest.copies[rows], manifest.copies[others])]
 
 
 def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *, every_class: bool) -> Rows:
-    """About `share` of `rows`, in whole groups if there are any. What stays behind keeps every class."""
+    """About `share` of `rows`, in whole groups or with their copies. What stays keeps every class."""
     if not len(rows):
         return rows
     _, labels = np.unique(manifest.labels[rows], return_inverse=True)
     if not manifest.is_grouped:
-        classes = [random.permutation(rows[labels == label]) for label in range(labels.max() + 1)]
+        first = np.sort(np.unique(manifest.copies[rows], return_index=True)[1])
+        classes = [
+            random.permutation(rows[first][labels[first] == label]) for label in np.unique(labels[first])
+        ]
         held = [tiles[: min(len(tiles) - 1, max(1, round(share * len(tiles))))] for tiles in classes]
-        return np.sort(np.concatenate(held))
-    _, groups = np.unique(manifest.groups[rows], return_inverse=True)
+        return rows[np.isin(manifest.copies[rows], manifest.copies[np.concatenate(held)])]
+    _, groups = np.unique(manifest.group_numbers[rows], return_inverse=True)
     counts = np.zeros((groups.max() + 1, labels.max() + 1), dtype=np.int64)  # (groups, classes)
     np.add.at(counts, (groups, labels), 1)
     splittable = ((counts > 0).sum(axis=0) > 1).sum()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from bench.cache import cached
 from bench.errors import BenchError
 from bench.storage import require_format, require_space
 from bench.tiles.catalogue import Holding
-from bench.tiles.images import CHUNK, decode_all, pixel_hash
+from bench.tiles.images import CHUNK, decode_all, pixel_hash, square
 from bench.tiles.manifest import Manifest, Rows
 
 FORMAT = 1
@@ -50,11 +50,11 @@ class TileStore:
 
 
 def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
-    """The store of the rows in `manifest`, each whole image resized to `size` x `size`."""
+    """The store of the rows in `manifest`, the central square of each image resized to `size` x `size`."""
     name = holding.dataset.name
 
     def shrink(image: Image.Image) -> tuple[str, bytes]:
-        tile = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+        tile = np.asarray(square(image, size))
         return pixel_hash(image), tile.transpose(2, 0, 1).tobytes()
 
     def tiles() -> Iterator[bytes]:
@@ -70,9 +70,11 @@ def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
 
     inputs = {"format": FORMAT, "data": manifest.fingerprint, "size": size}
     subject = f"{name} at {size} px"
-    return TileStore.open(
-        cached("tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()), subject=subject)
+    entry = cached(
+        "tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()), subject=subject
     )
+    # The stored manifest has no sketches, and the names of whichever dataset first had these pixels.
+    return replace(TileStore.open(entry), manifest=manifest)
 
 
 def write_store(folder: Path, manifest: Manifest, size: int, tiles: Iterable[bytes]) -> None:

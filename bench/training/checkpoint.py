@@ -54,5 +54,5 @@ def save_weights(path: Path, model: nn.Module) -> str:
 
 def load_weights(path: Path, model: nn.Module) -> None:
     with safe_open(path, "pt") as file:
-        require_format(path, file.metadata()["bench_format"], str(FORMAT))
+        require_format(path, int(file.metadata()["bench_format"]), FORMAT)
     model.load_state_dict(load_file(path), strict=True)

@@ -78,6 +78,6 @@ def test_a_failed_add_keeps_the_registration(folder):
 
 def test_a_later_format_is_refused(folder, home):
     file = home / "datasets" / "pcam.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 2}))
-    with pytest.raises(bench.BenchError, match=r"format version 2.*Upgrade"):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 3}))
+    with pytest.raises(bench.BenchError, match=r"format version 3.*Upgrade"):
         bench.describe_dataset("pcam")

@@ -1,0 +1,82 @@
+"""When two ids of a patient or slide are the same. Every guard against leaks compares them here."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+
+from bench.tiles.folders import SLIDE_SUFFIXES
+from bench.tiles.tables import tidy
+
+BARCODE = r"(?i)(?<![a-z])(TCGA[-_.][a-z0-9]{2}[-_.][a-z0-9]{4})(?![a-z0-9])"
+"""The part of a TCGA barcode that names the patient."""
+WORDS = {
+    "patient": ("patient", "participant", "subject", "donor", "case", "pat", "pt", "p"),
+    "slide": ("slide", "wsi", "scan"),
+}
+"""They may stand before an id: `patient_8` is the patient `8` of a table."""
+PREFIXES = {
+    kind: re.compile(rf"(?:{'|'.join(words)})(?:[\W_]*id)?(?:[\W_]+|(?=\d))(?=.)")
+    for kind, words in WORDS.items()
+}
+NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d{1,8})?(e[+-]?\d\d?)?")
+THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+(\.0+)?")
+MANGLED = re.compile(
+    r"(?i)\d([.,]\d{1,5})?e\+(1[1-9]|[2-9]\d)|\d\d?-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+)
+"""A long id that a spreadsheet has rounded, or one that it has taken for a date. Neither can be undone."""
+
+
+def patient_in(name: str) -> str | None:
+    """The patient that a TCGA barcode in `name` stands for."""
+    found = re.search(BARCODE, name)
+    return re.sub(r"[_.]", "-", found[1]).upper() if found else None
+
+
+def number_in(text: str) -> Decimal | None:
+    """Of `007`, `7.0`, `7,0` or `7.00E+00`: what a spreadsheet makes of one number."""
+    text = text.lower()
+    if THOUSANDS.fullmatch(text):
+        text = re.sub(r"[, ']", "", text)
+    return Decimal(text.replace(",", ".")).normalize() if NUMBER.fullmatch(text) else None
+
+
+def slide_name(name: str) -> str:
+    """Without letter case, a file's ending, or the apostrophe that keeps a cell from being a formula."""
+    name = tidy(name).casefold().removeprefix("'")
+    return name.rpartition(".")[0] if name.endswith(SLIDE_SUFFIXES) else name
+
+
+def id_key(name: str) -> str:
+    """Equal for all the ways in which people and spreadsheets write one id."""
+    return _parsed(name)[1]
+
+
+def group_key(name: str) -> str:
+    """Equal for ids whose tiles must stay on one side of a split."""
+    return patient_in(name) or id_key(name)
+
+
+def shared_ids(ours: Iterable[str], theirs: Iterable[str]) -> set[str]:
+    """Those of `ours` that are among `theirs`. `8` may be `patient_8` or `slide_8`, but those two differ."""
+    kinds = defaultdict(set)
+    for name in filter(None, theirs):
+        kinds[group_key(name)].add(_parsed(name)[0])
+    shared = set()
+    for name in filter(None, ours):
+        kind, known = _parsed(name)[0], kinds.get(group_key(name), set())
+        if known and (kind is None or known & {kind, None}):
+            shared.add(name)
+    return shared
+
+
+def _parsed(name: str) -> tuple[str | None, str]:
+    """What it calls itself, if anything, and its key."""
+    text, kind = slide_name(name), None
+    for candidate, prefix in PREFIXES.items():
+        if found := prefix.match(text):
+            text, kind = text[found.end() :], candidate
+    if (number := number_in(text)) is not None:
+        return kind, f"{number:f}"
+    runs = re.findall(r"\d+|[^\W\d_]+", text)
+    return kind, "-".join(run.lstrip("0") or "0" for run in runs) or text
