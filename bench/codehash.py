@@ -1,9 +1,11 @@
 """A hash of the code behind a class or function, so that edited code never reuses a cached result."""
 
 import ast
+import re
 import sys
 import sysconfig
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -73,8 +75,8 @@ def _parts(thing: object) -> dict[str, str | None]:
         package = module.partition(".")[0]
         if package in sys.stdlib_module_names and package not in own:
             continue
-        if package not in own and _is_installed(package):
-            parts[package] = _version(package)
+        if package not in own and (version := _version(package)):
+            parts[package] = version
         elif (file := _file(module)) is not None:
             parts[module], imports = _parse(module, file)
             waiting |= imports
@@ -94,16 +96,40 @@ def _file(module: str) -> Path | None:
     return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
 
 
-def _is_installed(package: str) -> bool:
-    file = _file(package)
-    return file is not None and any(
-        folder in LIBRARIES or folder.name in ("site-packages", "dist-packages") for folder in file.parents
-    )
+def _is_installed(module: str) -> bool:
+    return _version(module.partition(".")[0]) is not None
+
+
+def _version(package: str) -> str | None:
+    """`None` unless an installer put it where it is. An editable install leaves the files as the user's."""
+    if (file := _file(package)) is None:
+        return None
+    folder = file.parents[1] if file.name == "__init__.py" else file.parent
+    versions = _versions_in(folder).get(package, [])
+    if versions or folder in LIBRARIES or folder.name in ("site-packages", "dist-packages"):
+        return " ".join([package, *sorted(versions or _unlisted_versions(package))])
+    return None
 
 
 @cache
-def _version(package: str) -> str:
-    return " ".join([package, *sorted(map(metadata.version, set(_distributions().get(package, ()))))])
+def _versions_in(folder: Path) -> dict[str, list[str]]:
+    """By package, those of the distributions that list files of it in this folder."""
+    found = defaultdict(list)
+    for distribution in metadata.distributions(path=[str(folder)]):
+        files = sorted(
+            line for line in (distribution.read_text("RECORD") or "").splitlines() if ".py," in line
+        )
+        origin, version = distribution.read_text("direct_url.json") or "", distribution.version
+        if '"dir_info"' in origin or '"vcs_info"' in origin:  # no release, so one version has many texts
+            version += f"+{digest(files)}"
+        for package in {re.split(r"[/.]", line, maxsplit=1)[0] for line in files}:
+            found[package].append(version)
+    return found
+
+
+def _unlisted_versions(package: str) -> list[str]:
+    """A system's package manager may keep no list of files."""
+    return [metadata.version(name) for name in set(_distributions().get(package, ()))]
 
 
 def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:
