@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 import bench
-from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
+from bench.cli.options import Changes, Device, Names, Overwrite, Precision, Seed, Suite
 
 
 def command(
@@ -28,6 +28,7 @@ def command(
     seed: Seed = 0,
     device: Device = "auto",
     precision: Precision = "auto",
+    overwrite: Overwrite = False,
 ) -> None:
     """Write an encoder or a classifier as safetensors. Give it the options of its `bench run`."""
     from bench.suites.overrides import parse_assignments
@@ -46,5 +47,6 @@ def command(
             seed=seed,
             device=device,
             precision=precision,
+            overwrite=overwrite,
         )
     print(folder)

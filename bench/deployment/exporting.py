@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from torch import nn
 
 from bench.cache import NotCached, only_looking
 from bench.deployment.bundle import About, Scale
-from bench.deployment.writing import DTYPES, require_free, write_bundle
+from bench.deployment.destination import claim_export
+from bench.deployment.writing import DTYPES, write_bundle
 from bench.engine.data import Data, Target
 from bench.engine.fine_tuning import classifier_of
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
@@ -58,23 +59,26 @@ def export_model(
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    overwrite: bool = False,
 ) -> Path:
     """Writes the encoder that `run` makes from these arguments into the folder `out`.
 
     With a `target`, it writes the classifier of the first repeat: the `evaluation` "probe" or "finetune".
-    `keep_out` names the run's other targets. What is not cached is computed.
+    `keep_out` names the run's other targets. What is not cached is computed. Another model in `out` is
+    replaced only with `overwrite`.
     """
     folder, dtype, hardware = Path(out).expanduser(), dtype.lower(), choose_hardware(device, precision)
     if dtype not in DTYPES:
         raise unknown("--dtype", dtype, DTYPES)
-    require_free(folder)
     request = os.fspath(suite), source, target, settings or {}, seed, evaluation
     plan = make_plan(method, Exporting, *request, has_targets=target is not None)
     _require_one_model(plan)
     # An export runs in fp32, so its head is fitted on such features.
     plan = replace(plan, suite=plan.suite.model_copy(update={"fast_features": False}))
     require_added((*plan.sources, *plan.targets))
-    study = _as_it_ran(plan, keep_out, hardware)
+    kept_out = resolve(DATASETS, keep_out, "keep-out") if keep_out else ()
+    outputs = claim_export(folder, plan, dtype, [dataset.name for dataset in kept_out], overwrite)
+    study = _as_it_ran(plan, kept_out, hardware)
     tested = Data(plan, hardware).target(plan.targets[0]) if plan.targets else None
     model = study.pretrain(study.sources[0])
     for text in model.source.notes if model.source else ():
@@ -101,11 +105,11 @@ def export_model(
         | result
         | {"commit": commit(), "packages": packages()},
     )
-    write_bundle(folder, about, encoder, head, study.entrant.method, paths)
+    write_bundle(outputs, folder, about, encoder, head, study.entrant.method, paths)
     return folder
 
 
-def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware) -> Study:
+def _as_it_ran(plan: Plan, kept_out: Sequence[type[Dataset]], hardware: Hardware) -> Study:
     """A run pretrains without the test tiles of all its targets, so other targets can mean another model."""
 
     def beside(others: Iterable[type[Dataset]]) -> Study:
@@ -116,8 +120,8 @@ def _as_it_ran(plan: Plan, keep_out: Wanted[Dataset] | None, hardware: Hardware)
 
     if not plan.sources:
         return beside(())
-    if keep_out:
-        require_added(others := resolve(DATASETS, keep_out, "keep-out"))
+    if kept_out:
+        require_added(others := list(kept_out))
         candidates = [others]
     else:
         others = list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))

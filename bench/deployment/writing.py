@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,26 +26,16 @@ from bench.errors import BenchError, some
 from bench.evaluation.rounding import not_finite, stored_as
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method
+from bench.outputs import Outputs
 from bench.progress import note
-from bench.storage import replacing, write_text
 from bench.transforms.preprocess import Preprocess
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
 
-def require_free(folder: Path) -> None:
-    """Only an earlier export is replaced."""
-    if folder.is_file():
-        raise BenchError(f"{folder} is a file. Give --out a folder.")
-    if (folder / CONFIG).exists() or (folder / WEIGHTS).exists():
-        with suppress(OSError, ValueError, TypeError):
-            if KEY in json.loads((folder / CONFIG).read_bytes()):
-                return
-        raise BenchError(f"{folder} holds a model that this command did not write. Choose another --out.")
-
-
 @torch.no_grad()
 def write_bundle(
+    outputs: Outputs,
     folder: Path,
     about: About,
     encoder: Encoder,
@@ -81,9 +70,9 @@ def write_bundle(
         "head_digest": head_digest(reloaded.head),
         "pattern_features": pattern_features(reloaded).tolist(),
     }
-    with replacing(folder / WEIGHTS) as temporary:
+    with outputs.writing(folder / WEIGHTS) as temporary:
         temporary.write_bytes(save(stored, metadata={"format": "pt"}))
-        write_text(folder / CONFIG, json.dumps(config, indent=1) + "\n")
+        outputs.write(folder / CONFIG, json.dumps(config, indent=1) + "\n")
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)
         note(f"The network is not plain timm. To open it, bench needs the method {about.method}{needs}.")

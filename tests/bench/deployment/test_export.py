@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import bench
 import toys
 from bench.evaluation.metrics import calibration_error
+from bench.outputs import RECEIPT
 from bench.registry import DATASETS
 
 UNTRAINED = {"epochs": 0}
@@ -158,8 +159,54 @@ def test_someone_s_model_is_not_replaced_and_no_path_is_written(export, tmp_path
     text = (export("mae") / "config.json").read_text()
     assert str(tmp_path.parent) not in text and str(home) not in text
     Path("model/config.json").write_text("{}")
-    with pytest.raises(bench.BenchError, match="did not write"):
+    with pytest.raises(bench.BenchError, match="--overwrite"):
         export("mae")
+
+
+OTHER_JOBS = [
+    {"method": "vit-random"},
+    {"seed": 1},
+    {"dtype": "fp16"},
+    {"target": toys.TOY},
+    {"settings": {"epochs": 0}},
+    {"settings": {"method.mask_ratio": 0.25}},
+    {"settings": {"method.learning_rate": 0.123}},
+]
+
+
+@pytest.mark.parametrize("has_receipt", [True, False])
+def test_an_export_replaces_only_that_of_the_same_job(export, has_receipt):
+    weights = export("mae") / "model.safetensors"
+    before = weights.read_bytes()
+    if not has_receipt:  # version 0.1 wrote none
+        Path("model", RECEIPT).unlink()
+    for changes in OTHER_JOBS:
+        with pytest.raises(bench.BenchError):
+            export(**{"method": "mae"} | changes)
+    assert weights.read_bytes() == before
+    export("mae")
+    assert bench.load_model(export("vit-random", overwrite=True)).about.method == "vit-random"
+    if not has_receipt:
+        Path("model", RECEIPT).unlink()
+    export("vit-random")
+
+
+def test_weights_that_were_trained_further_are_not_replaced(export):
+    file = export("mae") / "model.safetensors"
+    Path("model", RECEIPT).unlink()
+    save_file({name: tensor + 1 for name, tensor in load_file(file).items()}, file)
+    before = file.read_bytes()
+    with pytest.raises(bench.BenchError):
+        export("mae")
+    assert file.read_bytes() == before
+
+
+def test_an_export_never_replaces_its_checkpoint(export):
+    file = export("mae") / "model.safetensors"
+    before = file.read_bytes()
+    with pytest.raises(bench.BenchError, match="is an input"):
+        export("mae", settings={"method.checkpoint": str(file)}, overwrite=True)
+    assert file.read_bytes() == before
 
 
 def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypatch, capsys):
@@ -169,7 +216,7 @@ def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypa
     Path("mine.toml").write_text(f"extends = {toys.SUITE!r}\ntargets = ['overlapping']")
 
     def exported(**options):
-        return bench.load_model(export("mae", **options)).about.origin["weights"]
+        return bench.load_model(export("mae", overwrite=True, **options)).about.origin["weights"]
 
     alone = toys.run("mae")[0].provenance.weights
     assert exported(suite="mine.toml", target=toys.TOY) == exported(suite="mine.toml") == alone
