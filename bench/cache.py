@@ -13,9 +13,12 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from bench.progress import note
-from bench.storage import flush, home, writing_in
+from bench.storage import content_hash, flush, home, write_text, writing_in
 
-FORMAT = 1
+FORMAT = 2
+"""Of an index. That of version 1 has the sizes of the files, and no hashes."""
+KEY_VERSION = 1
+"""Raising it gives every entry another name."""
 INDEX = "entry.json"
 """Its time of modification is when the entry was last used."""
 STEPS = (
@@ -87,10 +90,11 @@ def cached(
     It is built at most once, even by processes that share the cache. A step that `resumes` is handed
     whatever an interrupted attempt left in the folder. `subject` is what `bench cache` calls the entry.
     """
-    entry = cache_folder() / step / digest([FORMAT, inputs])
+    entry = cache_folder() / step / digest([KEY_VERSION, inputs])
     if is_whole(entry):
         if not _looking.get():
             with suppress(OSError):  # another user's entry can still be read
+                _migrate(entry)
                 os.utime(entry / INDEX)
         return entry
     stop_if_only_looking()
@@ -126,7 +130,8 @@ def _build(entry: Path, about: Mapping[str, object], build: Callable[[Path], Non
         litter.unlink(missing_ok=True)
     build(partial)
     sizes = {file.name: file.stat().st_size for file in partial.iterdir() if file.name != CHECKPOINT}
-    index = {"format": FORMAT, **about, "files": sizes}
+    hashes = {name: content_hash(partial / name) for name in sizes}
+    index = {"format": FORMAT, **about, "files": sizes, "hashes": hashes}
     (partial / INDEX).write_text(json.dumps(index, indent=1, default=to_jsonable_python))
     for file in partial.iterdir():
         flush(file)
@@ -134,9 +139,25 @@ def _build(entry: Path, about: Mapping[str, object], build: Callable[[Path], Non
     (entry / CHECKPOINT).unlink(missing_ok=True)
 
 
-def is_whole(entry: Path) -> bool:
+def is_whole(entry: Path, *, quick: bool = False) -> bool:
+    """A process reads each file once. With `quick`, it reads only those written since the last use."""
     try:
-        sizes = json.loads((entry / INDEX).read_bytes())["files"]
-        return all((entry / name).stat().st_size == size for name, size in sizes.items())
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        index, used = json.loads((entry / INDEX).read_bytes()), (entry / INDEX).stat().st_mtime_ns
+        for name, size in index["files"].items():
+            status = (entry / name).stat()
+            if status.st_size != size:
+                return False
+            if index["format"] == 1 or (quick and status.st_mtime_ns < used):
+                continue
+            if content_hash(entry / name) != index["hashes"][name]:
+                return False
+    except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
         return False
+    return True
+
+
+def _migrate(entry: Path) -> None:
+    index = json.loads((entry / INDEX).read_bytes())
+    if index["format"] == 1:
+        hashes = {name: content_hash(entry / name) for name in index["files"]}
+        write_text(entry / INDEX, json.dumps(index | {"format": FORMAT, "hashes": hashes}, indent=1))

@@ -4,6 +4,7 @@ import pickle
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from safetensors import safe_open
@@ -36,8 +37,12 @@ def load_checkpoint(path: Path) -> Checkpoint | None:
         return None
     content = BytesIO(path.read_bytes())  # a disk that fails for a moment is no reason to start again
     try:
+        with ZipFile(content) as packed:
+            if name := packed.testzip():  # torch writes checksums, and does not check them
+                raise BadZipFile(name)
+        content.seek(0)
         saved = torch.load(content, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, OSError, ValueError, pickle.UnpicklingError):
+    except (RuntimeError, EOFError, OSError, ValueError, BadZipFile, pickle.UnpicklingError):
         note(f"The checkpoint {path} is damaged; training from the start.")
         return None
     require_format(path, saved.pop("format"), FORMAT)

@@ -93,7 +93,7 @@ def _holds_only_its_own(entry: CacheEntry) -> bool:
 
 
 def _entry(step: str, folder: Path) -> CacheEntry:
-    whole = not folder.suffix and is_whole(folder)
+    whole = not folder.suffix and is_whole(folder, quick=True)
     files = [file.stat() for file in folder.iterdir()]
     changed = max(status.st_mtime for status in (folder.stat(), *files))
     return CacheEntry(

@@ -1,9 +1,14 @@
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import torch
 
-from bench.cache import cached
+import bench
+from bench.cache import cached, digest
+from bench.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 
 
 @pytest.fixture
@@ -45,6 +50,33 @@ def test_an_interrupted_step_is_never_served(build, builds, resumes):
     assert builds == [["out"] * resumes]
 
 
-def test_a_truncated_entry_is_built_again(build):
-    (cached("step", {}, build) / "out").write_text("wh")
+@pytest.mark.parametrize("damage", ["wh", "whale"])
+def test_a_damaged_entry_is_built_again(build, damage):
+    (cached("step", {}, build) / "out").write_text(damage)
     assert (cached("step", {}, build) / "out").read_text() == "whole"
+
+
+def test_damage_that_keeps_the_size_and_the_date_is_noticed(build):
+    file = cached("probe", {}, build) / "out"
+    file.write_text("whale")
+    assert [entry.state for entry in bench.cache_entries()] == ["damaged"]
+    os.utime(file, (0, 0))
+    assert (cached("probe", {}, build) / "out").read_text() == "whole"
+
+
+def test_an_entry_of_the_first_format_is_kept_and_guarded_from_then_on(home, build, builds):
+    entry = home / "cache/step" / digest([1, {}])
+    entry.mkdir(parents=True)
+    (entry / "out").write_text("older")
+    (entry / "entry.json").write_text('{"format": 1, "subject": "", "inputs": {}, "files": {"out": 5}}')
+    assert (cached("step", {}, build), builds) == (entry, [])
+    (entry / "out").write_text("other")
+    assert (cached("step", {}, build) / "out").read_text() == "whole"
+
+
+def test_a_checkpoint_with_a_changed_byte_is_not_resumed():
+    path, weight = Path("checkpoint.pt"), torch.ones(1000)
+    save_checkpoint(path, Checkpoint(1, 0.0, [], {"weight": weight}, {}, {}))
+    assert load_checkpoint(path).step == 1
+    path.write_bytes(path.read_bytes().replace(weight.numpy().tobytes(), bytes(4000)))
+    assert load_checkpoint(path) is None
