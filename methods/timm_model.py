@@ -7,22 +7,47 @@ from typing import Any
 
 import timm
 from timm.models import PretrainedCfg
+from torch import Tensor, nn
 
 from bench import BenchError, Setup, register
-from bench.transforms.preprocess import Preprocess
 from bench.weights.checkpoints import read_tensors
 from bench.weights.hub import WEIGHTS, fetch
 
-from .frozen import Frozen
+from .frozen import Family, Pooling, pool, preprocess_for
+
+
+class TimmFamily(Family):
+    def use_timm(self, network: Any, stated: Mapping[str, Any], why_unknown: str = "") -> None:
+        """Sets up a network that has its weights and no classifier."""
+        own_pooling = getattr(network, "global_pool", None)
+        if own_pooling == "token":
+            stated = {"pooling": "cls", **stated}
+        used = self.complete(stated, why_unknown)
+        size, pooling = used["input_size"], used["pooling"]
+        if pooling == "own" and own_pooling == "":
+            raise BenchError(
+                f"{self.name} gives all its tokens, and its files do not say how to pool them. "
+                f"Look it up on the model's page and add --set {self.name}.pooling=cls, mean or cls+mean."
+            )
+        embedding = getattr(network, "patch_embed", None)
+        built_for = getattr(embedding, "img_size", None) or network.pretrained_cfg["input_size"]
+        if built_for[-1] != size and hasattr(network, "set_input_size"):
+            network.set_input_size(img_size=(size, size))  # resamples the position embeddings
+        is_own = pooling == "own" or (pooling, own_pooling) == ("cls", "token")
+        self.network = network if is_own else TimmTokens(network, pooling)
+        self.preprocess = preprocess_for(used)
+        if size != stated.get("input_size"):
+            patch = getattr(embedding, "patch_size", None)
+            self.require_fit(patch[0] if isinstance(patch, tuple) else patch)
+        elif not is_own:
+            self.require_fit(None)
 
 
 @register("timm:NAME")
-class TimmModel(Frozen):
+class TimmModel(TimmFamily):
     """Any pretrained model of timm, frozen, with its own preprocessing: timm:resnet18.a1_in1k."""
 
-    outside_data = "outside data"
-
-    def __init__(self, config: Frozen.Config, setup: Setup) -> None:
+    def __init__(self, config: Family.Config, setup: Setup) -> None:
         super().__init__(config, setup)
         [file] = self.downloads(config)
         source = {"state_dict": read_tensors(file), "custom_load": False}
@@ -31,12 +56,11 @@ class TimmModel(Frozen):
         except RuntimeError as error:
             raise BenchError(f"{file} does not fit {self.name}: {str(error)[:300]}") from error
         network.reset_classifier(0)
-        self.preprocess = preprocess_for(network.pretrained_cfg)
         network.pretrained_cfg.pop("state_dict", None)
-        self.network = network
+        self.use_timm(network, stated_by_timm(network.pretrained_cfg))
 
     @classmethod
-    def downloads(cls, config: Frozen.Config) -> Sequence[Path]:
+    def downloads(cls, config: Family.Config) -> Sequence[Path]:
         about = _describe(cls.argument())
         names = [about.hf_hub_filename] if about.hf_hub_filename else WEIGHTS
         return [fetch(str(about.hf_hub_id), *names, folder=config.folder)]
@@ -56,10 +80,25 @@ def _describe(name: str) -> PretrainedCfg:
     )
 
 
-def preprocess_for(about: Mapping[str, Any]) -> Preprocess:
-    """timm's evaluation transform, from a model's `pretrained_cfg`."""
-    size = about["input_size"][-1]
-    spare = max(0, int(size / (about.get("crop_pct") or 0.875)) - size)
-    margins = round(spare / 2), spare - round(spare / 2)
-    mode = "bilinear" if about.get("interpolation") == "bilinear" else "bicubic"
-    return Preprocess(size, about["mean"], about["std"], margins=margins, mode=mode)
+def stated_by_timm(about: Mapping[str, Any]) -> dict[str, Any]:
+    """timm's evaluation transform, as far as a `pretrained_cfg` gives it."""
+    stated: dict[str, Any] = {key: tuple(about[key]) for key in ("mean", "std") if about.get(key)}
+    if about.get("input_size"):
+        stated |= {"input_size": about["input_size"][-1], "crop": min(1.0, about.get("crop_pct") or 0.875)}
+        stated["interpolation"] = "bilinear" if about.get("interpolation") == "bilinear" else "bicubic"
+    return stated
+
+
+class TimmTokens(nn.Module):
+    def __init__(self, network: Any, pooling: Pooling) -> None:
+        super().__init__()
+        self.network, self.pooling = network, pooling
+
+    def forward(self, images: Tensor) -> Tensor:
+        tokens = self.network.forward_features(images)
+        if tokens.ndim == 4:
+            channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
+            return pool(None, (tokens if channels_last else tokens.movedim(1, 3)).flatten(1, 2), self.pooling)
+        has_cls_token = getattr(self.network, "cls_token", None) is not None
+        first_patch = getattr(self.network, "num_prefix_tokens", int(has_cls_token))
+        return pool(tokens[:, 0] if has_cls_token else None, tokens[:, first_patch:], self.pooling)

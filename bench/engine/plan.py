@@ -111,9 +111,9 @@ def make_plan(
     asked = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
     implied = METHODS.installed.keys() - asked if "all" in asked else set()
     entrants = []
-    for kind in methods:
-        own = _scoped(settings, "method") | named[kind.name]
-        entrants.append(replace(enter(kind, final, own), optional=kind.name in implied))
+    for chosen in methods:
+        own = _scoped(settings, "method") | named[chosen.name]
+        entrants.append(replace(enter(chosen, final, own), optional=chosen.name in implied))
     entrants += [replace(enter(kind, final, {}), implied=True) for kind in floors]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes

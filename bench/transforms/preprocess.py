@@ -50,12 +50,15 @@ class Preprocess(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
+    @property
+    def resized(self) -> int:
+        """The side before the margins are cut off."""
+        return self.size + sum(self.margins)
+
     def normalise(self, images: Tensor) -> Tensor:
         """For views, which are already floats of the right size."""
         return (images - self.mean) / self.std
 
     def forward(self, tiles: Tensor) -> Tensor:
         kept = slice(self.margins[0], self.margins[0] + self.size)
-        return self.normalise(
-            to_float(resize(tiles, self.size + sum(self.margins), self.mode)[..., kept, kept])
-        )
+        return self.normalise(to_float(resize(tiles, self.resized, self.mode)[..., kept, kept]))

@@ -9,13 +9,28 @@ from bench.errors import BenchError, Unavailable
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
+class NoSuchFile(BenchError):
+    """The model was found, and lacks the file."""
+
+
+def fetch_if_present(repository: str, name: str, *, folder: Path | None = None) -> Path | None:
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    if not folder and try_to_load_from_cache(repository, name) is _CACHED_NO_EXIST:
+        return None
+    try:
+        return fetch(repository, name, folder=folder)
+    except NoSuchFile:
+        return None
+
+
 def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
     """The first of `names` that the model has. A copy in the hub's cache serves without the network."""
     if folder:
         for name in names:
             if (folder / name).is_file():
                 return folder / name
-        raise BenchError(f"{folder} has no {' or '.join(names)}. Copy the files of {repository} into it.")
+        raise NoSuchFile(f"{folder} has no {' or '.join(names)}. Copy the files of {repository} into it.")
 
     from huggingface_hub import errors, hf_hub_download
 
@@ -46,7 +61,7 @@ def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
         except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
             problems.append(error)
     if all(_status(error) == 404 for error in problems):
-        raise BenchError(f"{repository} has no {' or '.join(names)}. Choose an image encoder that has.")
+        raise NoSuchFile(f"{repository} has no {' or '.join(names)}. Choose an image encoder that has.")
     raise Unavailable(
         f"Cannot download {repository} ({_line(problems[0].__cause__ or problems[0])}). Check its name, "
         "the network and, if it is gated, HF_TOKEN. Or copy its files here and add --set method.folder=DIR."

@@ -50,13 +50,13 @@ def test_resnet_imagenet():
     def reference():
         return by_timm(timm.create_model("resnet50.a1_in1k", pretrained=True, num_classes=0), crop_pct=1.0)
 
-    agrees("resnet-imagenet", reference, input_size=224)
+    agrees("resnet-imagenet", reference)
 
 
 @pytest.mark.hub
 def test_vit_imagenet():
     name = "google/vit-base-patch16-224"
-    agrees("vit-imagenet", lambda: by_transformers(name).last_hidden_state[:, 0], input_size=224)
+    agrees("vit-imagenet", lambda: by_transformers(name).last_hidden_state[:, 0])
 
 
 @pytest.mark.hub
@@ -142,7 +142,7 @@ def test_a_timm_vit_whose_description_omits_its_layers(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(about))
     torch.save(network.state_dict(), tmp_path / "pytorch_model.bin")
     tokens = by_timm(network)
-    agrees("hf:lab/Big", lambda: tokens[:, 0], folder=tmp_path)
+    agrees("hf:lab/Big", lambda: tokens[:, 0], folder=tmp_path, pooling="cls")
     joined = torch.cat([tokens[:, 0], tokens[:, 3:].mean(dim=1)], dim=1)
     agrees("hf:lab/Big", lambda: joined, folder=tmp_path, pooling="cls+mean")
 
