@@ -25,8 +25,7 @@ class ImageNet(Frozen):
     """It sees whole tiles, as the suite's own backbones do."""
 
     class Config(Frozen.Config):
-        input_size: Annotated[int, Field(gt=0, multiple_of=16)] | None = None
-        """By default twice the suite's tile size, and at most the 224 px of its training."""
+        input_size: Annotated[int, Field(gt=0, multiple_of=16)] = 224
 
     config: Config
     repository: ClassVar[str]
@@ -34,10 +33,6 @@ class ImageNet(Frozen):
     @classmethod
     def downloads(cls, config: Config) -> Sequence[Path]:
         return [fetch(cls.repository, *WEIGHTS, folder=config.folder)]
-
-    @property
-    def side(self) -> int:
-        return self.config.input_size or min(224, 16 * max(2, self.setup.tile_size // 8))
 
     def tensors(self) -> Mapping[str, Tensor]:
         return read_tensors(self.downloads(self.config)[0])
@@ -54,7 +49,7 @@ class ImageNetResNet(ImageNet):
         super().__init__(config, setup)
         self.network = channels_last(timm.create_model("resnet50", num_classes=0))
         load_strictly(self.network, self.tensors(), unused=("fc.",))
-        self.preprocess = Preprocess(self.side, *IMAGENET, mode="bicubic")
+        self.preprocess = Preprocess(config.input_size, *IMAGENET, mode="bicubic")
 
 
 @register("vit-imagenet")
@@ -68,13 +63,13 @@ class ImageNetViT(ImageNet):
         super().__init__(config, setup)
         norm = partial(nn.LayerNorm, eps=1e-12)
         self.network = timm.create_model(
-            "vit_base_patch16_224", img_size=self.side, num_classes=0, norm_layer=norm
+            "vit_base_patch16_224", img_size=config.input_size, num_classes=0, norm_layer=norm
         )
         tensors = in_timm_layout(self.tensors())
         if "pos_embed" in tensors:
-            tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [self.side // 16] * 2)
+            tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [config.input_size // 16] * 2)
         load_strictly(self.network, tensors, unused=("classifier.", "pooler."))
-        self.preprocess = Preprocess(self.side, mean=(0.5,) * 3, std=(0.5,) * 3)
+        self.preprocess = Preprocess(config.input_size, mean=(0.5,) * 3, std=(0.5,) * 3)
 
 
 RENAMED = {

@@ -89,12 +89,15 @@ def export_model(
 
     own, paths = _split_settings(model.tuned.config)
     fitted_on = plan.targets if tested else plan.sources
+    seen = study.as_seen_by(model, tested) if tested else None
     about = About(
         dtype="fp16" if dtype == "fp16" else "fp32",
         method=study.entrant.method.name,
         settings=own,
         setup=model.weights.outcome.setup,
-        tile_size=plan.suite.tile_size,
+        tile_size=seen.store.tiles.shape[-1]
+        if seen
+        else model.weights.outcome.input_size or plan.suite.tile_size,
         stain=plan.suite.stain,
         preprocess=None,
         classes=tested.manifest.classes if tested else (),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -33,8 +33,14 @@ class Tiles:
     _: KW_ONLY
     plain: TileStore
     """`store` without stain normalisation."""
+    store_at: Callable[[int], TileStore]
+    """The plain store at another size."""
     stain: str | None = None
     stain_notes: tuple[str, ...] = ()
+
+    def resized(self, side: int, hardware: Hardware) -> Self:
+        """The same tiles, read again from their images."""
+        return replace(self, plain=self.store_at(side)).stained(self.stain, hardware)
 
     def stained(self, stain: str | None, hardware: Hardware) -> Self:
         if stain is None:
@@ -119,8 +125,9 @@ def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
         notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
     if not len(used):
         raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
-    store = tile_store(holding, used, suite.tile_size)
-    return Tiles(name, holding.dataset.info, used, store, tuple(notes), plain=store)
+    store_at = cache(partial(tile_store, holding, used))
+    store = store_at(suite.tile_size)
+    return Tiles(name, holding.dataset.info, used, store, tuple(notes), plain=store, store_at=store_at)
 
 
 def _target(tiles: Tiles, plan: Plan) -> Target:
@@ -153,7 +160,16 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
             f"{name}: {lacking} of {len(draws)} repeats can spare no validation part "
             "and use the middle C, the middle k or the last epoch."
         )
-    return Target(name, tiles.info, tiles.manifest, tiles.store, tuple(notes), draws, plain=tiles.plain)
+    return Target(
+        name,
+        tiles.info,
+        tiles.manifest,
+        tiles.store,
+        tuple(notes),
+        draws,
+        plain=tiles.plain,
+        store_at=tiles.store_at,
+    )
 
 
 def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
@@ -189,5 +205,12 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
             "unless it has a test split or is also a --source. Give it one, or choose another source."
         )
     return Source(
-        name, tiles.info, manifest, tiles.store, tuple(notes), np.flatnonzero(usable), plain=tiles.plain
+        name,
+        tiles.info,
+        manifest,
+        tiles.store,
+        tuple(notes),
+        np.flatnonzero(usable),
+        plain=tiles.plain,
+        store_at=tiles.store_at,
     )

@@ -6,18 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from bench.cache import CHECKPOINT, cached
 from bench.codehash import code_digest
 from bench.engine.curves import Curve
 from bench.engine.data import Source
 from bench.engine.joint import train_jointly, why_alone
+from bench.engine.resolution import own_input_size
 from bench.errors import BenchError, Diverged
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.storage import content_hash
+from bench.suites.overrides import differences
 from bench.suites.suite import Budget
 from bench.tiles.manifest import UNLABELLED, Rows
 from bench.training.checkpoint import load_weights, save_weights
@@ -26,7 +29,7 @@ from bench.training.hardware import Hardware
 from bench.training.loop import History, reseed, train
 from bench.weights.checkpoints import Mismatch, read_tensors
 
-VERSION = 1
+VERSION = 2
 """Of this step. Raise it with any change in this file that can move a weight."""
 LOOP_CODE = code_digest(train)
 
@@ -42,6 +45,10 @@ class Outcome(Settings):
     content: str
     """A hash of the weights. Later steps key on it, since training on a GPU is not exactly repeatable."""
     notes: tuple[str, ...]
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """Those that the method filled in as it was built."""
+    input_size: int | None = None
+    """Set for an encoder that gets tiles at their own resolution."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +137,7 @@ def pretrain(
                 verdict.write_text(f"{error}. Lower method.learning_rate or use --precision fp32.{kept}")
                 raise Diverged(verdict.read_text()) from None
             parameters = sum(parameter.numel() for parameter in model.encoder().parameters())
+            input_size = None if source else own_input_size(model, budget.tile_size)
         content = save_weights(folder / "weights.safetensors", model)
         outcome = Outcome(
             setup=model.setup,
@@ -138,6 +146,8 @@ def pretrain(
             device=hardware.description + f", {hardware.devices} processes" * jointly,
             content=content,
             notes=(*model.notes(), *_guessing(model, history)),
+            settings=differences(config, model.config) if isinstance(model.config, type(config)) else {},
+            input_size=input_size,
         )
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))

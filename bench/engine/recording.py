@@ -46,6 +46,12 @@ def make_record(
     if outcome.notes:
         subject = f"{method.name} on {source.name}" if source else method.name
         notes += (f"{subject}: {'; '.join(outcome.notes)}.",)
+    variant = {key: value for key, value in entrant.variant.items() if key not in model.settings}
+    used = model.tuned.config.model_dump(mode="json") | outcome.settings
+    if outcome.input_size:
+        side = target.store.tiles.shape[-1]
+        variant["tiles"], used["native_tile_size"] = "native", side
+        notes += (f"{target.name}: rows with tiles=native get its tiles at {side} px.",)
     from_checkpoint = bool(method.stages) and not entrant.trains
     own_keys = {*keys_of(type(plan.suite)), *(f"protocol.{key}" for key in keys_of(protocol.Config))}
     changes = {key: value for key, value in plan.changes.items() if key in own_keys}
@@ -55,7 +61,7 @@ def make_record(
         protocol=protocol.name,
         protocol_version=protocol.version,
         method=method.name,
-        variant={key: value for key, value in entrant.variant.items() if key not in model.settings},
+        variant=variant,
         source=source.name if source else None,
         target=target.name,
         relation=_relation(source, target),
@@ -85,7 +91,7 @@ def make_record(
             config={
                 "suite": plan.suite.budget,
                 "protocol": protocol.config.model_dump(mode="json"),
-                "method": model.tuned.config.model_dump(mode="json"),
+                "method": used,
             },
             changes=changes,
             search=model.tuned.search,

@@ -16,6 +16,7 @@ from bench.engine.plan import Entrant, Plan
 from bench.engine.pretraining import pretrain
 from bench.engine.reconstructing import draw_reconstructions
 from bench.engine.recording import Pretrained, make_record
+from bench.engine.resolution import native_side
 from bench.engine.retesting import retest
 from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned, tune
@@ -117,6 +118,7 @@ class Study:
         self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
     ) -> Evaluation | None:
         suite, weights, title = self.plan.suite, model.weights, self._cell(model, target, fraction)
+        target = self.as_seen_by(model, target)
         draws, notes = target.draws, []
         if fraction < 1:
             draws = with_fewer_labels(target.manifest, draws, fraction, suite.split_seed)
@@ -151,13 +153,14 @@ class Study:
             return probed
         title = f"Testing {self._cell(model, target)} under {under}"
         run = self.plan.suite.split_seed, self.hardware, title, self._feature_precision
-        return retest(probed, model.weights, target, under, *run)
+        return retest(probed, model.weights, self.as_seen_by(model, target), under, *run)
 
     def in_16_bits(self, model: Pretrained, target: Target, check: RoundingCheck) -> Mapping[str, Evaluation]:
         """The probe in fp32, from a 16-bit file, and in half-precision arithmetic, each with its verdict."""
         exact = self.plan.suite.model_copy(update={"fast_features": False})
         study = Study(replace(self.plan, suite=exact), self.protocol, self.entrant, self.hardware, [], [])
         probed, seed = study.probe(model, target), exact.split_seed
+        target = self.as_seen_by(model, target)
         return passes(probed, model.weights, target, check, seed, self.hardware, self._cell(model, target))
 
     def show_reconstructions(self, models: Mapping[str, Pretrained]) -> None:
@@ -181,7 +184,14 @@ class Study:
     ) -> Record:
         """`setting` tells this record from the protocol's others with this source, target and evaluation."""
         run = self.plan, self.protocol, self.entrant, self.hardware
-        return make_record(*run, model, target, evaluation, setting or {})
+        return make_record(*run, model, self.as_seen_by(model, target), evaluation, setting or {})
+
+    def as_seen_by(self, model: Pretrained, target: Target) -> Target:
+        """The target at the size at which the model is evaluated on it."""
+        if (input_size := model.weights.outcome.input_size) is None:
+            return target
+        side = native_side(target.name, target.manifest, input_size, self.plan.suite.tile_size)
+        return target.resized(side, self.hardware)
 
     @property
     def _feature_precision(self) -> str:
