@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from bench import side_files
+
 if TYPE_CHECKING:
     from bench.checking.check import Checked as Checked
     from bench.checking.check import check as check
@@ -114,6 +116,8 @@ _HOMES = {
     "write_contact_sheet": "tiles.sheet",
     "write_leaderboard": "publishing.site",
 }
+
+side_files.listen()  # from here on, since a script may read its settings before it defines its method
 
 if not TYPE_CHECKING:
     __all__ = list(_HOMES)

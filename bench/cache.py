@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
+from bench.errors import Diverged
 from bench.progress import note
 from bench.storage import content_hash, flush, home, write_text, writing_in
 
@@ -38,6 +39,8 @@ DAYS_KEPT = 30
 """By `bench cache prune`, after the last use."""
 CHECKPOINT = "checkpoint.pt"
 """What a step resumes from. It is deleted only once the entry is whole."""
+VERDICT = "diverged.txt"
+"""In an unfinished entry, why the step failed. The same inputs would end the same way."""
 
 
 class NotCached(Exception):
@@ -72,6 +75,10 @@ def cache_folder() -> Path:
     return home() / "cache"
 
 
+def entry_of(step: str, inputs: Mapping[str, object]) -> Path:
+    return cache_folder() / step / digest([KEY_VERSION, inputs])
+
+
 def lock_of(entry: Path) -> FileLock:
     """Held while the entry is built or removed."""
     return FileLock(entry.with_suffix(".lock"))
@@ -90,13 +97,15 @@ def cached(
     It is built at most once, even by processes that share the cache. A step that `resumes` is handed
     whatever an interrupted attempt left in the folder. `subject` is what `bench cache` calls the entry.
     """
-    entry = cache_folder() / step / digest([KEY_VERSION, inputs])
+    entry = entry_of(step, inputs)
     if is_whole(entry):
         if not _looking.get():
             with suppress(OSError):  # another user's entry can still be read
                 _migrate(entry)
                 os.utime(entry / INDEX)
         return entry
+    if (verdict := entry.with_suffix(".partial") / VERDICT).exists():
+        raise Diverged(verdict.read_text())
     stop_if_only_looking()
     with writing_in(entry.parent):
         entry.parent.mkdir(parents=True, exist_ok=True)

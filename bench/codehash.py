@@ -8,15 +8,18 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from types import ModuleType
 from weakref import WeakKeyDictionary
 
 import bench
 from bench.cache import digest
+from bench.side_files import NATIVE_SUFFIXES, fingerprint, modified, read_on_import
 
 # They print, store, check and look up; no number depends on them.
 INERT = frozenset(
@@ -30,30 +33,66 @@ INERT = frozenset(
         "plugin_files",
         "progress",
         "registry",
+        "side_files",
         "storage",
     )
 ) | {"bench.tiles.catalogue"}
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 _distributions = cache(metadata.packages_distributions)
-_pinned: WeakKeyDictionary[object, frozenset[str | None]] = WeakKeyDictionary()
-_read: dict[str, tuple[ModuleSpec | None, str, frozenset[str]]] = {}
+_pinned: WeakKeyDictionary[object, "Code"] = WeakKeyDictionary()
+_read: dict[str, tuple[ModuleSpec | None, str, frozenset[str], frozenset[str]]] = {}
+
+
+@dataclass(frozen=True)
+class Code:
+    parts: frozenset[str | None]
+    modules: tuple[ModuleType, ...]
+    """Those of the plug-in itself: not bench's, and no library's."""
+
+    @classmethod
+    def of(cls, thing: object) -> "Code":
+        parts = _parts(thing)
+        own = (name for name in parts.keys() & _read.keys() if name.partition(".")[0] != "bench")
+        return cls(frozenset(parts.values()), tuple(sys.modules[name] for name in own if name in sys.modules))
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        """Hashes of what those modules read on import. Asked for at first use, when the import has ended."""
+        found: set[str] = set()
+        for module in self.modules:
+            for path, then in read_on_import.get(module, {}).items():
+                is_as_read = modified(path) == then
+                found.add(f"{path.name} {fingerprint(path)}" if is_as_read else uuid.uuid4().hex)
+            beside = Path(module.__file__ or "").parent
+            for name in _read[module.__name__][3] if module.__name__ in _read else ():
+                places = [Path(name), beside / name, *(folder / name for folder in beside.glob("*/"))]
+                found |= {f"{path.name} {fingerprint(path)}" for path in places if modified(path)}
+        return frozenset(found)
 
 
 def code_digest(*things: object) -> str:
     """Covers the modules that define `things` and all they import, bar comments, docstrings and layout.
 
-    An installed library counts by its version. Code without a file, as in a notebook, gets a new hash
-    every time.
+    It also covers the files that a plug-in's modules read on import. An installed library counts by its
+    version. Code without a file, as in a notebook, gets a new hash every time.
     """
-    parts = {part for thing in things for part in _pinned.get(thing) or _parts(thing).values()}
+    parts = {part for code in map(_code, things) for part in code.parts | code.files}
     hashes = sorted(uuid.uuid4().hex if part is None else part for part in parts)
     return digest([hashes, [getattr(thing, "__qualname__", "") for thing in things]])
 
 
 def pin(plugin: type) -> None:
     """Fixes its hash now, while its files and their module names still stand for the code that will run."""
-    _pinned[plugin] = frozenset(_parts(plugin).values())
+    _pinned[plugin] = Code.of(plugin)
+
+
+def own_packages(plugin: type) -> set[str]:
+    return {module.__name__.partition(".")[0] for module in _code(plugin).modules}
+
+
+def _code(thing: object) -> Code:
+    return _pinned.get(thing) or Code.of(thing)
 
 
 def own_files(plugin: type) -> dict[str, Path]:
@@ -141,8 +180,10 @@ def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:
             if isinstance(body := getattr(node, "body", None), list):
                 body[:] = [line for line in body if not _is_prose(line)] or [ast.Pass()]
         package = module if file.name == "__init__.py" else module.rpartition(".")[0]
-        _read[module] = (spec, digest(ast.unparse(tree)), frozenset(_imports(tree, package)))
-    return _read[module][1:]
+        texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        named = frozenset(text for text in texts if isinstance(text, str) and text.endswith(NATIVE_SUFFIXES))
+        _read[module] = (spec, digest(ast.unparse(tree)), frozenset(_imports(tree, package)), named)
+    return _read[module][1:3]
 
 
 def _is_prose(line: ast.AST) -> bool:

@@ -38,7 +38,7 @@ def flops_of(weights: Weights, source: Source | None) -> int | None:
             flops = None
         (folder / "flops.json").write_text(json.dumps(flops))
 
-    inputs = {"code": CODE, "tiles": TILES, "pretraining": weights.folder.name}
+    inputs = {"code": CODE, "tiles": TILES, "pretraining": weights.key}
     entry = cached("cost", inputs, build, subject=f"{weights.method.name} on {source.name}")
     counted: int | None = json.loads((entry / "flops.json").read_bytes())
     return counted

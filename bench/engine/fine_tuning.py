@@ -83,7 +83,7 @@ def fine_tuned(
             "version": VERSION,
             "code": CODE,
             "weights": weights.outcome.content,
-            "pretraining": weights.folder.name,
+            "pretraining": weights.key,
             "tiles": target.store.content,
             "data": target.store.manifest.fingerprint,
             "draw": fingerprint_of([draw]),

@@ -1,24 +1,28 @@
 """The pretraining step."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import Field
 
-from bench.cache import CHECKPOINT, cached
-from bench.codehash import code_digest
+from bench.cache import CHECKPOINT, VERDICT, cached, digest
+from bench.codehash import code_digest, own_packages
 from bench.engine.curves import Curve
 from bench.engine.data import Source
 from bench.engine.joint import train_jointly, why_alone
 from bench.engine.resolution import own_input_size
+from bench.engine.watching import watching, with_side_files
 from bench.errors import BenchError, Diverged
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
 from bench.progress import note
+from bench.side_files import read_in
 from bench.storage import content_hash
 from bench.suites.overrides import differences
 from bench.suites.suite import Budget
@@ -62,6 +66,16 @@ class Weights:
     @property
     def outcome(self) -> Outcome:
         return Outcome.model_validate_json((self.folder / "outcome.json").read_bytes())
+
+    @property
+    def side_files(self) -> list[str]:
+        """Hashes of the files that the method read, apart from its `Path` settings."""
+        return sorted(read_in(self.folder).values())
+
+    @property
+    def key(self) -> str:
+        """For later steps. A file that only the encoder reads changes no weight."""
+        return digest([self.folder.name, self.side_files])
 
     @property
     def log(self) -> list[dict[str, Any]]:
@@ -115,15 +129,13 @@ def pretrain(
         }
 
     def build(folder: Path) -> None:
-        verdict = folder / "diverged.txt"
-        if verdict.exists():  # the same inputs would end the same way
-            raise Diverged(verdict.read_text())
+        verdict = folder / VERDICT
         checkpoint, history, told = folder / CHECKPOINT, History(), setup
         if feed:
             mean, std = feed.store.statistics(feed.rows)
             told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
         jointly = feed is not None and setup.steps > 0 and _shares(method, feed, hardware.devices, title)
-        with hardware.private_randomness():
+        with hardware.private_randomness(), watching(method, config, folder):
             reseed(seed)
             model = _start(method, config, told)
             try:
@@ -138,25 +150,36 @@ def pretrain(
                 raise Diverged(verdict.read_text()) from None
             parameters = sum(parameter.numel() for parameter in model.encoder().parameters())
             input_size = None if source else own_input_size(model, budget.tile_size)
-        content = save_weights(folder / "weights.safetensors", model)
+            content = save_weights(folder / "weights.safetensors", model)
+            notes = (*model.notes(), *_guessing(model, history))
+            if own_packages(method):
+                _try_encoder(model)
         outcome = Outcome(
             setup=model.setup,
             parameters=parameters,
             seconds=history.seconds,
             device=hardware.description + f", {hardware.devices} processes" * jointly,
             content=content,
-            notes=(*model.notes(), *_guessing(model, history)),
             settings=differences(config, model.config) if isinstance(model.config, type(config)) else {},
             input_size=input_size,
+            notes=notes,
         )
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
 
-    entry = cached("pretraining", inputs | {"setup": setup}, build, resumes=True, subject=title)
+    key = with_side_files("pretraining", inputs | {"setup": setup}, method)
+    entry = cached("pretraining", key, build, resumes=True, subject=title)
     weights = Weights(method, config, entry)
     if curve:
         curve.write(weights.log)
     return weights
+
+
+def _try_encoder(model: Method) -> None:
+    """So that the files which it reads are noticed. If it fails, the step that needs it will say so."""
+    size = model.setup.tile_size
+    with suppress(Exception), torch.no_grad():
+        model.encoder().cpu().eval()(torch.zeros(2, 3, size, size, dtype=torch.uint8))
 
 
 def _shares(method: type[Method], feed: Feed, devices: int, title: str) -> bool:

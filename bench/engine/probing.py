@@ -59,7 +59,7 @@ def features(
         "version": VERSION,
         "code": FEATURE_CODE,
         "weights": weights.outcome.content,
-        "pretraining": weights.folder.name,
+        "pretraining": weights.key,
         "tiles": tiles.store.content,
         "rows": None if rows is None else digest(rows.tolist()),
         "device": hardware.device,

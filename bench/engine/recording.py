@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bench.cache import digest
 from bench.engine.command import command_for
 from bench.engine.costing import flops_of
 from bench.engine.data import Source, Target
 from bench.engine.plan import Entrant, Plan
-from bench.engine.pretraining import Weights
+from bench.engine.pretraining import LOOP_CODE, Weights
 from bench.engine.provenance import commit, packages
 from bench.engine.scoring import Evaluation
 from bench.engine.search import Tuned
@@ -97,7 +98,7 @@ def make_record(
             search=model.tuned.search,
             data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
             seed=plan.seed,
-            code=entrant.code,
+            code=digest([entrant.code, LOOP_CODE if source else None, model.weights.side_files]),
             weights=outcome.content,
             commit=commit(),
             packages=packages(),

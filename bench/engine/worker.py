@@ -13,6 +13,7 @@ from threading import Thread
 from torch import distributed as dist
 
 from bench.engine.joint import FAILURE, HISTORY, TRAINED, Failure, Job
+from bench.engine.watching import watching
 from bench.training.checkpoint import save_weights
 from bench.training.fabric import fabric_for
 from bench.training.loop import reseed, train
@@ -23,10 +24,11 @@ def work(file: Path, local_rank: int) -> None:
     method, config = job.method_and_config()
     fabric = fabric_for(job.hardware, job.hardware.devices, local_rank)
     reseed(job.seed)
-    model = method(config, job.setup)
     feed = job.feed(method.supervised)
     report = job.curve.write if job.curve else None
-    history = train(model, feed, job.hardware, job.seed, job.checkpoint, job.title, fabric, report)
+    with watching(method, config, file.parent):
+        model = method(config, job.setup)
+        history = train(model, feed, job.hardware, job.seed, job.checkpoint, job.title, fabric, report)
     if fabric.is_global_zero:
         save_weights(file.with_name(TRAINED), model)
         file.with_name(HISTORY).write_text(history.model_dump_json())
