@@ -13,6 +13,7 @@ from bench.cli.options import (
     MethodPaths,
     MinTissue,
     Mpp,
+    Overwrite,
     Size,
     SlideMpp,
     Tiles,
@@ -30,11 +31,20 @@ def embed(
     min_tissue: MinTissue = None,
     method: MethodFile = None,
     settings: MethodPaths = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the features of a folder of tiles or of a slide."""
     opened = _open(model, method, settings)
     found = bench.embed(
-        opened, path, out, device=device, size=size, mpp=mpp, slide_mpp=slide_mpp, min_tissue=min_tissue
+        opened,
+        path,
+        out,
+        device=device,
+        overwrite=overwrite,
+        size=size,
+        mpp=mpp,
+        slide_mpp=slide_mpp,
+        min_tissue=min_tissue,
     )
     print(f"Wrote {found.features.shape[1]:,} features for each of {len(found.tiles):,} tiles to {out}.")
 
@@ -50,11 +60,20 @@ def predict(
     min_tissue: MinTissue = None,
     method: MethodFile = None,
     settings: MethodPaths = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write class probabilities for a folder of tiles or a slide. For research, not for diagnosis."""
     opened = _open(model, method, settings)
     table = bench.predict(
-        opened, path, out, device=device, size=size, mpp=mpp, slide_mpp=slide_mpp, min_tissue=min_tissue
+        opened,
+        path,
+        out,
+        device=device,
+        overwrite=overwrite,
+        size=size,
+        mpp=mpp,
+        slide_mpp=slide_mpp,
+        min_tissue=min_tissue,
     )
     counts = ", ".join(f"{count:,} {name}" for name, count in table["predicted"].value_counts().items())
     print(f"Wrote {len(table):,} predictions to {out}: {counts}.")

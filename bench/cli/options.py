@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from bench.cli.completion import suites
 
-SLIDE, REBUILDING = "For a slide", "For a network that is not plain timm"
+SLIDE, REBUILDING = "Scale and tissue", "For a network that is not plain timm"
 Names = list[str] | None
 
 Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.", autocompletion=suites)]
@@ -31,10 +31,16 @@ Tiles = Annotated[Path, Argument(metavar="PATH", help="A folder of tiles, one im
 Size = Annotated[
     int | None, Option(help="A tile's side in pixels. Default: the model's.", rich_help_panel=SLIDE)
 ]
-Mpp = Annotated[float | None, Option(help="The tiles' um/px. Default: the model's.", rich_help_panel=SLIDE)]
-SlideMpp = Annotated[float | None, Option(help="The slide's, if it states none.", rich_help_panel=SLIDE)]
+Mpp = Annotated[
+    float | None, Option(help="The um/px to resample to. Default: the model's.", rich_help_panel=SLIDE)
+]
+SlideMpp = Annotated[
+    float | None,
+    Option(help="The um/px of the images, or of a slide that states none.", rich_help_panel=SLIDE),
+]
 MinTissue = Annotated[
-    float | None, Option(help="The least share of tissue in a tile. Default: 0.5.", rich_help_panel=SLIDE)
+    float | None,
+    Option(help="The least fraction of tissue in a slide's tile. Default: 0.5.", rich_help_panel=SLIDE),
 ]
 MethodFile = Annotated[
     str | None, Option(metavar="FILE", help="Your own method's file.", rich_help_panel=REBUILDING)

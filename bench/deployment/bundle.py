@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,10 +24,12 @@ from bench.interfaces.settings import Settings
 from bench.registry import METHODS
 from bench.storage import require_format
 from bench.suites.overrides import changed, keys_of, validated
+from bench.tiles.images import square
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
 
-FORMAT = 1
+FORMAT = 2
+"""Models of version 1 were fitted on whole images, squashed to a square."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
 TOLERATED_DRIFT = 0.01
 
@@ -36,7 +38,9 @@ class Scale(Settings):
     """Of the images that it was fitted on, before they were resized."""
 
     size: int | None = None
+    """The median short side."""
     mpp: float | None = None
+    size_range: tuple[int, int] | None = None
 
 
 class Standardising(Settings):
@@ -57,7 +61,7 @@ class About(Settings):
     """The method's, without any path."""
     setup: Setup
     tile_size: int
-    """A whole image is first resized to this, bilinearly."""
+    """An image's central square is first resized to this, bilinearly."""
     stain: Literal["macenko", "reinhard"] | None
     preprocess: Standardising | None
     """Set if the network is plain timm. Otherwise the method builds the encoder with its preprocessing."""
@@ -79,10 +83,16 @@ class Model:
     about: About
     encoder: Encoder
     head: nn.Linear | None
+    folder: Path | None = None
+    """That it was loaded from."""
 
     def tile(self, image: Image.Image) -> Tensor:
         """(3, S, S), as a tile store would hold the image."""
-        resized = image.resize((self.about.tile_size,) * 2, Image.Resampling.BILINEAR)
+        side = self.about.tile_size
+        if self.about.format == 1:
+            resized = image.resize((side, side), Image.Resampling.BILINEAR)
+        else:
+            resized = square(image, side)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
     @torch.no_grad()
@@ -134,7 +144,7 @@ def load_model(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
             f"{model.about.method}, have changed. Export it again, or go back to that code."
         )
-    return model
+    return replace(model, folder=path.resolve())
 
 
 @torch.no_grad()

@@ -1,12 +1,10 @@
 """`bench.export_model()`."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from torch import nn
@@ -14,6 +12,7 @@ from torch import nn
 from bench.cache import NotCached, only_looking
 from bench.deployment.bundle import About, Scale
 from bench.deployment.destination import claim_export
+from bench.deployment.scales import scale_of
 from bench.deployment.writing import DTYPES, write_bundle
 from bench.engine.data import Data, Target
 from bench.engine.fine_tuning import classifier_of
@@ -32,11 +31,7 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
-from bench.tiles.images import load
-from bench.tiles.own_reading import SUMMARY
 from bench.training.hardware import Hardware, choose_hardware
-
-IMAGES_FOR_SCALE = 15
 
 
 class Exporting(Protocol):
@@ -101,7 +96,7 @@ def export_model(
         stain=plan.suite.stain,
         preprocess=None,
         classes=tested.manifest.classes if tested else (),
-        scale=_scale(fitted_on[0]) if fitted_on else Scale(),
+        scale=scale_of(open_dataset(fitted_on[0])) if fitted_on else Scale(),
         synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
         origin={"suite": plan.suite_name, "source": model.source and model.source.name, "seed": seed}
         | {"changes": dict(plan.changes), "weights": model.weights.outcome.content}
@@ -180,14 +175,3 @@ def _split_settings(config: Settings) -> tuple[dict[str, Any], dict[str, object]
         f"method.{key}": value for key, value in paths.items() if key != "checkpoint"
     }
     return config.model_dump(mode="json", exclude=set(paths)), needed
-
-
-def _scale(dataset: type[Dataset]) -> Scale:
-    holding, mpp = open_dataset(dataset), dataset.info.microns_per_pixel
-    summary = (holding.root.parent if holding.root.is_file() else holding.root) / SUMMARY
-    if mpp is None and holding.samples and not dataset.info.synthetic:
-        with suppress(OSError, ValueError, KeyError):  # tiles that `bench tile` cut
-            mpp = json.loads(summary.read_bytes())["mpp"]
-    spaced = holding.samples[:: 1 + len(holding.samples) // IMAGES_FOR_SCALE]
-    sides = [(image.width * image.height) ** 0.5 for image in map(load, spaced)]
-    return Scale(size=round(median(sides)) if sides else None, mpp=mpp)

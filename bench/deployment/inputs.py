@@ -2,95 +2,167 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from math import sqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 from torch import Tensor
 
-from bench.deployment.bundle import Model
+from bench.deployment.bundle import Model, Scale
+from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
-from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling
+from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
 from bench.suites.overrides import validated
-from bench.tiles.folders import IMAGE_SUFFIXES, SLIDE_SUFFIXES, files_in
-from bench.tiles.images import decode_all
-from bench.tiles.own_reading import SUMMARY
+from bench.tiles.drawn import is_drawn
+from bench.tiles.folders import IMAGE_SUFFIXES, SLIDE_SUFFIXES, entries, is_home, is_tile_folder
+from bench.tiles.images import decode_samples
+from bench.tiles.own_reading import MANIFEST
 
 if TYPE_CHECKING:
     from bench.slides.reader import Box
     from bench.slides.survey import Survey
 
 LARGEST_TILE = 2048
-"""A TIFF with a longer side is a slide, if OpenSlide opens it."""
+"""An image with a longer side is never taken for a tile on trust."""
 
 
 @dataclass(eq=False)
 class Reading:
-    """`tiles` fills the rest as it is consumed."""
+    """`tiles` fills `crops`, and a slide's `columns` and `survey`, as it is consumed."""
 
+    files: list[Path]
+    is_slide: bool
     tiles: Iterator[Tensor] = field(default_factory=lambda: iter(()))
+    crops: list[int] = field(default_factory=list)
+    """How many of the `tiles` make up each row."""
     columns: dict[str, list[Any]] = field(default_factory=dict)
-    """What names each tile: `path`, or `slide` and the level-0 `x`, `y` and `span`."""
-    slide: "tuple[Box, Survey] | None" = None
+    """What names each row: `path`, or `slide` and the level-0 `x`, `y` and `span`."""
+    survey: "tuple[Box, Survey] | None" = None
 
 
-def read(path: Path, model: Model, options: Mapping[str, Any]) -> Reading:
-    """`options` are those of `bench tile`. Without them, a slide is cut as the model's own tiles were."""
+def read(path: Path, model: Model, given: Mapping[str, float]) -> Reading:
+    """`given` has options of `bench tile`. Without them, a slide is cut as the model's own tiles were."""
     if not path.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
-    given, reading = {key: value for key, value in options.items() if value is not None}, Reading()
-    if path.is_file() and is_slide(path, smallest=0 if given else LARGEST_TILE):
+    if path.is_file() and _is_slide(path, model.about.scale, 0 if given else None):
+        reading = Reading([path], is_slide=True)
         reading.tiles = _slide_tiles(path, model, _tiling(model, given), reading)
-    elif given:
-        raise BenchError(
-            f"--{next(iter(given)).replace('_', '-')} is for slides, and {path} is none. Leave it out."
-        )
-    else:
-        reading.tiles = _folder_tiles(path, model, reading)
+        return reading
+    if "min_tissue" in given:
+        raise BenchError(f"--min-tissue is for slides, and {path} is none. Leave it out.")
+    root, files = (path, list(_files(path))) if path.is_dir() else (path.parent, [path])
+    if slides := [file.name for file in files if _is_slide(file, model.about.scale, LARGEST_TILE)]:
+        raise BenchError(f"{path} holds the slides {some(slides)}. Give one slide at a time, or only tiles.")
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    if not images:
+        raise BenchError(f"{path} has no images. Give a folder of tiles, an image or a slide.")
+    reading = Reading([*images, root / MANIFEST] if is_tile_folder(root) else images, is_slide=False)
+    reading.columns = {"path": [file.relative_to(root).as_posix() for file in images]}
+    reading.tiles = _image_tiles(path, model, given, reading)
     return reading
 
 
-def is_slide(path: Path, smallest: int = LARGEST_TILE) -> bool:
+def _files(folder: Path) -> Iterator[Path]:
+    """With the tiles that `bench tile` cut anywhere below, but not its overviews."""
+    for path in [folder / "tiles"] if is_tile_folder(folder) else entries(folder):
+        if not path.is_dir():
+            if not is_drawn(path):
+                yield path
+        elif not is_home(path):
+            yield from _files(path)
+
+
+def _is_slide(path: Path, scale: Scale, largest_tile: int | None) -> bool:
+    """A tile too may be saved as a tiled TIFF. It then has one level, and is no larger than a tile."""
     suffix = path.suffix.lower()
     if suffix not in SLIDE_SUFFIXES or suffix not in IMAGE_SUFFIXES:
         return suffix in SLIDE_SUFFIXES
     import openslide
 
-    try:
-        with openslide.OpenSlide(path) as slide:
-            return max(slide.dimensions) > smallest
-    except openslide.OpenSlideError:
-        return False
+    with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as slide:
+        longest, mpp = max(slide.dimensions), float(slide.properties.get("openslide.mpp-x", 0))
+        if slide.level_count > 1 or slide.properties["openslide.vendor"] != "generic-tiff":
+            return True
+        usual = scale.size_range[1] if scale.size_range else scale.size or Tiling().size
+        if is_plausible(mpp) and largest_tile != 0:
+            return longest * mpp >= 2 * usual * (scale.mpp or mpp)
+        return longest >= 2 * usual if largest_tile is None else longest > largest_tile
+    return False
 
 
-def _folder_tiles(path: Path, model: Model, reading: Reading) -> Iterator[Tensor]:
-    root = path if path.is_dir() else path.parent
-    inside = root / "tiles" if (root / SUMMARY).is_file() else root  # without the overviews of `bench tile`
-    files = list(files_in(inside)) if path.is_dir() else [path]
-    if slides := [file.name for file in files if is_slide(file)]:
-        raise BenchError(f"{path} holds the slides {some(slides)}. Give one slide at a time, or only tiles.")
-    samples = [Sample(f.relative_to(root).as_posix(), f) for f in files if f.suffix.lower() in IMAGE_SUFFIXES]
-    if not samples:
-        raise BenchError(f"{path} has no images. Give a folder of tiles, an image or a slide.")
-    reading.columns = {"path": [sample.origin for sample in samples]}
-    usual, odd = model.about.scale.size, 0
-    for area, tile in decode_all(
-        f"Reading {path.name}", samples, lambda i: (i.width * i.height, model.tile(i))
-    ):
-        odd += bool(usual and not _alike(area**0.5, usual))
-        yield tile
-    if odd:
-        note(
-            f"Warning: {odd:,} images differ in size from the {usual} px that the model was fitted on. "
-            "Each is resized whole, so check that it shows as much tissue."
-        )
+def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: Reading) -> Iterator[Tensor]:
+    options, own = validated(Tiling, dict(given), "in the options"), model.about.scale
+    scale = own
+    if is_asked := bool(given.keys() & {"size", "mpp"}):
+        size = options.size if "size" in given else own.size
+        scale = Scale(size=size, mpp=options.mpp if "mpp" in given else own.mpp)
+        _warn_of_another_scale(scale, own)
+    known = KnownMpp(options.slide_mpp)
+    low, high = own.size_range or (own.size or 0, own.size or 0)
+
+    def fitted(name: str, file: Path, image: Image.Image) -> tuple[str, list[Image.Image]]:
+        """What was done to it, if that is worth telling, and its crops."""
+        side = round(sqrt(image.width * image.height)) if model.about.format == 1 else min(image.size)
+        is_usual = not own.size or low / MOST_SCALE_RATIO <= side <= high * MOST_SCALE_RATIO
+        mpp = known.of(file, image)
+        if mpp and scale.mpp and scale.size:
+            if is_usual and scale is own and alike(mpp, scale.mpp):
+                return "", [image]
+            try:
+                found = crops(image, mpp, scale, model.about.tile_size)
+            except OutOfScale as cause:
+                raise BenchError(
+                    f"{name}, of {side} px at {mpp:g} um/px, {cause} the model's tiles of {scale.size} px at "
+                    f"{scale.mpp:g} um/px. Give the slide itself, or cut it again at that scale. To run the "
+                    f"model at a scale that it was not fitted on, add --size {side} --mpp {mpp:g}."
+                ) from None
+            if found[0] is image:
+                return "", found
+            return f"at {mpp:g} um/px were cropped to the model's {scale.size * scale.mpp:.0f} um.", found
+        if is_asked:
+            raise BenchError(
+                "--size and --mpp need the um/px of the images and of the model. Give the images' with "
+                "--slide-mpp and the model's with --mpp, or leave these options out."
+            )
+        if is_usual:
+            return "", [image]
+        if max(image.size) > LARGEST_TILE:
+            raise BenchError(
+                f"{name} is too large for a tile of this model. Save it as a tiled TIFF, to have it cut."
+            )
+        return (
+            f"differ in size from the model's {own.size} px, and are taken to show as much tissue. "
+            "If they do not, give their um/px with --slide-mpp and the model's with --mpp."
+        ), [image]
+
+    def decoded(image: Image.Image, sample: Sample) -> tuple[str, list[Tensor]]:
+        assert isinstance(sample.image, Path)
+        done, found = fitted(sample.origin, sample.image, image)
+        return done, list(map(model.tile, found))
+
+    samples, told = list(map(Sample, reading.columns["path"], reading.files)), Counter[str]()
+    for done, tiles in decode_samples(f"Reading {path.name}", samples, decoded):
+        told[done] += 1
+        reading.crops.append(len(tiles))
+        yield from tiles
+    for done, count in told.items():
+        if done:
+            note(f"{count:,} images {done}")
 
 
-def _tiling(model: Model, given: dict[str, float]) -> Tiling:
+def _warn_of_another_scale(asked: Scale, own: Scale) -> None:
+    if not (own.mpp and own.size and asked.mpp and asked.size):
+        return
+    if not alike(asked.size * asked.mpp, own.size * own.mpp):
+        note(f"Warning: the model was fitted on tiles of {own.size} px at {own.mpp:g} um/px.")
+
+
+def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
     scale = model.about.scale
     if model.head and "mpp" not in given and scale.mpp is None:
         raise BenchError(
@@ -100,12 +172,13 @@ def _tiling(model: Model, given: dict[str, float]) -> Tiling:
         raise BenchError(
             "The size of the tiles that this model was fitted on is unknown. Give it with --size."
         )
-    own = scale.model_dump(exclude_none=True) if model.head or (scale.mpp and scale.size) else {}
-    tiling = validated(Tiling, own | given, "in the options")
+    own = {}
+    if model.head or (scale.mpp and scale.size):
+        own = scale.model_dump(include={"size", "mpp"}, exclude_none=True)
+    tiling = validated(Tiling, own | dict(given), "in the options")
     assert tiling.mpp
     note(f"Tiles of {tiling.size} px at {tiling.mpp:g} um/px.")
-    if scale.mpp and scale.size and not _alike(tiling.size * tiling.mpp, scale.size * scale.mpp):
-        note(f"Warning: the model was fitted on tiles of {scale.size} px at {scale.mpp:g} um/px.")
+    _warn_of_another_scale(Scale(size=tiling.size, mpp=tiling.mpp), scale)
     return tiling
 
 
@@ -117,7 +190,9 @@ def _slide_tiles(path: Path, model: Model, tiling: Tiling, reading: Reading) -> 
     try:
         with closing(Slide(path)) as slide:
             mpp, notes = slide_scale(slide, tiling)
-            found = survey(slide, Job(path, path.stem, tiling), tile_span(mpp, tiling))
+            span = tile_span(mpp, tiling)
+            note(f"{path.name}: scanned at {mpp or 0:.3f} um/px.")
+            found = survey(slide, Job(path, path.stem, tiling), span)
             with progress(f"Reading {path.stem}", len(found.corners)) as advance:
                 for x, y in found.corners.tolist():
                     image = read_tissue(slide, found, tiling, x, y)
@@ -135,8 +210,4 @@ def _slide_tiles(path: Path, model: Model, tiling: Tiling, reading: Reading) -> 
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")
     xs, ys = zip(*corners, strict=True)
     reading.columns = {"slide": [path.stem] * len(xs), "x": [*xs], "y": [*ys], "span": [found.span] * len(xs)}
-    reading.slide = slide.bounds, found
-
-
-def _alike(one: float, other: float) -> bool:
-    return max(one, other) <= MOST_SCALE_RATIO * min(one, other)
+    reading.crops, reading.survey = [1] * len(xs), (slide.bounds, found)

@@ -100,7 +100,7 @@ def timm_config(
         "interpolation": preprocess.mode,
         "crop_pct": preprocess.size
         / (preprocess.size + sum(preprocess.margins) + 0.01 * any(preprocess.margins)),
-        "crop_mode": "squash",
+        "crop_mode": "center",
         "mean": preprocess.mean.flatten().tolist(),
         "std": preprocess.std.flatten().tolist(),
         "num_classes": len(classes),

@@ -1,6 +1,6 @@
 """A pretraining's losses, as a CSV file and for TensorBoard."""
 
-import shutil
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +9,22 @@ from typing import Any
 import pandas as pd
 
 from bench.errors import BenchError
+from bench.outputs import Outputs
 from bench.progress import note
-from bench.storage import write_text
 
 Log = Sequence[Mapping[str, Any]]
+
+
+def _is_curve(path: Path) -> bool:
+    return (
+        re.fullmatch(
+            rb"step,stage,learning_rate,loss(,loss_[^,\n]+|,feature_spread)*\n[-+.,\w\n]*", path.read_bytes()
+        )
+        is not None
+    )
+
+
+OUTPUTS = Outputs("run", recognises=_is_curve)
 
 
 @dataclass
@@ -29,7 +41,7 @@ class Curve:
             return
         rows = [{"step": entry["step"], "stage": entry["stage"]} | _figures(entry) for entry in log]
         try:
-            write_text(self.file, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+            OUTPUTS.write(self.file, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
             if self.tensorboard:
                 self._show(log)
         except (OSError, BenchError) as error:  # as while a spreadsheet holds the file open
@@ -40,7 +52,8 @@ class Curve:
 
         folder = self.file.with_suffix("")
         if not self.shown:  # or a rerun would draw each point twice
-            shutil.rmtree(folder, ignore_errors=True)
+            for events in folder.glob("events.out.tfevents.*"):
+                events.unlink()
         with SummaryWriter(str(folder)) as writer:
             for entry in log[self.shown :]:
                 for name, value in _figures(entry).items():

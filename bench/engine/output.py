@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
-from bench.engine.curves import Curve
+from bench.engine.curves import OUTPUTS, Curve
 from bench.errors import BenchError, Unavailable
 
 
@@ -36,4 +36,4 @@ class Output:
         return self.folder / "plots"
 
     def curve(self, stem: str) -> Curve:
-        return Curve(self.folder.absolute() / "curves" / f"{stem}.csv", self.tensorboard)
+        return Curve(OUTPUTS.place_for(self.folder.absolute() / "curves" / f"{stem}.csv"), self.tensorboard)

@@ -20,8 +20,8 @@ MASK_GREY = 0.5
 @torch.no_grad()
 def draw_reconstructions(
     path: Path, title: str, source: Source, models: Mapping[str, Pretrained], hardware: Hardware
-) -> bool:
-    """Of test tiles, if the source has any. False if the method rebuilds none."""
+) -> Path | None:
+    """Of test tiles, if the source has any. `None` if the method rebuilds none."""
     manifest = source.store.manifest
     unseen = manifest.is_test.any()
     candidates = np.flatnonzero(manifest.is_test) if unseen else source.rows
@@ -34,7 +34,7 @@ def draw_reconstructions(
             method = model.weights.load().eval()
             torch.manual_seed(0)
             if (rebuilt := method.reconstruct(tiles)) is None:
-                return False
+                return None
         pairs[caption] = whole.masked_fill(rebuilt.hidden, MASK_GREY), rebuilt.images
 
     heading = f"{title}: {'test' if unseen else 'training'} tiles, masked and rebuilt"
@@ -49,5 +49,4 @@ def draw_reconstructions(
     figure.supxlabel(
         "A method that predicts standardised patches is lent each one's true mean and deviation.", fontsize=9
     )
-    save_figure(figure, path)
-    return True
+    return save_figure(figure, path)

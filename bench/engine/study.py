@@ -172,8 +172,8 @@ class Study:
                 plan.suite_name, self.protocol.name, self.entrant.method.name, first.source.name, key
             )
             path, title = self.output.plots / f"{stem}.png", self._subject(first.source, self.entrant.variant)
-            if draw_reconstructions(path, title, first.source, models, self.hardware):
-                self.results.plots.append(path)
+            if drawn := draw_reconstructions(path, title, first.source, models, self.hardware):
+                self.results.plots.append(drawn)
 
     def record(
         self,

@@ -11,10 +11,11 @@ from PIL.PngImagePlugin import PngInfo
 
 from bench.cache import digest
 from bench.results.boards import Board, assignments
-from bench.results.figures import MAKER, tag_of
+from bench.results.figures import tag_of
 from bench.results.files import file_stem
 from bench.results.plots import cost_plot, plot
 from bench.results.standings import Standings
+from bench.tiles.drawn import MAKER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

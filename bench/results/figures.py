@@ -1,19 +1,20 @@
 """Figures, made without pyplot so that no display or global state is involved."""
 
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from bench.storage import replacing
+from bench.outputs import Outputs
+from bench.tiles.drawn import MAKER, is_drawn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHARACTERS_PER_INCH = 11
-MAKER = "gcmae-bench"
 
 
 def plain(text: str) -> str:
@@ -30,14 +31,16 @@ def new_figure(title: str, width: float, height: float, synthetic: bool = False)
     return figure
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format="png", metadata={"Software": MAKER})
+def png(figure: "Figure") -> bytes:
+    figure.savefig(file := BytesIO(), format="png", metadata={"Software": MAKER})
+    return file.getvalue()
 
 
-def is_replaceable(path: Path) -> bool:
-    """There is no such file, or it is a figure of ours."""
-    return not path.exists() or tag_of(path, "Software") == MAKER
+def save_figure(figure: "Figure", path: Path) -> Path:
+    """A run's plot. If somebody's file has that name, it gets another, which is returned."""
+    outputs = Outputs("run", recognises=is_drawn)
+    outputs.write(place := outputs.place_for(path), png(figure))
+    return place
 
 
 def tag_of(path: Path, key: str) -> str | None:

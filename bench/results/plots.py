@@ -32,10 +32,8 @@ def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
     paths = []
     for title, board in titled(records).items():
         first, data = board[0], sorted({item for record in board for item in record.data.items()})
-        paths.append(
-            folder / f"{file_stem(first.suite, first.protocol, digest([first.conditions, data])[:6])}.png"
-        )
-        save_figure(plot(title, board), paths[-1])
+        stem = file_stem(first.suite, first.protocol, digest([first.conditions, data])[:6])
+        paths.append(save_figure(plot(title, board), folder / f"{stem}.png"))
     return paths
 
 

@@ -79,6 +79,14 @@ class TileFolder:
             None, (self.record(file.stem) for file in sorted((self.root / "records").glob("*.json")))
         )
 
+    def mpp(self, name: str) -> float | None:
+        """Of the slide's tiles."""
+        if record := self.record(name):
+            return record.tiling.mpp or record.slide_mpp
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return float(json.loads((self.root / SUMMARY).read_bytes())["mpp"])
+        return None
+
     def finished(self, job: Job) -> SlideResult | None:
         """What came of the job, if its tiles are all here. The slide may have been deleted since."""
         record = self.record(job.name)

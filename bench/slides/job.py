@@ -13,9 +13,14 @@ from bench.storage import content_hash
 VERSION = 1
 """Of the tiler. Raise it with any change that can move a tile, a pixel or a label."""
 TUMOR, NORMAL = "tumor", "normal"
-PLAUSIBLE_MPP = 0.05, 5.0
+PLAUSIBLE_MPP = 0.11, 5.0
+"""Of a value in a file. 80x gives about 0.125, and a converter that drops a digit of 10x gives 0.1."""
 MOST_SCALE_RATIO = 1.15
 Portion = Annotated[float, Field(gt=0, le=1)]
+
+
+def is_plausible(mpp: float) -> bool:
+    return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
 class Tiling(Settings):
@@ -24,7 +29,7 @@ class Tiling(Settings):
     size: Annotated[int, Field(ge=16, le=4096)] = 224
     mpp: PositiveFloat | None = 0.5
     """Micrometres per pixel of the tiles. `None` is each slide's full resolution."""
-    slide_mpp: Annotated[float, Field(ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1])] | None = None
+    slide_mpp: Annotated[float, Field(ge=0.05, le=PLAUSIBLE_MPP[1])] | None = None
     """For slides that state none."""
     override_mpp: bool = False
     """`slide_mpp` also replaces a stated value."""

@@ -63,6 +63,13 @@ def is_tile_folder(folder: Path) -> bool:
     return (folder / "tiles.json").is_file() and (folder / "tiles").is_dir()
 
 
+def is_home(folder: Path) -> bool:
+    """Whether it holds bench's registrations or its cache."""
+    return any(
+        folder.name == own.name and folder.resolve() == own.resolve() for own in (home(), cache_folder())
+    )
+
+
 def innermost(root: Path, name: str) -> Path | None:
     """The folder called `name` in or at `root`. Unzipping often puts it in another of that name."""
     inner = [path for path in entries(root) if path.is_dir() and path.name.lower() == name.lower()]
@@ -97,8 +104,4 @@ def _entries(folder: Path) -> list[tuple[Path, bool]]:
 
 def _is_workspace(folder: Path) -> bool:
     """Whether bench keeps its own files there. Cut tiles are a dataset of their own."""
-    if is_tile_folder(folder):
-        return True
-    return any(
-        folder.name == own.name and folder.resolve() == own.resolve() for own in (home(), cache_folder())
-    )
+    return is_tile_folder(folder) or is_home(folder)

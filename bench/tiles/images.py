@@ -69,11 +69,17 @@ def pixel_hash(image: Image.Image) -> str:
 
 def decode_all(title: str, samples: Sequence[Sample], use: Callable[[Image.Image], T]) -> Iterator[T]:
     """`use` of each sample's picture, in order. Unreadable ones are named together, at the end."""
+    return decode_samples(title, samples, lambda image, sample: use(image))
+
+
+def decode_samples(
+    title: str, samples: Sequence[Sample], use: Callable[[Image.Image, Sample], T]
+) -> Iterator[T]:
     unreadable = []
 
     def decode(sample: Sample) -> list[T]:
         try:
-            return [use(load(sample))]
+            return [use(load(sample), sample)]
         except (OSError, ValueError, SyntaxError) as error:
             unreadable.append(f"{sample.origin} ({error})")
             return []

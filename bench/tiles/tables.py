@@ -69,8 +69,8 @@ def tidy(cell: str) -> str:
 
 
 def inert(cell: str) -> str:
-    """So that a spreadsheet does not take it for a formula. A number or a row of signs is none."""
-    if re.fullmatch(r"[+-]\d+(\.\d+)?|[+-]+", cell):
+    """So that a spreadsheet does not take it for a formula. A plain name with a sign is harmless."""
+    if re.fullmatch(r"[+-][\w.,%/+ -]*", cell):
         return cell
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 

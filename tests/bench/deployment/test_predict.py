@@ -1,5 +1,4 @@
 import csv
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +13,6 @@ import toys
 from bench.deployment import applying
 
 PINK, PURPLE = (64, 64, 448, 320, scans.PINK), (512, 320, 704, 576, scans.PURPLE)
-
-
-@pytest.fixture
-def slide():
-    return scans.slide("slide.tif", scans.paint(2100, 700, PINK, PURPLE))
-
-
-@pytest.fixture
-def model(export):
-    """Tells pink from purple, on tiles of 32 px at 1 um/px."""
-
-    def tile(colour, seed):
-        return lambda: Image.fromarray(scans.paint(32, 32, (0, 0, 32, 32, colour), seed=seed))
-
-    listed = [
-        replace(sample, label=["=pink", "purple"][n % 2], image=tile([scans.PINK, scans.PURPLE][n % 2], n))
-        for n, sample in enumerate(toys.samples())
-    ]
-    target = toys.dataset("colours", listed, classes=("=pink", "purple"), microns_per_pixel=1.0)
-    return export("vit-random", target=target, settings={"probe.cs": "100"})
 
 
 def test_a_slide_is_cut_at_the_model_s_scale_and_names_stay_text(cli, model, slide):
@@ -61,7 +40,7 @@ def test_the_heat_map_lies_on_the_thumbnail(model, monkeypatch, origin):
 
     figures = []
     monkeypatch.setattr(reader.Slide, "__init__", with_bounds)
-    monkeypatch.setattr(applying, "save_figure", lambda figure, path: figures.append(figure))
+    monkeypatch.setattr(applying, "png", lambda figure: figures.append(figure) or b"")
     bench.predict(model, scans.slide("slide.tif", scans.paint(2100, 700, *areas)), "said.csv")
     (canvas := FigureCanvasAgg(figures[0])).draw()
     page = np.asarray(canvas.buffer_rgba())[::-1, :, :3].astype(int)
@@ -108,7 +87,8 @@ def test_mistakes_name_their_cure(cli, export, model, slide, tested):
         ((model, "empty"), "has no images"),
         ((model, "."), "holds the slides"),
         ((model, "glass.tif"), "no tile of H&E tissue"),
-        ((model, tested, "--mpp", "1"), "is for slides"),
+        ((model, tested, "--min-tissue", "1"), "is for slides"),
+        ((model, tested, "--mpp", "1"), "--slide-mpp"),
         ((model, slide, "--size", "0"), "size = 0"),
     ]:
         done = cli("predict", *arguments, "--out", "said.csv")
@@ -116,12 +96,11 @@ def test_mistakes_name_their_cure(cli, export, model, slide, tested):
     assert ".csv" in cli("predict", model, slide, "--out", "slide.tif").err
     assert "Warning" in cli("predict", model, slide, "--out", "said.csv", "--mpp", "2").err
     toys.picture(0, side=64).save("large.png")
-    assert "differ in size" in cli("predict", model, "large.png", "--out", "said.csv").err
+    assert "differ in size" in cli("predict", model, "large.png", "--out", "large.csv").err
 
 
 def test_a_user_s_picture_is_not_replaced_by_a_heat_map(cli, model, slide):
     toys.picture(0).save("said.png")
-    Path("said.csv").touch()
     assert "said.png" in cli("predict", model, slide, "--out", "said.csv").err
     assert Image.open("said.png").size == (32, 32)
     assert [cli("predict", model, slide, "--out", "other.csv").code for _ in range(2)] == [0, 0]

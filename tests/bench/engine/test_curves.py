@@ -5,6 +5,7 @@ import pytest
 
 import bench
 import toys
+from bench.outputs import RECEIPT
 from bench.training import loop
 
 
@@ -58,3 +59,18 @@ def test_without_tensorboard_the_run_does_not_start(monkeypatch, home):
     with pytest.raises(bench.BenchError, match=r"pip install '\.\[tensorboard\]'"):
         toys.run("mae", out="results", tensorboard=True)
     assert not toys.entries(home, "pretraining")
+
+
+def test_a_rerun_keeps_a_curve_or_a_plot_that_was_edited():
+    def written():
+        toys.run("mae", out="results")
+        return sorted([*curves(), *Path("results/plots").glob("*.png")])
+
+    first = written()
+    for receipt in Path("results").rglob(RECEIPT):  # version 0.1 wrote none
+        receipt.unlink()
+    assert written() == first
+    for file in first:
+        file.write_bytes(file.read_bytes() + b"mine")
+    assert len(written()) == len(written()) == 2 * len(first)
+    assert all(file.read_bytes().endswith(b"mine") for file in first)

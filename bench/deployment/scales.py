@@ -1,0 +1,110 @@
+"""The um/px of images, and how a model is shown them at its own."""
+
+from contextlib import suppress
+from functools import cache
+from itertools import product
+from pathlib import Path
+from statistics import median
+
+from PIL import Image
+
+from bench.deployment.bundle import Scale
+from bench.errors import BenchError
+from bench.registry import DATASETS
+from bench.slides.folder import TileFolder
+from bench.slides.job import MOST_SCALE_RATIO, is_plausible
+from bench.tiles.catalogue import Holding
+from bench.tiles.folders import is_tile_folder
+from bench.tiles.images import load
+from bench.tiles.protected import image_files
+from bench.tiles.registrations import registrations
+
+MICRONS_PER_INCH = 25_400
+IMAGES_FOR_SCALE = 15
+MOST_CROPS_ACROSS = 4
+
+
+class KnownMpp:
+    """From `bench tile`, else from an added dataset, else as `given`, else from the image's resolution."""
+
+    def __init__(self, given: float | None = None) -> None:
+        self._given = given
+        self._folders: dict[Path, float] = {}
+        self._files: dict[Path, float] = {}
+        self._resolved, self._of_folder = cache(Path.resolve), cache(self._folder_mpp)
+        for name, saved in registrations():
+            with suppress(BenchError):  # a plug-in that is not installed
+                if not (mpp := DATASETS.get(name).info.microns_per_pixel):
+                    continue
+                if saved.root.is_dir():
+                    self._folders[saved.root.resolve()] = mpp
+                else:
+                    self._files |= {self._resolved(f.parent) / f.name: mpp for f in image_files(saved)}
+
+    def of(self, file: Path, image: Image.Image) -> float | None:
+        folder = self._resolved(file.parent)
+        return self._of_folder(folder) or self._files.get(folder / file.name) or self._given or _stated(image)
+
+    def _folder_mpp(self, folder: Path) -> float | None:
+        above = [folder, *folder.parents]
+        for slide in above:
+            if slide.parent.name == "tiles" and is_tile_folder(root := slide.parent.parent):
+                return TileFolder(root).mpp(slide.name)
+        return next((self._folders[place] for place in above if place in self._folders), None)
+
+
+def _stated(image: Image.Image) -> float | None:
+    with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
+        across, down = (MICRONS_PER_INCH / float(dpi) for dpi in image.info["dpi"])
+        if is_plausible(across) and alike(across, down):
+            return round(across, 4)
+    return None
+
+
+def scale_of(holding: Holding) -> Scale:
+    """Of a dataset that a model is fitted on."""
+    spaced = holding.samples[:: 1 + len(holding.samples) // IMAGES_FOR_SCALE]
+    images, mpp = list(map(load, spaced)), holding.dataset.info.microns_per_pixel
+    if mpp is None and images:
+        known = KnownMpp()
+        found = [
+            known.of(sample.image, image) if isinstance(sample.image, Path) else None
+            for sample, image in zip(spaced, images, strict=True)
+        ]
+        if all(found) and alike(min(values := list(filter(None, found))), max(values)):
+            mpp = median(values)
+    sizes = holding.manifest.sizes
+    sides = [min(image.size) for image in images] if sizes is None else sizes.min(axis=1).tolist()
+    if not sides:
+        return Scale(mpp=mpp)
+    return Scale(size=round(median(sides)), mpp=mpp, size_range=(min(sides), max(sides)))
+
+
+def crops(image: Image.Image, mpp: float, scale: Scale, tile_size: int) -> list[Image.Image]:
+    """Squares that cover the image's central square, each with as much tissue as a tile of `scale`."""
+    assert scale.size
+    assert scale.mpp
+    short, field = min(image.size), scale.size * scale.mpp  # in px, and in um
+    if mpp > MOST_SCALE_RATIO * max(scale.mpp, field / tile_size):
+        raise OutOfScale("is too coarse for")
+    if alike(short * mpp, field):
+        return [image]
+    side = round(field / mpp)
+    if side > short:
+        raise OutOfScale("shows less tissue than")
+    if (across := round(short / side)) > MOST_CROPS_ACROSS:
+        raise OutOfScale("shows far more tissue than")
+    step = min(side, (short - side) // max(1, across - 1))
+    lefts, tops = (
+        [(length - side - step * (across - 1)) // 2 + step * n for n in range(across)]
+        for length in image.size
+    )
+    return [image.crop((left, top, left + side, top + side)) for top, left in product(tops, lefts)]
+
+
+class OutOfScale(Exception):
+    """Its text stands between an image and the model's tiles."""
+
+
+def alike(one: float, other: float) -> bool:
+    return max(one, other) <= MOST_SCALE_RATIO * min(one, other)
