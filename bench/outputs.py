@@ -7,7 +7,8 @@ hash of its content. It holds no path, so it stays true when the folder is moved
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -90,9 +91,9 @@ class Outputs:
             self._require_replaceable(path)  # it may have appeared during the work
             new = content_hash(temporary)
             old = (content_hash(path),) if self.owns(path) else ()
-            _record(path, Written(command=self.command, job=self._key(path), hashes=(new, *old)))
+            self._record(path.parent, {path.name: (new, *old)})
         if old:
-            _record(path, Written(command=self.command, job=self._key(path), hashes=(new,)))
+            self._record(path.parent, {path.name: (new,)})
 
     def write(self, path: Path, content: str | bytes) -> None:
         with self.writing(path) as temporary:
@@ -102,7 +103,46 @@ class Outputs:
         """For a file that the job no longer makes. One that it does not own stays."""
         if self.owns(path):
             path.unlink()
-            _record(path, None)
+            self._record(path.parent, {path.name: ()})
+
+    def adopt(self, folder: Path, names: Iterable[str]) -> None:
+        """Takes files that are there for this job's output."""
+        if found := {name: (_hash(folder / name),) for name in names if (folder / name).is_file()}:
+            self._record(folder, found)
+
+    def fill(self, folder: Path, staged: Path) -> None:
+        """Replaces all of the job's files in `folder` with those in `staged`, or none. Other files stay."""
+        new = {file.name: _hash(file) for file in staged.iterdir()}
+        present = {file.name for file in folder.glob("*") if file.is_file()}
+        job, old = (self.command, self._key(folder)), {}
+        for name, written in written_in(folder).items():
+            is_there = name in present and (written.command, written.job) == job
+            if is_there and (found := _hash(folder / name)) in written.hashes:
+                old[name] = found
+        for name in sorted(new.keys() - old.keys()):
+            if os.path.lexists(path := folder / name) and not self.recognises(path):
+                raise BenchError(f"{path} is not as `bench {self.command}` wrote it. Move it away.")
+        folder.mkdir(parents=True, exist_ok=True)
+        both = {name: tuple(each[name] for each in (new, old) if name in each) for name in old | new}
+        self._record(folder, both)
+        for name in old.keys() - new.keys():
+            (folder / name).unlink()
+        for name in new:
+            shutil.move(staged / name, folder / name)
+        self._record(folder, {name: (new[name],) if name in new else () for name in both})
+
+    def _record(self, folder: Path, hashes: Mapping[str, tuple[str, ...]]) -> None:
+        """A name without a hash leaves the receipt."""
+        lock, job = (folder / RECEIPT).with_suffix(".lock"), self._key(folder)
+        with FileLock(lock):  # jobs on a cluster often share a folder
+            files = written_in(folder)
+            files |= {
+                name: Written(command=self.command, job=job, hashes=own) for name, own in hashes.items()
+            }
+            receipt = Receipt(files={name: files[name] for name in sorted(files) if files[name].hashes})
+            write_text(folder / RECEIPT, json.dumps(receipt.model_dump(), indent=1) + "\n")
+            with suppress(OSError):
+                lock.unlink()
 
     def _require_replaceable(self, path: Path) -> None:
         if self.overwrite or not os.path.lexists(path) or self.owns(path):
@@ -117,14 +157,14 @@ class Outputs:
         raise BenchError(f"{path} {cause}. Move it, write to another place, or replace it with --overwrite.")
 
     def _is_job_of(self, written: Written, path: Path) -> bool:
-        return (written.command, written.job) == (self.command, self._key(path))
+        return (written.command, written.job) == (self.command, self._key(path.parent))
 
-    def _key(self, path: Path) -> str:
+    def _key(self, folder: Path) -> str:
         def plain(value: object) -> object:
             if not isinstance(value, Path):
                 return to_jsonable_python(value)
             with suppress(ValueError):  # on another Windows drive
-                return Path(os.path.relpath(value.resolve(), path.parent.resolve())).as_posix()
+                return Path(os.path.relpath(value.resolve(), folder.resolve())).as_posix()
             return value.resolve().as_posix()
 
         return hashlib.sha256(json.dumps(self.job, sort_keys=True, default=plain).encode()).hexdigest()[:32]
@@ -150,17 +190,9 @@ def is_unedited(path: Path) -> bool:
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:32] in written.hashes
 
 
-def _record(path: Path, written: Written | None) -> None:
-    lock = (path.parent / RECEIPT).with_suffix(".lock")
-    with FileLock(lock):  # jobs on a cluster often share a folder
-        files = written_in(path.parent)
-        files.pop(path.name, None)
-        if written:
-            files[path.name] = written
-        receipt = Receipt(files=dict(sorted(files.items())))
-        write_text(path.parent / RECEIPT, json.dumps(receipt.model_dump(), indent=1) + "\n")
-        with suppress(OSError):
-            lock.unlink()
+def _hash(path: Path) -> str:
+    """As `content_hash`, which would remember each of a slide's tiles."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
 
 
 def _inode(path: Path) -> tuple[int, int] | None:

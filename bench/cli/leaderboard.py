@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 import bench
+from bench.cli.options import Overwrite
 
 app = typer.Typer()
 OUT = Path("leaderboard")
@@ -21,14 +22,15 @@ def render(
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="The leaderboard's folder.")] = OUT,
     check: Annotated[bool, Option("--check", help="Write nothing; exit 1 if the pages are stale.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Render records as Markdown, HTML, CSV and LaTeX. Synthetic ones are left out."""
-    context.obj = out
+    context.obj = out, overwrite
     if context.invoked_subcommand:
         if results or check:
             raise bench.BenchError("`add` takes neither --results nor --check. Write `add RESULTS`.")
     elif not check:
-        print(bench.write_leaderboard(results, out))
+        print(bench.write_leaderboard(results, out, overwrite=overwrite))
     elif stale := bench.stale_pages(results, out):
         print(*(f"Stale: {path}" for path in stale), "Run the command without --check.", sep="\n")
         raise typer.Exit(1)
@@ -43,7 +45,10 @@ def add(
     out: Annotated[
         Path | None, Option(metavar="DIR", help=f"The leaderboard's folder. Default: {OUT}.")
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Validate records, copy them into the leaderboard and render its pages."""
-    bench.add_to_leaderboard(results, out or context.obj)
-    print((out or context.obj) / "README.md")
+    outer_out, outer_overwrite = context.obj
+    out = out or outer_out
+    bench.add_to_leaderboard(results, out, overwrite=overwrite or outer_overwrite)
+    print(out / "README.md")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.errors import BenchError
 from bench.progress import note
-from bench.publishing.site import RECORDS, publishable, require_own, write_leaderboard
+from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
 from bench.results.files import BUNDLE, Results, file_stem, located, read_file, write_bundle, write_record
 from bench.results.record import Record
 from bench.storage import Place
@@ -15,13 +15,13 @@ from bench.storage import Place
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
 
 
-def add_to_leaderboard(results: Place, out: Place = "leaderboard") -> Results:
+def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite: bool = False) -> Results:
     """Copies the records under `results` into `out`/records, renders the pages, and returns those records.
 
     One replaces the published record of the same experiment. If any is unfit, none is copied.
     """
     folder, found = Path(out, RECORDS), located(Path(results))
-    require_own(Path(out))
+    claim_pages(folder, Path(out), None, overwrite)
     records = Results(publishable(list(found.values())))
     if not records:
         raise BenchError(f"{results} holds no record that can be published. Run a suite on real tiles.")
@@ -43,7 +43,7 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard") -> Results:
         old = [record for _, record in read_file(path)] if path.exists() else []
         write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
     note(f"Added {len(records):,} records to {folder}, of which {len(identities & before):,} replace others.")
-    write_leaderboard(out=out)
+    write_leaderboard(out=out, overwrite=overwrite)
     return records
 
 

@@ -13,7 +13,7 @@ from bench.results.files import file_stem
 from bench.results.record import Record
 from bench.results.tables import Page, lay_out
 
-MARK = "Written by `bench leaderboard`; edits will be lost."
+MARK = "Written by `bench leaderboard`."
 LONG = 40
 """A table of more rows is folded, or broken across pages."""
 EMPTY = "No results on real tiles yet. Synthetic scores stay off the leaderboard."

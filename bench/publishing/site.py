@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from bench.errors import BenchError
+from bench.outputs import Outputs, is_unedited, written_in
 from bench.progress import note
 from bench.publishing.chapters import MARK, about_the_data, chapters_of
 from bench.publishing.latex import latex
@@ -14,27 +16,36 @@ from bench.publishing.spreadsheet import spreadsheet
 from bench.publishing.webpage import webpage
 from bench.results.files import SCHEMA_FILE, read_results
 from bench.results.record import Record
-from bench.storage import Place, replacing
+from bench.storage import Place, content_hash
+from bench.tiles.protected import dataset_files
 
 RECORDS = "records"
 OWN_START = 24
 """So many first bytes of a page never change, and tell it from somebody's file of that name."""
 
 
-def write_leaderboard(results: Place | None = None, out: Place = "leaderboard") -> Path:
+def write_leaderboard(
+    results: Place | None = None, out: Place = "leaderboard", *, overwrite: bool = False
+) -> Path:
     """Renders the records under `results` into `out`, and returns its README. Synthetic ones are left out.
 
     Without `results`, the records are those in `out`/records if that exists, else those in `results/`.
-    Nothing is written until every file is rendered.
+    Nothing is written until every file is rendered. Only `overwrite` replaces a page that was edited.
     """
-    require_own(Path(out))
-    files = _rendered(results, Path(out), Picture.draw)
+    out = Path(out)
+    folder = _records_folder(results, out)
+    files = _rendered(folder, out, Picture.draw)
+    changed = [path for path, content in files.items() if not _holds(path, content)]
+    outputs = claim_pages(folder, out, changed, overwrite)
     for path, content in files.items():
-        with replacing(path) as temporary:
-            temporary.write_bytes(content)
-    for path in _old_plots(Path(out), files):
-        path.unlink()
-    return Path(out, "README.md")
+        if path in changed and path.exists() and path.name not in written_in(path.parent) and not overwrite:
+            _keep_a_copy(path, content)
+        # The claim has let it pass.
+        replace(outputs, overwrite=outputs.overwrite or path.exists()).write(path, content)
+    for path in _old_plots(out, files):
+        outputs.adopt(path.parent, [path.name])
+        outputs.remove(path)
+    return out / "README.md"
 
 
 def stale_pages(results: Place | None = None, out: Place = "leaderboard") -> list[Path]:
@@ -44,23 +55,38 @@ def stale_pages(results: Place | None = None, out: Place = "leaderboard") -> lis
         path = Path(out, picture.path)
         return path.read_bytes() if stamp_of(path) == picture.stamp else b""
 
-    def holds(path: Path, content: bytes) -> bool:
-        return path.is_file() and content in (path.read_bytes(), _lines_alike(path))
-
-    files = _rendered(results, Path(out), kept)
-    return [path for path, content in files.items() if not holds(path, content)] + _old_plots(
-        Path(out), files
-    )
+    files = _rendered(_records_folder(results, Path(out)), Path(out), kept)
+    stale = [path for path, content in files.items() if not _holds(path, content)]
+    return stale + _old_plots(Path(out), files)
 
 
-def require_own(out: Path) -> None:
-    if out.is_file():
-        raise BenchError(f"{out} is a file. Give --out a folder.")
-    for name, text in _pages([], Picture.draw).items():
-        if (out / name).exists() and _lines_alike(out / name)[:OWN_START] != text[:OWN_START]:
-            raise BenchError(
-                f"{out / name} exists and is not a leaderboard. Choose another --out, or move it."
-            )
+def claim_pages(folder: Path, out: Path, paths: list[Path] | None, overwrite: bool) -> Outputs:
+    """For the records in `folder`. Without `paths`, it claims the pages that every leaderboard has."""
+    starts = {out / name: text[:OWN_START] for name, text in _pages([], Picture.draw).items()}
+
+    def is_generated(path: Path) -> bool:
+        return _lines_alike(path).startswith(starts[path]) if path in starts else bool(stamp_of(path))
+
+    paths = list(starts) if paths is None else paths
+    if folder.resolve() == (out / RECORDS).resolve():  # its own records take over from any others
+        paths = [path for path in paths if not (is_unedited(path) and is_generated(path))]
+    outputs = Outputs("leaderboard", folder, overwrite, is_generated)
+    outputs.claim(paths, dataset_files(paths))
+    return outputs
+
+
+def _keep_a_copy(path: Path, content: bytes) -> None:
+    """Without a receipt, nothing tells a line that somebody added from a score that has changed."""
+    old = _lines_alike(path).replace(b"; edits will be lost.", b".")  # the first line in version 0.1
+    if stamp_of(path) or set(old.splitlines()) <= set(content.splitlines()):
+        return
+    outputs = Outputs("leaderboard", content_hash(path))
+    outputs.write(copy := outputs.place_for(path.with_name(f"{path.name}.bak")), path.read_bytes())
+    note(f"{path} may have been edited, so a copy is kept as {copy.name}.")
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and content in (path.read_bytes(), _lines_alike(path))
 
 
 def why_unpublished(record: Record) -> str | None:
@@ -79,19 +105,23 @@ def publishable(records: list[Record]) -> list[Record]:
     return [record for record, reason in zip(records, reasons, strict=True) if not reason]
 
 
-def _rendered(results: Place | None, out: Path, content_of: Callable[[Picture], bytes]) -> dict[Path, bytes]:
+def _records_folder(results: Place | None, out: Path) -> Path:
     published = out / RECORDS
     folder = Path(results or (published if published.is_dir() else "results"))
     if published.is_dir() and folder.resolve() != published.resolve():
         raise BenchError(
             f"{out} shows its own records. Give another --out, or `bench leaderboard add {folder}`."
         )
+    return folder
+
+
+def _rendered(folder: Path, out: Path, content_of: Callable[[Picture], bytes]) -> dict[Path, bytes]:
     records: list[Record] = read_results(folder)
     if not records:
         raise BenchError(f"{folder} holds no records. Make some with `bench run`.")
     note(f"Read {len(records):,} records from {folder}.")
     # A look at one's own results may have boards of changed budgets, which their titles tell.
-    own = [] if folder.resolve() == published.resolve() else [r for r in records if not r.synthetic]
+    own = [] if folder.resolve() == (out / RECORDS).resolve() else [r for r in records if not r.synthetic]
     shown = own + publishable([record for record in records if record.synthetic or not own])
     return {out / name: content for name, content in _pages(shown, content_of).items()}
 
@@ -116,4 +146,5 @@ def _lines_alike(path: Path) -> bytes:
 
 
 def _old_plots(out: Path, files: dict[Path, bytes]) -> list[Path]:
-    return [path for path in sorted(out.glob("plots/*.png")) if path not in files and stamp_of(path)]
+    stamped = [path for path in sorted(out.glob("plots/*.png")) if path not in files and stamp_of(path)]
+    return [path for path in stamped if path.name not in written_in(path.parent) or is_unedited(path)]

@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import bench
+from bench.outputs import RECEIPT
 from bench.results.record import Metric
 from made_up import record, saved
 
@@ -18,7 +19,7 @@ SWEEP = {"protocol": "sweep", "sweep": bench.Sweep(across="share")}
 
 
 def files(folder="leaderboard"):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
 def scores():
@@ -55,7 +56,7 @@ def test_only_our_own_old_plots_are_removed():
     path.unlink()
     saved([record("x", 0.8, suite="t", source=None)])
     bench.write_leaderboard()
-    assert {path.name for path in Path("leaderboard/plots").iterdir()} == {"mine.png", "t_p_v1_probe.png"}
+    assert {path.name for path in Path("leaderboard/plots").glob("*.png")} == {"mine.png", "t_p_v1_probe.png"}
 
 
 def test_versions_and_data_never_share_a_table():
@@ -124,9 +125,41 @@ def test_somebody_s_file_is_not_replaced(name):
     saved([record("x", 0.8)])
     Path(name).write_text("mine")
     for call in (bench.write_leaderboard, bench.add_to_leaderboard):
-        with pytest.raises(bench.BenchError, match="is not a leaderboard"):
+        with pytest.raises(bench.BenchError, match="--overwrite"):
             call("results", out=".")
     assert {path.name for path in Path().iterdir()} == {name, "results"}
+
+
+@pytest.mark.parametrize("command", [["leaderboard"], ["leaderboard", "add", "results"]])
+@pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])
+def test_text_added_to_a_page_is_replaced_only_on_request(cli, command, name):
+    saved([record("x", 0.8)])
+    cli(*command)
+    page = Path("leaderboard", name)
+    page.write_bytes(page.read_bytes() + b"Our notes\n")
+    before = files()
+    saved([record("y", 0.7)])
+    assert (cli(*command).code, files()) == (2, before)
+    assert [cli(*command, "--overwrite").code, cli(*command).code, bench.stale_pages()] == [0, 0, []]
+
+
+def test_pages_without_a_receipt_are_replaced_and_a_copy_keeps_their_added_text():
+    saved([record("x", 0.8)])
+    page = bench.write_leaderboard()
+    for receipt in Path("leaderboard").rglob(RECEIPT):  # version 0.1 wrote none
+        receipt.unlink()
+    page.write_bytes(mine := page.read_bytes() + b"Our notes\n")
+    bench.write_leaderboard()
+    assert [file.read_bytes() for file in Path("leaderboard").rglob("*.bak")] == [mine]
+    assert bench.stale_pages() == []
+
+
+def test_pages_of_other_records_are_another_job_s(cli):
+    saved([record("x", 0.8)])
+    saved([record("y", 0.7)], "other")
+    assert [cli("leaderboard", "--results", folder).code for folder in ("results", "other")] == [0, 2]
+    assert {line["method"] for line in scores()} == {"x"}
+    assert cli("leaderboard", "add", "other").code == 0
 
 
 def edited(**changes):
