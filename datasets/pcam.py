@@ -109,5 +109,5 @@ def _picture(tiles: Any, row: int) -> Image.Image:
 
 def _slides(meta: Path) -> Sequence[str | None]:
     """As Camelyon16 names them: `camelyon16_train_tumor_104` is `tumor_104`."""
-    rows = read_table(meta, ["wsi"], ["wsi"])
+    rows = read_table(meta, "wsi")
     return [re.sub(r"^camelyon16_(train_)?", "", row.cells["wsi"].lower()) for row in rows]

@@ -12,6 +12,7 @@ import bench
 from bench.cli.completion import names_of
 from bench.cli.options import Overwrite
 from bench.cli.output import Json, print_json, stdout
+from bench.errors import some
 
 if TYPE_CHECKING:
     from bench.tiles.summary import DatasetSummary
@@ -54,8 +55,26 @@ def add(
     labelled: Annotated[
         bool | None, Option("--labelled/--unlabelled", help="Whether its folders are classes.")
     ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of classes.")] = None,
     group: Annotated[
-        str | None, Option(metavar="REGEX", help="Finds the patient or slide in each image's path.")
+        str | None,
+        Option(
+            metavar="REGEX|COLUMN|none",
+            help="Finds the patient or slide in each image's path, or names its column. "
+            "none says that no two tiles are from one patient.",
+        ),
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(metavar="COLUMN|none", help="The column of train, val and test. none has splits drawn."),
+    ] = None,
+    template: Annotated[
+        str | None,
+        Option(
+            "--path",
+            metavar="TEMPLATE",
+            help="Names a folder's levels, as '{patient}/{label}/*', or a row's image, as 'train/{id}.tif'.",
+        ),
     ] = None,
     patients: Annotated[
         Path | None, Option(metavar="FILE", help="A table with the columns slide and patient.")
@@ -67,7 +86,16 @@ def add(
 ) -> None:
     """Check every image of a dataset on disk and remember its place. The options are for your own data."""
     bench.add_dataset(
-        name, path, labelled=labelled, group=group, patients=patients, disease=disease, cohort=cohort
+        name,
+        path,
+        labelled=labelled,
+        label=label,
+        group=group,
+        split=split,
+        template=template,
+        patients=patients,
+        disease=disease,
+        cohort=cohort,
     )
     info(name)
 
@@ -119,6 +147,7 @@ def _print(summary: "DatasetSummary") -> None:
         )
     table.add_row("All", *(f"{count:,}" for count in summary.splits.values()), style="bold")
     console.print(table)
+    _print_sizes(summary.sizes)
     console.print(
         f"\nDuplicates: {summary.duplicates:,}; across splits: {summary.duplicates_across_splits:,}"
     )
@@ -131,3 +160,15 @@ def _print(summary: "DatasetSummary") -> None:
             console.print(f"{title}: {text}")
     for caveat in summary.caveats:
         console.print(caveat)
+    if summary.question:
+        console.print(f"\n{summary.question}", soft_wrap=True)
+
+
+def _print_sizes(sizes: dict[str, dict[str, int]]) -> None:
+    different = {size for counts in sizes.values() for size in counts}
+    if len(different) <= 1 and all(len(set(size.split("x"))) == 1 for size in different):
+        return
+    stdout().print("\nEach image's central square is used, and resized. Their sizes in pixels:")
+    for label, counts in sizes.items():
+        listed = some((f"{size} ({count:,})" for size, count in counts.items()), 3)
+        stdout().print(f"  {label or 'No label'}: {listed}")

@@ -13,8 +13,10 @@ from bench.engine.staining import normalised
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset, DatasetInfo
 from bench.tiles.catalogue import Holding, open_dataset, require_added
+from bench.tiles.ids import patient_in, shared_ids
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.overlap import copies_of_test, touches_test
+from bench.tiles.own import OwnDataset
 from bench.tiles.splits import Draw, capped, monte_carlo, with_fixed_test
 from bench.tiles.store import TileStore, tile_store
 from bench.training.hardware import Hardware
@@ -101,9 +103,15 @@ class Data:
     def source(self, dataset: type[Dataset]) -> Source:
         # Overlap is judged before any cap, which must not decide whether a leak is seen.
         tested = {target: self._whole(target) for target in self.plan.targets}
+        for target in self.plan.targets:
+            _require_comparable_ids(self._holding(dataset), self._holding(target))
         return _source(self._tiles(dataset), tested).stained(self.plan.suite.stain, self.hardware)
 
     def target(self, dataset: type[Dataset]) -> Target:
+        if (holding := self._holding(dataset)).may_leak and holding.manifest.classes:
+            raise BenchError(
+                f"{dataset.name} is not scored, since its score could be wrong. {holding.question}"
+            )
         return _target(self._tiles(dataset), self.plan).stained(self.plan.suite.stain, self.hardware)
 
     def _split(self, dataset: type[Dataset]) -> Manifest:
@@ -172,6 +180,35 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
     )
 
 
+def _require_comparable_ids(source: Holding, target: Holding) -> None:
+    """Or the source could hold other tiles of a test patient, under an id that nothing matches."""
+    ours, theirs = source.dataset, target.dataset
+    if ours.name == theirs.name or ours.info.cohort is None or ours.info.cohort != theirs.info.cohort:
+        return
+    if not all(side.manifest.is_grouped or side.question for side in (source, target)):
+        return
+    risk = f"{ours.name} may hold test patients of {theirs.name}"
+    otherwise = "If the two have no patient in common, add one of them with another --cohort."
+    for side, other in ((source, target), (target, source)):
+        name = side.dataset.name
+        if side.question:
+            raise BenchError(f"{risk}, and the ids of {name} are unsure. {side.question}\n{otherwise}")
+        if issubclass(side.dataset, OwnDataset) and _lacks_patients(side, other):
+            raise BenchError(
+                f"{risk}: {other.dataset.name} knows its patients, and {name} only its slides. "
+                f"Add {name} again with --patients FILE, or a --group that finds them. {otherwise}"
+            )
+
+
+def _lacks_patients(side: Holding, other: Holding) -> bool:
+    if other.dataset.info.group_kind != "patient" or all(map(patient_in, set(other.manifest.groups))):
+        return False  # a slide of theirs would have a barcode
+    kind, ids = side.dataset.info.group_kind, set(side.manifest.groups)
+    if kind == "group" and not shared_ids(ids, set(other.manifest.groups)):
+        return bool(shared_ids(ids, set(other.manifest.slides)))
+    return kind in ("slide", "specimen")
+
+
 def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
     name, manifest, notes = tiles.name, tiles.manifest, list(tiles.notes)
     usable = ~manifest.is_test
@@ -188,13 +225,7 @@ def _source(tiles: Tiles, tested: dict[type[Dataset], Manifest]) -> Source:
         if same_cohort and not (manifest.is_grouped and theirs.is_grouped):
             notes.append(
                 f"{name} and {target.name} may share patients or slides; "
-                "without ids, only pixels were compared."
-            )
-        elif same_cohort and tiles.info.group_kind != target.info.group_kind:
-            notes.append(
-                f"{name} is grouped by {tiles.info.group_kind} and {target.name} by "
-                f"{target.info.group_kind}. Only equal ids were matched, so other slides of a test patient "
-                "may have been pretrained on."
+                "without ids, only copies of tiles were looked for."
             )
         usable &= ~touching
     if usable.sum() < 2:

@@ -1,7 +1,6 @@
 """Adding a dataset, and opening it only if it still is what was added."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,11 +16,11 @@ from bench.interfaces.dataset import Dataset, Sample
 from bench.plugin_files import as_typed
 from bench.progress import note
 from bench.registry import DATASETS, require_name
-from bench.storage import home
+from bench.storage import Place, home
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
-from bench.tiles.own_reading import Reading, require_tiling_ended
+from bench.tiles.own_reading import Options, require_tiling_ended, settle
 from bench.tiles.registrations import (
     Registration,
     is_gone,
@@ -43,49 +42,87 @@ class Holding:
     root: Path
     samples: Sequence[Sample]
     """Empty if the folder has gone; tile stores built before that still serve."""
+    refusal: str | None = None
+    """Why an earlier version's registration cannot be read by today's rules."""
+
+    @property
+    def question(self) -> str | None:
+        """What the user has to say before its ids can be trusted."""
+        if self.refusal or not issubclass(self.dataset, own.OwnDataset):
+            return self.refusal
+        return own.question(self.dataset, self.root)
+
+    @property
+    def may_leak(self) -> bool:
+        """Whether a split could part what the `question` is about."""
+        if self.refusal or not issubclass(self.dataset, own.OwnDataset):
+            return bool(self.refusal)
+        reading = self.dataset.description.reading
+        return reading is not None and reading.may_leak
 
 
 def add_dataset(
     name: str | type[Dataset],
-    path: str | os.PathLike[str],
+    path: Place,
     *,
     labelled: bool | None = None,
+    label: str | None = None,
     group: str | None = None,
-    patients: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    template: str | None = None,
+    patients: Place | None = None,
     disease: str | None = None,
     cohort: str | None = None,
 ) -> None:
     """Checks every image at `path` and remembers the place as dataset `name`. No image is copied.
 
-    Under a new name, `path` is a folder or table of your own, and the other arguments apply. `labelled` says
-    whether to read classes. `group` is a regular expression that finds the patient or slide in an image's
-    path. `patients` is a table of each slide's patient. Datasets of one `cohort` mean the same by an id.
-    If the name was added before, these last four keep their values unless given anew.
+    Under a new name, `path` is a folder or table of your own, and the other arguments apply. They are the
+    options of `bench data add`, with `template` for `--path`. If the name was added before, they keep their
+    values unless given anew.
     """
     root = Path(path).expanduser().absolute()
     root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
     if not root.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
-    dataset: type[Dataset]
+    options = Options(
+        labelled=labelled,
+        label=label,
+        group=group,
+        split=split,
+        path=template,
+        patients=str(Path(patients).expanduser().absolute()) if patients else None,
+        disease=disease,
+        cohort=cohort,
+    )
     if isinstance(name, str) and _is_own(name):
-        require_name(name.lower())
-        if name.lower() not in own.names() and (
-            near := get_close_matches(name.lower(), DATASETS.installed, 1, 0.85)
-        ):
-            note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
-        table = str(Path(patients).expanduser().absolute()) if patients else None
-        options = own.with_earlier(name.lower(), own.Options(group, table, disease, cohort))
-        reading = Reading(labelled=labelled, group_pattern=options.group, patients=options.patients)
-        dataset, root = own.describe(name.lower(), root, reading, options.disease, options.cohort)
-    else:
-        dataset = DATASETS.get(name)
-        if (labelled, group, patients, disease, cohort) != (None,) * 5:
-            raise BenchError(f"{dataset.name} knows its labels, groups and disease. Leave those options out.")
-        root = _prepared(dataset, root)
+        _add_own(name.lower(), root, options)
+        return
+    dataset = DATASETS.get(name)
+    if options != Options():
+        raise BenchError(f"{dataset.name} knows its labels, groups and disease. Leave those options out.")
+    root = _prepared(dataset, root)
     samples = _list(dataset, root)
     _save(dataset, root, samples, scan(dataset, samples))
-    if issubclass(dataset, own.OwnDataset):
-        own.remember(dataset)
+
+
+def _add_own(name: str, path: Path, options: Options) -> None:
+    require_name(name)
+    if name not in own.names() and (near := get_close_matches(name, DATASETS.installed, 1, 0.85)):
+        note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
+    _keep_own(_read_own(name, path, own.with_earlier(name, options)))
+
+
+def _read_own(name: str, path: Path, options: Options) -> Holding:
+    settled = settle(path, options)
+    dataset = own.describe(name, settled, options)
+    _require_some(dataset, settled.root, settled.samples)
+    return Holding(dataset, scan(dataset, settled.samples), (), settled.root, settled.samples)
+
+
+def _keep_own(holding: Holding) -> None:
+    assert issubclass(holding.dataset, own.OwnDataset)
+    _save(holding.dataset, holding.root, holding.samples, holding.manifest)
+    own.remember(holding.dataset)
 
 
 def _is_own(name: str) -> bool:
@@ -129,23 +166,63 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
         return _generated(dataset)
     require_added([dataset])
     saved = read_registration(dataset.name, as_typed(dataset))
-    root, manifest, again = saved.root, saved.manifest, f"bench data add {as_typed(dataset)} PATH"
+    root, manifest = saved.root, saved.manifest
+    if issubclass(dataset, own.OwnDataset):
+        dataset = own.recall(dataset.name)  # it may have been added again since
     if is_gone(root):
         require_tiling_ended(root.parent)
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
         return Holding(dataset, manifest, saved.caveats, root, ())
+    if issubclass(dataset, own.OwnDataset) and dataset.description.reading is None:
+        return _migrated(dataset, saved)
     samples = _list(dataset, root)
     if _listing(dataset, samples) != saved.listing or manifest.sketches is None:
         now = scan(dataset, samples)
         if _content(now) != _content(manifest):
-            changed = sorted({str(row[0]) for row in _rows(now) ^ _rows(manifest)})
-            raise BenchError(
-                f"{dataset.name} has changed since it was added: {some(changed) or 'its classes'}. "
-                f"Restore {root}, or run `{again}` to use it as it is now."
-            )
+            raise _changed(dataset, root, {str(row[0]) for row in _rows(now) ^ _rows(manifest)})
         manifest = now
         _save(dataset, root, samples, manifest)
     return Holding(dataset, manifest, tuple(dataset().caveats(samples)), root, samples)
+
+
+def _migrated(dataset: type[own.OwnDataset], saved: Registration) -> Holding:
+    """Version 1 passed over ids, splits and masks. Its images are read anew, if they are still the same."""
+    note(f"{dataset.name} was added by an earlier version, and is read again.")
+    try:
+        holding = _read_own(dataset.name, saved.root, dataset.description.options)
+    except BenchError as error:
+        return Holding(dataset, saved.manifest, saved.caveats, saved.root, (), refusal=str(error))
+    assert issubclass(holding.dataset, own.OwnDataset) and holding.dataset.description.reading
+    before, now = (_pictures(manifest) for manifest in (saved.manifest, holding.manifest))
+    changed = {origin for origin, _ in before ^ now} - set(holding.dataset.description.reading.masks)
+    if saved.root.is_file() and not changed:
+        changed = _relabelled(saved.manifest, holding.manifest)
+    if changed:
+        raise _changed(dataset, saved.root, changed)
+    _keep_own(holding)
+    return holding
+
+
+def _pictures(manifest: Manifest) -> set[tuple[str, str]]:
+    return set(zip(manifest.origins.tolist(), manifest.pixels.tolist(), strict=True))
+
+
+def _relabelled(before: Manifest, now: Manifest) -> set[str]:
+    """The tiles of classes that have been divided. Today's rules only join classes, or drop them."""
+    labels = dict(zip(now.origins.tolist(), now.labels.tolist(), strict=True))
+    pairs = {
+        origin: (label, labels[origin])
+        for origin, label in zip(before.origins.tolist(), before.labels.tolist(), strict=True)
+    }
+    usual = dict(reversed([pair for pair, _ in Counter(pairs.values()).most_common()]))
+    return {origin for origin, (old, new) in pairs.items() if usual[old] != new}
+
+
+def _changed(dataset: type[Dataset], root: Path, origins: set[str]) -> BenchError:
+    return BenchError(
+        f"{dataset.name} has changed since it was added: {some(sorted(origins)) or 'its classes'}. "
+        f"Restore {root}, or run `bench data add {as_typed(dataset)} PATH` to use it as it is now."
+    )
 
 
 def _generated(dataset: type[Dataset]) -> Holding:
@@ -171,9 +248,13 @@ def _expects(dataset: type[Dataset]) -> str:
 
 def _list(dataset: type[Dataset], root: Path) -> list[Sample]:
     samples = list(dataset().samples(root))
+    _require_some(dataset, root, samples)
+    return samples
+
+
+def _require_some(dataset: type[Dataset], root: Path, samples: Sequence[Sample]) -> None:
     if not samples:
         raise BenchError(f"{root} holds no images of {dataset.name}. {_expects(dataset)}")
-    return samples
 
 
 def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:

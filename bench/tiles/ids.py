@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import takewhile
 
 from bench.tiles.folders import SLIDE_SUFFIXES
 from bench.tiles.tables import tidy
@@ -19,6 +20,15 @@ PREFIXES = {
     kind: re.compile(rf"(?:{'|'.join(words)})(?:[\W_]*id)?(?:[\W_]+|(?=\d))(?=.)")
     for kind, words in WORDS.items()
 }
+_ID = r"(?:[-_ ]?id)?(?:[-_ =][a-z]*\d[a-z0-9]*|\d+|[-_ ][a-z]+(?=/))"
+IN_PATHS = (
+    (BARCODE, "patient", 1),
+    (rf"(?i)(?<![a-z])((?:patient|participant|subject|donor){_ID})", "patient", 1),
+    (r"(?i)(?<![a-z])(case(?:[-_ ]?id)?[-_ ]?\d+)", "patient", 1),
+    (r"(?:^|/)((?:[Pp]|[Pp]a?t|PA?T)[-_]?\d+)[-_ /]", "patient", 5),
+    (rf"(?i)(?<![a-z])((?:slide|wsi){_ID})", "slide", 1),
+)
+"""Ids that a path states plainly: the pattern, its kind, and how many it takes. p16 and p53 are markers."""
 NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d{1,8})?(e[+-]?\d\d?)?")
 THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+(\.0+)?")
 MANGLED = re.compile(
@@ -31,6 +41,19 @@ def patient_in(name: str) -> str | None:
     """The patient that a TCGA barcode in `name` stands for."""
     found = re.search(BARCODE, name)
     return re.sub(r"[_.]", "-", found[1]).upper() if found else None
+
+
+def ids_in_paths(paths: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each pattern that finds a plain id in all the paths, with its kind and each path's key."""
+    for pattern, kind, fewest in IN_PATHS:
+        matches = list(takewhile(bool, map(re.compile(pattern).search, paths)))
+        if len(matches) < len(paths):
+            continue
+        ids = [found[1] for found in matches if found]
+        keys = {name: group_key(name) for name in set(ids)}
+        is_one_word = len(keys) == 1 and not re.search(r"\d", ids[0])  # as in patient_tiles/
+        if len(set(keys.values())) >= fewest and not is_one_word:
+            yield pattern, kind, [keys[name] for name in ids]
 
 
 def number_in(text: str) -> Decimal | None:
@@ -58,16 +81,29 @@ def group_key(name: str) -> str:
 
 
 def shared_ids(ours: Iterable[str], theirs: Iterable[str]) -> set[str]:
-    """Those of `ours` that are among `theirs`. `8` may be `patient_8` or `slide_8`, but those two differ."""
-    kinds = defaultdict(set)
+    """Those of `ours` that are among `theirs`, or that begin one or begin with one, as S21-7 does S21-7-A.
+
+    `8` may be `patient_8` or `slide_8`, but those two differ.
+    """
+    whole, begun = defaultdict(set), defaultdict(set)
     for name in filter(None, theirs):
-        kinds[group_key(name)].add(_parsed(name)[0])
+        whole[group_key(name)].add(_parsed(name)[0])
+        for beginning in _beginnings(name):
+            begun[beginning].add(_parsed(name)[0])
     shared = set()
     for name in filter(None, ours):
-        kind, known = _parsed(name)[0], kinds.get(group_key(name), set())
+        kind = _parsed(name)[0]
+        known = begun[group_key(name)].union(*(whole[beginning] for beginning in _beginnings(name)))
         if known and (kind is None or known & {kind, None}):
             shared.add(name)
     return shared
+
+
+def _beginnings(name: str) -> list[str]:
+    """Its key among them. A word alone, such as `tumor`, begins no id."""
+    runs = group_key(name).split("-")
+    beginnings = ["-".join(runs[:count]) for count in range(1, len(runs))]
+    return [*(text for text in beginnings if re.search(r"\d", text)), group_key(name)]
 
 
 def _parsed(name: str) -> tuple[str | None, str]:

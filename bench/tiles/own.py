@@ -1,26 +1,28 @@
 """A lab's own folder or table as a dataset, under a name of its choosing."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Dataset, DatasetInfo, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.storage import home, read_versioned, write_text
-from bench.tiles.own_reading import Reading, settle
+from bench.tiles.listing import template_fields
+from bench.tiles.own_reading import NONE, Options, Reading, Settled
 
-FORMAT = 1
+FORMAT = 2
 COHORT = "own"
 """Unless told otherwise, one patient or slide id means the same in all of a lab's datasets."""
 
 
 class Description(Settings):
-    """How the data was read when it was added."""
-
     format: int = FORMAT
-    reading: Reading
+    options: Options
+    reading: Reading | None
+    """Version 1 has none. Opening such a dataset reads it anew with its options."""
     info: DatasetInfo
 
 
@@ -30,6 +32,7 @@ class OwnDataset(Dataset):
     description: ClassVar[Description]
 
     def samples(self, root: Path) -> Sequence[Sample]:
+        assert self.description.reading
         samples = self.description.reading.samples(root)
         if new := {sample.label for sample in samples} - {None, *self.info.classes}:
             raise BenchError(
@@ -39,48 +42,52 @@ class OwnDataset(Dataset):
         return samples
 
 
-class Options(NamedTuple):
-    """Named as their flags are."""
-
-    group: str | None
-    patients: str | None
-    disease: str | None
-    cohort: str | None
-
-
 def with_earlier(name: str, given: Options) -> Options:
     """Or adding changed data again would drop its patients, and put one on both sides of a split."""
     try:
-        before = recall(name).description
+        earlier = recall(name).description.options.model_dump(exclude_none=True)
     except (FileNotFoundError, BenchError):
         return given
-    cohort = None if before.info.cohort == COHORT else before.info.cohort
-    earlier = Options(before.reading.group_pattern, before.reading.patients, before.info.disease, cohort)
-    kept = {flag: value for flag, value in earlier._asdict().items() if value and not getattr(given, flag)}
-    if kept:
-        flags = " ".join(f"--{flag} {value}" for flag, value in kept.items())
+    if given.label or "label" in template_fields(given.path or ""):
+        earlier.pop("labelled", None)
+    if (given.group or "").lower() == NONE:
+        earlier.pop("patients", None)
+    if kept := {flag: value for flag, value in earlier.items() if getattr(given, flag) is None}:
+        flags = " ".join(_as_typed(flag, value) for flag, value in kept.items())
         note(f"Keeping {flags} from when {name} was added. To start afresh, run `bench data remove {name}`.")
-    return given._replace(**kept)
+    return given.model_copy(update=kept)
 
 
-def describe(
-    name: str, path: Path, reading: Reading, disease: str | None, cohort: str | None
-) -> tuple[type[OwnDataset], Path]:
-    """The dataset at `path`, and its root."""
-    root, reading, group_kind = settle(path, reading)
-    samples = reading.samples(root)
+def describe(name: str, settled: Settled, options: Options) -> type[OwnDataset]:
     info = DatasetInfo(
-        disease=disease,
+        disease=options.disease,
         organ=None,
         microns_per_pixel=None,
-        classes=tuple(sorted({sample.label for sample in samples if sample.label})),
+        classes=tuple(sorted({sample.label for sample in settled.samples if sample.label})),
         licence="",
         citation="",
-        group_kind=group_kind,
-        cohort=(cohort or COHORT).lower(),
+        group_kind=settled.group_kind,
+        cohort=(options.cohort or COHORT).lower(),
         layout="class folders, a pool of images, or a table of them",
     )
-    return _dataset(name, Description(reading=reading, info=info)), root
+    return _dataset(name, Description(options=options, reading=settled.reading, info=info))
+
+
+def question(dataset: type[OwnDataset], root: Path) -> str | None:
+    """What to ask about ids that its tiles may have."""
+    reading = dataset.description.reading
+    if not reading or not reading.possible_ids:
+        return None
+    choices = list(map(str, reading.possible_ids))
+    if reading.group:
+        cause = "Some of its slides share something that may be their patient."
+        keep = shlex.quote(reading.group.column or str(reading.group.pattern))
+        choices.append(f"--group {keep}  if each slide is from another patient")
+    else:
+        cause = "Its tiles share something that may be their patient or slide."
+        choices.append(f"--group {NONE}  if no two tiles are from one patient")
+    command = f"bench data add {dataset.name} {shlex.quote(str(root))}"
+    return f"{cause} Run `{command}` with one of:" + "".join(f"\n  {choice}" for choice in choices)
 
 
 def remember(dataset: type[OwnDataset]) -> None:
@@ -98,9 +105,28 @@ def names() -> list[str]:
 def recall(name: str) -> type[OwnDataset]:
     file = _folder() / f"{name}.json"
     try:
-        return _dataset(name, Description.model_validate(read_versioned(file, FORMAT)))
-    except ValueError as error:
+        saved = read_versioned(file, FORMAT)
+        return _dataset(name, _from_version_1(saved) if saved["format"] == 1 else Description(**saved))
+    except (ValueError, KeyError, TypeError) as error:
         raise BenchError(f"The registration {file} is damaged. Run `bench data add {name} PATH`.") from error
+
+
+def _from_version_1(saved: dict[str, Any]) -> Description:
+    reading, info = saved["reading"], DatasetInfo(**saved["info"])
+    options = Options(
+        labelled=reading["labelled"],
+        group=reading["group_pattern"],
+        patients=reading["patients"],
+        disease=info.disease,
+        cohort=None if info.cohort == COHORT else info.cohort,
+    )
+    return Description(options=options, reading=None, info=info)
+
+
+def _as_typed(flag: str, value: str | bool) -> str:
+    if isinstance(value, bool):
+        return "--labelled" if value else "--unlabelled"
+    return f"--{flag} {shlex.quote(value)}"
 
 
 def _folder() -> Path:

@@ -1,76 +1,138 @@
-"""How a user's folder or table is read: which of the two it is, and where its labels and ids come from."""
+"""How a user's folder or table is read: where its labels, ids and split come from."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Sample
+from bench.interfaces.dataset import Sample, Split
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles import own_folders, own_tables
 from bench.tiles.folders import entries
+from bench.tiles.ids import group_key, number_in, patient_in
+from bench.tiles.listing import Listing, template_fields
+from bench.tiles.manifest import with_test_part
+from bench.tiles.masks import find_masks
+from bench.tiles.own_groups import Ids, find_ids, given_ids, require_unmangled
+from bench.tiles.own_splits import IN_PATH, find_split, read_splits
+from bench.tiles.possible_ids import Proposal, shared_by_slides, shared_by_tiles
 from bench.tiles.tables import tidy
 
 MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
 """As `bench tile` writes them. A folder that has the table is read through it."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
+NONE = "none"
+
+
+class Options(Settings):
+    """What the user has said, named as the flags are."""
+
+    labelled: bool | None = None
+    label: str | None = None
+    group: str | None = None
+    split: str | None = None
+    path: str | None = None
+    patients: str | None = None
+    disease: str | None = None
+    cohort: str | None = None
 
 
 class Reading(Settings):
-    labelled: bool | None
-    group_pattern: str | None
-    patients: str | None
+    """What was settled when the data was added, so that opening it guesses nothing."""
+
+    template: str | None = None
+    masks: tuple[str, ...] = ()
+    label: str | None = None
+    split: str | None = None
+    group: Ids | None = None
+    slide: Ids | None = None
+    patients: str | None = None
     """The path of a table."""
+    possible_ids: tuple[Proposal, ...] = ()
+    """What tiles share beyond their group, while the user has not said whether it is an id."""
+    may_leak: bool = False
+    """Whether the first of those could lie on both sides of a split."""
 
     def samples(self, root: Path) -> list[Sample]:
-        labelled = self.labelled is not False
-        if root.is_dir():
-            samples = list(own_folders.read_samples(root, labelled))
-        else:
-            samples = own_tables.read_samples(root)[0]
-        if pattern := self.group_pattern:
-            samples = [replace(s, group=_group(pattern, s.origin), slide=s.slide or s.group) for s in samples]
+        if not root.is_dir():
+            return self.samples_of(own_tables.read_listing(root, self.template))
+        masks = set(self.masks)
+        origins = [origin for origin in own_folders.image_origins(root) if origin not in masks]
+        return self.samples_of(own_folders.read_folder(root, origins, self.template or "*"))
+
+    def samples_of(self, listing: Listing) -> list[Sample]:
+        if not listing.origins:
+            return []
+        blank = [""] * len(listing.origins)
+        labels = _spelt_alike("label", own_tables.values(listing, self.label)) if self.label else blank
+        splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
+        groups, slides = self._ids(listing) if self.group else (blank, blank)
+        folder = listing.folder
+        return [
+            Sample(origin, folder / origin, label or None, group or None, split, slide=slide or None)
+            for origin, label, group, split, slide in zip(
+                listing.origins, labels, groups, splits, slides, strict=True
+            )
+        ]
+
+    def _ids(self, listing: Listing) -> tuple[list[str], list[str]]:
+        """Each tile's group, and its slide if that is another id."""
+        assert self.group
+        ids = self.group.read(listing)
+        slides = [""] * len(ids)
+        if self.slide:
+            column = self.slide.column
+            slides = own_tables.values(listing, column) if column else self.slide.read(listing)
+        groups = ids
         if self.patients:
-            samples = _by_patient(samples, Path(self.patients))
-        labels = _spellings("label", (sample.label for sample in samples if labelled))
-        groups = _spellings("group", (sample.group for sample in samples))
-        return [replace(s, label=labels.get(s.label), group=groups.get(s.group)) for s in samples]
+            slides = [slide or name for slide, name in zip(slides, ids, strict=True)]
+            patients = own_tables.patients_of(slides, Path(self.patients))
+            require_unmangled(self.patients, list(patients.values()))
+            groups = [patients[slide] for slide in slides]
+        barcodes = {name: patient_in(name) for name in set(groups)}
+        slides = [
+            slide or (name if barcodes[name] else "") for slide, name in zip(slides, groups, strict=True)
+        ]
+        return _spelt_alike("group", [barcodes[name] or name for name in groups]), slides
 
 
-def settle(path: Path, reading: Reading) -> tuple[Path, Reading, str]:
-    """The root, the reading and the kind of group. Notes say what was chosen, since no error would."""
-    root, kind = _through_manifest(path) if path.is_dir() else path, "group"
+class Settled(NamedTuple):
+    root: Path
+    reading: Reading
+    group_kind: str
+    samples: list[Sample]
+
+
+def settle(path: Path, options: Options) -> Settled:
+    """Notes say what was chosen, since no error would."""
+    root = _through_manifest(path) if path.is_dir() else path
     if root.is_dir():
-        if reading.labelled is None:
-            reading = reading.model_copy(update={"labelled": own_folders.has_classes(root)})
-        note(
-            "Its folders are read as classes. If they are not, add it again with --unlabelled."
-            if reading.labelled
-            else "It is read as an unlabelled pool. If its folders are classes, add it again with --labelled."
-        )
-        if tables := [file.name for file in entries(root) if file.suffix.lower() in (".csv", ".tsv")]:
-            note(f"{some(tables)} gives no labels here. To take them from a table, give its path.")
+        listing, reading = _folder(root, options)
     elif root.suffix.lower() in TABLE_SUFFIXES:
-        columns = own_tables.read_samples(root)[1]
-        if unread := [heading for heading, role in columns.items() if role is None]:
-            note(f"Columns that are not read: {some(unread, 20)}.")
-        for heading, role in columns.items():
-            if role not in (None, heading) and not reading.patients:
-                note(f"The column {heading} is read as the {role}.")
-            if role == "group" and not reading.group_pattern:
-                kind = (
-                    "patient"
-                    if heading in own_tables.PATIENT
-                    else "slide"
-                    if heading in own_tables.SLIDE
-                    else kind
-                )
+        listing, reading = own_tables.read_listing(root, options.path), Reading(template=options.path)
     else:
         raise BenchError(f"{path} is neither a folder nor a CSV or TSV file. Save a sheet as 'CSV UTF-8'.")
-    return root, reading, "patient" if reading.patients else kind
+    if not listing.origins:
+        return Settled(root, reading, "group", [])
+
+    label = _label(listing, options)
+    split = _split(listing, options, label)
+    group, slide, kind = _groups(listing, options, taken=(label, split))
+    chosen = {"label": label, "split": split, "group": group, "slide": slide, "patients": options.patients}
+    reading = reading.model_copy(update=chosen)
+    samples = reading.samples_of(listing)
+    if options.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
+        kind = "patient"
+
+    used = {label, split, *(ids.column for ids in (group, slide) if ids)}
+    used.update(own_tables.LABELS, template_fields(options.path or "") if listing.lines else ())
+    unread = [column for column in listing.columns if column not in used]
+    _say(listing, reading, kind, samples, unread)
+    if not options.group and kind != "patient":
+        reading = _with_possible_ids(listing, reading, samples, unread)
+    return Settled(root, reading, kind, samples)
 
 
 def require_tiling_ended(folder: Path) -> None:
@@ -90,35 +152,120 @@ def _through_manifest(folder: Path) -> Path:
     return folder
 
 
-def _group(pattern: str, origin: str) -> str:
-    try:
-        found = re.search(pattern, origin)
-    except re.error as error:
-        raise BenchError(f"--group {pattern} is no regular expression: {error}. Mend it.") from error
-    if not found or not (group := found[min(1, found.re.groups)]):
-        raise BenchError(f"--group {pattern} finds nothing in {origin}. It must match every image's path.")
-    return group
+def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
+    images = own_folders.image_origins(root)
+    if masks := find_masks(root, images):
+        note(f"Left out {len(masks):,} masks: {some(sorted(masks), 2)}.")
+    origins = [origin for origin in images if origin not in masks]
+    template = options.path or (
+        own_folders.find_template(root, origins, options.labelled, options.group) if origins else "*"
+    )
+    listing = own_folders.read_folder(root, origins, template)
+    if others := sorted(set(origins) - set(listing.origins)):
+        if not listing.origins:
+            raise BenchError(f"--path {template} fits no image in {root}, such as {others[0]}. Mend it.")
+        note(f"Left out {len(others):,} images that do not fit {template}: {some(others, 2)}.")
+    if tables := [file.name for file in entries(root) if file.suffix.lower() in (".csv", ".tsv")]:
+        note(f"{some(tables)} gives no labels here. To take them from a table, give its path.")
+    return listing, Reading(template=template, masks=tuple(sorted(masks)))
 
 
-def _by_patient(samples: list[Sample], table: Path) -> list[Sample]:
-    if not table.is_file():
-        raise BenchError(f"There is no table of patients {table}. Check the path.")
-    patients, slides = own_tables.read_patients(table), [s.slide or s.group or "" for s in samples]
-    if not all(slides):
+def _label(listing: Listing, options: Options) -> str | None:
+    if options.labelled is False:
+        return None
+    if options.label:
+        return listing.column(options.label)
+    return next((name for name in own_tables.LABELS if name in listing.columns), None)
+
+
+def _split(listing: Listing, options: Options, label: str | None) -> str | None:
+    if not options.split:
+        return find_split(listing, label)
+    return None if options.split.lower() == NONE else listing.column(options.split)
+
+
+def _groups(
+    listing: Listing, options: Options, taken: Sequence[str | None]
+) -> tuple[Ids | None, Ids | None, str]:
+    """The ids to split by, a second id by which other datasets may know the tiles, and the first's kind."""
+    if options.group and options.group.lower() == NONE:
+        group, slide, kind = None, None, "group"
+    elif options.group:
+        group, kind = given_ids(listing, options.group)
+        columns = (Ids(column=name) for name in listing.columns if own_tables.kind_of(name) == "slide")
+        slide = next((ids for ids in columns if ids != group), None)
+    elif found := find_ids(listing, taken):
+        group, slide, kind = found[0].ids, found[1].ids if found[1:] else None, found[0].kind
+    else:
+        group, slide, kind = None, None, "group"
+    if options.patients and not group:
         raise BenchError("--patients needs each image's slide. Add a column slide, or --group.")
-    found = {slide: patients.get(tidy(slide).removeprefix("'").casefold()) for slide in set(slides)}
-    if missing := sorted(slide for slide, patient in found.items() if not patient):
-        raise BenchError(f"{table} has no patient for the slide {some(missing)}. Give every slide one.")
-    return [replace(s, group=found[slide], slide=slide) for s, slide in zip(samples, slides, strict=True)]
+    return group, slide, kind
 
 
-def _spellings(role: str, values: Iterable[str | None]) -> dict[str | None, str]:
-    """Values that differ only in letter case or spacing are one, spelt as most of them are."""
-    counts = Counter(value for value in values if value)
-    chosen: dict[str, str] = {}
-    spelling: dict[str | None, str] = {}
-    for value in sorted(counts, key=lambda value: (-counts[value], value)):
-        spelling[value] = chosen.setdefault(tidy(value).casefold(), tidy(value))
+def _say(
+    listing: Listing, reading: Reading, kind: str, samples: Sequence[Sample], unread: Sequence[str]
+) -> None:
+    if listing.lines is None and reading.label:
+        note(f"Its folders are read as {reading.template}. If they are no classes, add it with --unlabelled.")
+    elif listing.lines is None:
+        note("It is read as an unlabelled pool. If its folders are classes, add it again with --labelled.")
+    else:
+        if unread:
+            note(f"Columns that are not read: {some(unread, 20)}.")
+        for role, column in (("label", reading.label), ("split", reading.split)):
+            if column == IN_PATH:
+                note(
+                    "The folders in its paths give the split. To have splits drawn, add it with --split none."
+                )
+            elif column not in (None, role):
+                note(f"The column {column} is read as the {role}.")
+    if reading.group:
+        place = (
+            f"the column {reading.group.column}" if reading.group.column and listing.lines else "its paths"
+        )
+        names = sorted({str(sample.group) for sample in samples})
+        note(f"Each tile's {kind} is read from {reading.patients or place}: {some(names, 3)}.")
+    splits = {sample.split for sample in samples}
+    if splits == {"train", "val"}:
+        note("It has no test part, so val is tested on.")
+
+
+def _with_possible_ids(
+    listing: Listing, reading: Reading, samples: Sequence[Sample], unread: Sequence[str]
+) -> Reading:
+    cells = [(sample.label, sample.split) for sample in samples]
+    if reading.group:
+        labels = [sample.label for sample in samples]
+        found = shared_by_slides(listing, unread, [str(sample.group) for sample in samples], labels)
+    else:
+        found = shared_by_tiles(listing, unread, cells)
+    if not found:
+        return reading
+    may_leak = _crosses(found[0].values, [sample.split for sample in samples])
+    proposals = tuple(one.proposal() for one in found)
+    return reading.model_copy(update={"possible_ids": proposals, "may_leak": may_leak})
+
+
+def _crosses(ids: Sequence[str], splits: Sequence[Split | None]) -> bool:
+    """Whether an id can lie in the test part and outside it."""
+    parts = with_test_part([split or "" for split in splits])
+    placed = {(group_key(name), part == "test") for name, part in set(zip(ids, parts, strict=True)) if name}
+    return "test" not in parts or any((name, False) in placed for name, tested in placed if tested)
+
+
+def _spelt_alike(role: str, values: Iterable[str]) -> list[str]:
+    """Values that differ only in letter case or spacing are one, and so are labels that are one number."""
+    values = list(values)
+    key: Callable[[str], Hashable] = _label_key if role == "label" else lambda value: tidy(value).casefold()
+    counts, chosen, spelling = Counter(values), dict[Hashable, str](), {}
+    for value in sorted(counts, key=lambda value: (len(tidy(value)), -counts[value], value)):
+        spelling[value] = chosen.setdefault(key(value), tidy(value))
     if merged := [f"'{value}' as '{usual}'" for value, usual in spelling.items() if value != usual]:
         note(f"Reading the {role} {some(merged)}.")
-    return spelling
+    return [spelling[value] for value in values]
+
+
+def _label_key(label: str) -> Hashable:
+    number = number_in(tidy(label))
+    return tidy(label).casefold() if number is None else number

@@ -1,101 +1,148 @@
-"""The samples of a user's table, with the columns path and, optionally, label, group and split."""
+"""A user's tables: one that lists images, and one that gives each slide's patient."""
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Sample
-from bench.tiles.folders import SLIDE_SUFFIXES, SPLITS
-from bench.tiles.tables import Row, read_table, tidy
+from bench.tiles.ids import group_key, id_key, slide_name
+from bench.tiles.listing import Listing, template_fields
+from bench.tiles.tables import heading, read_table
+
+_ENDING = r"(?:_?(?:id|uid|uuid|identifier|barcode|submitter|name|no|nr|num|number|code|key|ref|index|idx)s?)"
 
 
-def _ids(*words: str) -> tuple[str, ...]:
+def _id_heading(words: str) -> re.Pattern[str]:
+    """`patient`, `PatientID` and `bcr_patient_barcode`, but not `patient_age` or `is_patient`."""
+    return re.compile(rf"(?:id_)?(?:{words})s?|(?:\w+_)?(?:{words}){_ENDING}+")
+
+
+ID_HEADINGS = {
+    "group": _id_heading("group"),
+    "patient": _id_heading("patient|participant|subject|donor|individual|person|case|pat|pt|pid|mrn"),
+    "slide": _id_heading("slide|wsi"),
+    "specimen": _id_heading("specimen|sample|biopsy|accession|lesion"),
+}
+"""By the kind of group."""
+
+
+def _spelt(*words: str) -> tuple[str, ...]:
     endings = ("", "_id", "id", "s", "_name", "_no", "_nr", "_num", "_number")
     return tuple(word + ending for word in words for ending in endings)
 
 
-PATIENT, SLIDE = _ids("patient", "case", "subject"), _ids("slide", "wsi")
-HEADINGS = {
-    "path": ("path", "paths", "file_path", "filepath", "image_path", "filename", *_ids("file", "image")),
-    "label": _ids("label", "class"),
-    "group": (*_ids("group"), *PATIENT, *SLIDE),
-    "split": ("split", "splits", "partition", "subset"),
-    "slide": SLIDE,
-}
+PATHS = ("path", "paths", "file_path", "filepath", "image_path", "filename", *_spelt("file", "image"))
+LABELS = _spelt("label", "class")
+SPLIT_HEADINGS = ("split", "splits", "partition", "subset")
 """Of several that a table fills, the first counts."""
+MISSING = re.compile(r"(?i)|n[/.]?a\.?|nan|null|<na>|\\N|\?")
 FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 
 
-def read_samples(table: Path) -> tuple[list[Sample], dict[str, str | None]]:
-    """Also what each filled column of the table was read as; `None` if it was not."""
-    rows = read_table(table, HEADINGS["path"], {name for names in HEADINGS.values() for name in names})
+def kind_of(column: str) -> str | None:
+    return next((kind for kind, pattern in ID_HEADINGS.items() if pattern.fullmatch(column)), None)
+
+
+def _role_of(column: str) -> str | None:
+    roles = {"path": PATHS, "label": LABELS, "split": SPLIT_HEADINGS}
+    return next((role for role, names in roles.items() if column in names), kind_of(column))
+
+
+def read_listing(table: Path, template: str | None) -> Listing:
+    """`template` makes each image's path from its row, as `train/{id}.tif` does."""
+    fields = template_fields(template) if template else []
+    if template and not fields:
+        raise BenchError(f"--path {template} names no column. Write it like 'train/{{id}}.tif'.")
+    rows = read_table(table, fields[0] if fields else "path", _role_of)
     if not rows:
         raise BenchError(f"{table} has no rows below its header. List one image in each row.")
-    columns: dict[str, str | None] = {
-        name: None for name in rows[0].cells if any(r.cells[name] for r in rows)
-    }
-    for role, names in HEADINGS.items():
-        if free := [name for name in names if name in columns and not columns[name]]:
-            columns[free[0]] = role
-    read = [
-        Row(line, {role: _value(table, line, cells[name]) for name, role in columns.items() if role})
-        for line, cells in rows
-    ]
-    for role in ("path", "group", "split"):
-        blank = [row.line for row in read if not row.cells.get(role)]
-        if blank and (role == "path" or len(blank) < len(rows)):
-            raise BenchError(f"{table} has no {role} in line {some(blank)}. Give every row one.")
-    if heading := next((name for name in PATIENT if name in columns), None):
-        pairs = {
-            (row.cells[heading], own.cells["group"].casefold()) for row, own in zip(rows, read, strict=True)
-        }
-        if spread := [name for name, n in Counter(name for name, _ in pairs if name).items() if n > 1]:
-            raise BenchError(
-                f"{table} has {heading} {some(sorted(spread))} in several groups, which splits would part. "
-                "Remove the column group to split by patient."
-            )
-    return list(_samples(table, read)), columns
+    columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
+    columns = {name: cells for name, cells in columns.items() if any(cells)}
+    listing = Listing(table, [], columns, [row.line for row in rows])
+    if template:
+        for field in fields:
+            filled(listing, listing.column(field))
+        paths = [_fill(template, row.cells) for row in rows]
+    else:
+        column = next((name for name in PATHS if name in columns), "path")
+        paths = columns.pop(column, [""] * len(rows))
+        _require_filled(listing, "path", paths)
+    origins = [posixpath.normpath(path.replace("\\", "/")) for path in paths]
+    listing = Listing(table, origins, columns, listing.lines)
+    _require_each_once(listing)
+    return listing
 
 
-def read_patients(table: Path) -> dict[str, str]:
-    """By slide, in lower case and also without a file's ending."""
-    rows = read_table(table, SLIDE, {*SLIDE, *PATIENT})
+def values(listing: Listing, column: str) -> list[str]:
+    """Empty where a table's cell says that the value is missing, as R's NA does."""
+    if column not in listing.columns:
+        raise BenchError(
+            f"{listing.root} no longer has the column {column}. Restore it, or add the data again."
+        )
+    cells = listing.columns[column]
+    if listing.lines is None:
+        return cells
+    distinct = set(cells)
+    for cell in filter(FAILED_FORMULA.fullmatch, sorted(distinct)):
+        place = listing.place(cells.index(cell))
+        raise BenchError(f"{listing.root}, {place}: {cell} is a spreadsheet's error. Mend the cell.")
+    missing = set(filter(MISSING.fullmatch, distinct))
+    return ["" if cell in missing else cell for cell in cells]
+
+
+def filled(listing: Listing, column: str) -> list[str]:
+    cells = values(listing, column)
+    _require_filled(listing, column, cells)
+    return cells
+
+
+def patients_of(slides: Iterable[str], table: Path) -> dict[str, str]:
+    if not table.is_file():
+        raise BenchError(f"There is no table of patients {table}. Check the path.")
+    rows = read_table(table, "slide", _role_of)
+    columns = {name: [row.cells[name] for row in rows] for row in rows[:1] for name in row.cells}
+    listing = Listing(table, [], columns, [row.line for row in rows])
     slide, patient = (
-        next((n for n in names if rows and n in rows[0].cells), None) for names in (SLIDE, PATIENT)
+        {name: values(listing, name) for name in columns if kind_of(name) == kind and any(columns[name])}
+        for kind in ("slide", "patient")
     )
     if not slide or not patient:
         raise BenchError(f"{table} needs rows under the columns slide and patient. Add them.")
-    found: dict[str, str] = {}
-    for line, cells in rows:
-        name = _value(table, line, cells[patient])
-        if name and found.setdefault(tidy(cells[slide]).casefold(), name) != name:
-            raise BenchError(f"{table}, line {line}: {cells[slide]} has a second patient. Keep one.")
-    bare = {name.rpartition(".")[0]: found[name] for name in found if name.endswith(SLIDE_SUFFIXES)}
-    return bare | found
+    coarsest = min(patient.values(), key=lambda names: len(set(names)))
+    exact, alike = defaultdict(set), defaultdict(set)
+    for names in slide.values():
+        for name, owner in zip(names, coarsest, strict=True):
+            if name and owner:
+                exact[slide_name(name)].add(owner)
+                alike[id_key(name)].add(owner)
+    found = {name: exact.get(slide_name(name)) or alike.get(id_key(name), set()) for name in set(slides)}
+    if missing := sorted(name for name, owners in found.items() if not owners):
+        raise BenchError(f"{table} has no patient for the slide {some(missing)}. Give every slide one.")
+    if shared := sorted(name for name, owners in found.items() if len(set(map(group_key, owners))) > 1):
+        raise BenchError(f"{table} has a second patient for the slide {some(shared)}. Keep one.")
+    return {name: min(owners) for name, owners in found.items()}
 
 
-def _value(table: Path, line: int, cell: str) -> str:
-    if FAILED_FORMULA.fullmatch(cell):
-        raise BenchError(f"{table}, line {line}: {cell} is a spreadsheet's error. Mend the cell.")
-    return cell
+def _fill(template: str, cells: dict[str, str]) -> str:
+    return re.sub(r"\{([^{}]+)\}", lambda field: cells[heading(field[1])], template)
 
 
-def _samples(table: Path, rows: list[Row]) -> Iterator[Sample]:
-    missing, first_line = [], dict[str, int]()
-    for line, cells in rows:
-        origin = posixpath.normpath(cells["path"].replace("\\", "/"))
-        if first_line.setdefault(origin, line) != line:
-            raise BenchError(f"{table} lists {origin} in lines {first_line[origin]} and {line}. Remove one.")
-        if not (image := table.parent / origin).is_file():
-            missing.append(f"{origin} (line {line})")
-        if (split := cells.get("split", "")) and split.lower() not in SPLITS:
-            raise BenchError(f"{table}, line {line}: the split '{split}' is not train, val or test. Mend it.")
-        label, group = cells.get("label") or None, cells.get("group") or None
-        yield Sample(origin, image, label, group, SPLITS.get(split.lower()), slide=cells.get("slide") or None)
+def _require_filled(listing: Listing, column: str, cells: list[str]) -> None:
+    if blank := [listing.place(row) for row, cell in enumerate(cells) if not cell]:
+        raise BenchError(f"{listing.root} has no {column} in {some(blank)}. Give every row one.")
+
+
+def _require_each_once(listing: Listing) -> None:
+    missing, first_row = [], dict[str, int]()
+    for row, origin in enumerate(listing.origins):
+        if first_row.setdefault(origin, row) != row:
+            places = f"{listing.place(first_row[origin])} and {listing.place(row)}"
+            raise BenchError(f"{listing.root} lists {origin} in {places}. Remove one.")
+        if not (listing.folder / origin).is_file():
+            missing.append(f"{origin} ({listing.place(row)})")
     if missing:
         raise BenchError(
-            f"{table} lists files that are not there: {some(missing)}. Paths start at its folder."
+            f"{listing.root} lists files that are not there: {some(missing)}. Paths start at its folder."
         )

@@ -20,7 +20,7 @@ def dataset_files(outputs: Sequence[Path]) -> Iterator[Path]:
             yield from image_files(saved)
         if name in own.names():
             with suppress(BenchError):
-                if patients := own.recall(name).description.reading.patients:
+                if patients := own.recall(name).description.options.patients:
                     yield Path(patients)
             continue
         for path in outputs:  # a plug-in may read any file in its folder

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -24,30 +24,37 @@ class Row(NamedTuple):
     """By heading, in lower case and with `_` between its words."""
 
 
-def read_table(path: Path, key: Collection[str], known: Collection[str]) -> list[Row]:
-    """The rows below the header, which has one of the `key` headings and the most of the `known` ones."""
+def read_table(path: Path, key: str, role_of: Callable[[str], str | None] | None = None) -> list[Row]:
+    """The rows below the header, which has a heading whose role is `key`, and the most that have any."""
+
+    def roles(headings: list[str]) -> list[str | None]:
+        return [name if name == key else role_of and role_of(name) for name in headings]
+
     text = _read(path)
     candidates = []
     for separator in SEPARATORS:
         with suppress(BenchError):  # quotes need not make sense under a separator that is not the file's
             for line, cells in islice(_rows(path, text, separator), HEADER_WITHIN):
-                headings = [_heading(cell) for cell in cells]
+                headings = [heading(cell) for cell in cells]
                 splits_cleanly = not any(mark in cell for cell in cells[:1] for mark in SEPARATORS)
-                if not set(headings).isdisjoint(key) and (len(cells) > 1 or splits_cleanly):
+                if key in roles(headings) and (len(cells) > 1 or splits_cleanly):
                     candidates.append((separator, line, headings))
     if not candidates:
         raise BenchError(
-            f"{path} has no header with a column '{next(iter(key))}'. Name its columns in a first row, "
+            f"{path} has no header with a column '{key}'. Name its columns in a first row, "
             "with commas, semicolons or tabs between them."
         )
-    separator, start, headings = max(candidates, key=lambda found: sum(name in known for name in found[2]))
-    if twice := sorted({name for name in headings if name in known and headings.count(name) > 1}):
+    separator, start, headings = max(candidates, key=lambda found: sum(map(bool, roles(found[2]))))
+    known = [name for name, role in zip(headings, roles(headings), strict=True) if role]
+    if twice := sorted({name for name in known if known.count(name) > 1}):
         raise BenchError(f"{path} has two columns named {some(twice)}. Remove or rename one.")
     limits.TABLE_CELLS.check(text.count("\n") * len(headings), path)  # short rows are filled up
     rows = []
     for line, cells in _rows(path, text, separator):
-        if line <= start or [_heading(cell) for cell in cells] == headings:  # tables joined end to end
+        if line <= start:
             continue
+        if len(cells) == len(headings) and all(map(str.__eq__, map(heading, cells), headings)):
+            continue  # tables joined end to end
         if len(cells) > len(headings):
             raise BenchError(
                 f"{path}, line {line}: {len(cells)} cells under {len(headings)} headings. "
@@ -101,5 +108,5 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         raise BenchError(f"{path}, line {reader.line_num}: {error}. Look for an open quote.") from error
 
 
-def _heading(cell: str) -> str:
+def heading(cell: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).casefold()))

@@ -41,7 +41,7 @@ for name, call in zip(sys.argv[1::2], sys.argv[2::2]):
         print("accepted")
 """
 IMAGE = "list(decode_all('', [bench.Sample(str(path), path, None)], repr))"
-TABLE, OUTLINES = "read_table(path, ['path'], [])", "read_regions(path, bench.Tiling())"
+TABLE, OUTLINES = "read_table(path, 'path')", "read_regions(path, bench.Tiling())"
 
 
 def png_header(name, side):

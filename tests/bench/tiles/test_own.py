@@ -14,7 +14,7 @@ from layouts import save
 
 HEADER = ["path", "label", "group", "split"]
 ROWS = [
-    [f"img/{n}, é.png", ["NA", "01"][n % 2], ["007", "7", "1e3"][n % 3], ["train", "train", "test"][n % 3]]
+    [f"img/{n}, é.png", ["Ab", "01"][n % 2], ["007", "7", "1e3"][n % 3], ["train", "train", "test"][n % 3]]
     for n in range(12)
 ]
 
@@ -41,7 +41,7 @@ def tree(*folders, **options):
 
 def test_ids_and_labels_stay_text():
     summary = added(table())
-    assert summary.classes_by_split == {"train": {"01": 4, "NA": 4}, "test": {"01": 2, "NA": 2}}
+    assert summary.classes_by_split == {"train": {"01": 4, "Ab": 4}, "test": {"01": 2, "Ab": 2}}
     manifest = open_dataset(DATASETS.get("lab")).manifest
     found = zip(
         manifest.origins,
@@ -66,7 +66,7 @@ FORMS = {
         [[n, *row[::-1], "x"] for n, row in enumerate(ROWS[::-1])], ["", *HEADER[::-1], "note"]
     ),
     "windows paths": table().replace("img/", ".\\img\\"),
-    "letter case": table().replace("train", "Training").replace('"NA"', '"na "', 2),
+    "letter case": table().replace("train", "Training").replace('"Ab"', '"ab "', 2),
     "empty patient column": table(
         [[*row, ""] for row in ROWS], ["path", "label", "slide", "split", "patient"]
     ),
@@ -86,14 +86,14 @@ def test_each_form_of_a_table_gives_the_clean_dataset(form):
         (table([]), "no rows"),
         (table(quote="{}"), "line 2: 5 cells under 4 headings"),
         (table(header=["path", "label", "Label", "split"]), "two columns named label"),
-        (table([*ROWS, ROWS[1]]), "in lines 3 and 14"),
+        (table([*ROWS, ROWS[1]]), "in line 3 and line 14"),
         (table([*ROWS, ["Total", "12", "7", "test"]]), r"not there: Total \(line 14\)"),
         (table([*ROWS[:-1], [*ROWS[-1][:2], "", "test"]]), "no group in line 13"),
         (table([*ROWS[:-1], ROWS[-1][:3]]), "no split in line 13"),
         (table().replace("test", "2"), "line 4: the split '2'"),
         (table().replace('"1e3"', '"7"', 1), "group 7 in both its test and its training part"),
         (table().replace('"007"', '"#N/A"'), "line 2: #N/A is a spreadsheet's error"),
-        (table([[*row, "P1"] for row in ROWS], [*HEADER, "Patient number"]), "P1 in several groups"),
+        (table([[*row, "P1"] for row in ROWS], [*HEADER, "Patient number"]), "patient P1 in both"),
         (table()[:-2], "open quote"),
     ],
 )
@@ -122,7 +122,7 @@ def test_a_table_of_paths_is_a_pool_and_an_edit_is_noticed():
         == 12
     )
     added(table())
-    for edit in (table().replace('"NA"', '"01"', 1), table().replace('"NA"', '"new"', 1)):
+    for edit in (table().replace('"Ab"', '"01"', 1), table().replace('"Ab"', '"new"', 1)):
         Path("lab/table.csv").write_text(edit)
         with pytest.raises(bench.BenchError, match="has changed since it was added"):
             bench.describe_dataset("lab")
@@ -167,7 +167,7 @@ def test_a_pool_has_no_classes(folders, options):
     [
         ([".", "a"], "outside any class folder"),
         (["train/a", "extra/a"], "extra, which is no split"),
-        (["a/train", "b/test"], "a split within"),
+        (["a/train", "b"], "looks like a split"),
     ],
 )
 def test_an_ambiguous_tree_is_refused(folders, cause):
@@ -190,16 +190,18 @@ def test_a_pool_is_cleared_of_the_targets_test_patients():
         assert toys.run("mae", source="pool", target="lab")[0].cost.tiles == tiles
 
 
-def test_a_table_of_patients_groups_slides_whose_ids_still_clear_a_pool():
+def test_a_table_of_patients_groups_slides_and_a_pool_needs_one_too():
     Path("patients.csv").write_text("Slide;Patient\n007.svs;A\n7;A\n1E3;B\n")
     summary = added(table(header=["path", "label", "slide", "split"]), patients="patients.csv")
     assert (summary.groups, summary.info.group_kind) == (2, "patient")
     for number, name in enumerate(["1e3", "7", "8", "9"]):
         save(f"pool/{name}_{number}.png", [99, number])
     bench.add_dataset("pool", "pool", group="^[^_]+")
-    record = toys.run("mae", source="pool", target="lab")[0]
-    assert record.cost.tiles == 3
-    assert any("other slides of a test patient" in note for note in record.notes)
+    with pytest.raises(bench.BenchError, match="pool only its slides"):
+        toys.run("mae", source="pool", target="lab")
+    Path("more.csv").write_text("slide,patient\n1e3,B\n7,A\n8,B\n9,C\n")
+    bench.add_dataset("pool", "pool", patients="more.csv")
+    assert toys.run("mae", source="pool", target="lab")[0].cost.tiles == 2
     for text, cause in [
         ("007,A\n7,B\n1e3,B", "patient B in both"),
         ("007,A\n7,A", "no patient for the slide 1e3"),

@@ -1,0 +1,71 @@
+"""The split that a user's table or folders give."""
+
+import re
+
+from bench.errors import BenchError, some
+from bench.interfaces.dataset import Split
+from bench.tiles.folders import SPLITS
+from bench.tiles.listing import Listing
+from bench.tiles.own_tables import SPLIT_HEADINGS, filled
+
+IN_PATH = "/"
+"""Stands for a column, where the folders in a table's paths give the split."""
+PART_HEADING = re.compile(r"(\w+_)?(split|partition|fold)s?(_?(\d+|id|no|nr|index|name))?|set|train_test")
+FLAG_HEADING = re.compile(r"(?:is|in|for)?_?(train|test|val|valid)(?:ing|ation)?(?:_?set)?")
+YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
+
+
+def find_split(listing: Listing, label: str | None) -> str | None:
+    """The column that gives the split. One that may give it is never passed over."""
+    columns = {name: {cell.lower() for cell in cells} for name, cells in listing.columns.items()}
+    columns.pop(label or "", None)
+    if usual := next((name for name in SPLIT_HEADINGS if name in columns), None):
+        return usual
+    found = [name for name, cells in columns.items() if len(cells) <= 8 and not cells.isdisjoint(SPLITS)]
+    if not found:
+        found = [name for name, cells in columns.items() if len(cells) > 1 and _may_be_parts(name, cells)]
+    # `is_valid` may as well mark the tiles that passed a check.
+    if len(found) > 1 or (found and "valid" in found[0] and _is_flag(found[0], columns[found[0]])):
+        raise BenchError(
+            f"{listing.root} may give a split in the column {some(found)}. "
+            f"Add it with --split {found[0]} to keep that split, or with --split none to have splits drawn."
+        )
+    if found:
+        return found[0]
+    in_paths = set(_in_paths(listing))
+    if listing.lines is not None and None not in in_paths and "train" in in_paths and len(in_paths) > 1:
+        return IN_PATH
+    return None
+
+
+def read_splits(listing: Listing, column: str) -> list[Split | None]:
+    if column == IN_PATH:
+        return _in_paths(listing)
+    cells = [cell.lower() for cell in filled(listing, column)]
+    if _is_flag(column, set(cells)):
+        marks_training = "train" in column
+        return ["train" if (cell in YES) == marks_training else "test" for cell in cells]
+    for row, cell in enumerate(cells):
+        if cell not in SPLITS:
+            raise BenchError(
+                f"{listing.root}, {listing.place(row)}: the {column} '{cell}' is not train, val or test. "
+                "Mend it, or add --split none to have splits drawn."
+            )
+    return [SPLITS[cell] for cell in cells]
+
+
+def _may_be_parts(column: str, cells: set[str]) -> bool:
+    return _is_flag(column, cells) or bool(PART_HEADING.fullmatch(column))
+
+
+def _is_flag(column: str, cells: set[str]) -> bool:
+    return bool(FLAG_HEADING.fullmatch(column)) and cells <= {*YES, *NO}
+
+
+def _in_paths(listing: Listing) -> list[Split | None]:
+    folders = [origin.rpartition("/")[0] for origin in listing.origins]
+    splits = {
+        folder: next((SPLITS[name] for name in reversed(folder.lower().split("/")) if name in SPLITS), None)
+        for folder in set(folders)
+    }
+    return [splits[folder] for folder in folders]
