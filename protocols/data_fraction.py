@@ -12,7 +12,7 @@ from bench import Protocol, Record, Settings, Study, Sweep, register
 class DataFraction(Protocol):
     """Classify each target from a fraction of its training labels."""
 
-    version = 1
+    version = 2
     sweep = Sweep(across="fraction", shares=True)
 
     class Config(Settings):

@@ -2,16 +2,38 @@
 
 import signal
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
 from bench.errors import BenchError, Diverged
 
+
+class Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # as it is while the shell completes a word
+            _require_single_values(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+def _require_single_values(command: Any, context: Any, arguments: Sequence[str]) -> None:
+    """The parser would keep the last value of a repeated option, and drop the others."""
+    _, rest, given = command.make_parser(context).parse_args(list(arguments))
+    for option, count in Counter(given).items():
+        if count > 1 and not (option.multiple or option.is_flag):
+            raise BenchError(f"{option.opts[0]} takes one value, and is given {count} times. Keep one.")
+    if rest and (child := getattr(command, "commands", {}).get(rest[0])):
+        inner = child.context_class(child, info_name=rest[0], parent=context, resilient_parsing=True)
+        _require_single_values(child, inner, rest[1:])
+
+
 app = typer.Typer(
+    cls=Commands,
     help="Pretrain self-supervised methods on H&E tiles and compare them fairly.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.table import Table
@@ -12,8 +12,11 @@ from typer import Option
 
 import bench
 from bench.cli.completion import names_of
-from bench.cli.options import Changes, Device, Names, Precision, Seed, Suite
+from bench.cli.options import Changes, Device, Names, Precision, Suite
 from bench.cli.output import Json, print_json, stdout
+
+if TYPE_CHECKING:
+    from bench.engine.rehearsal import Step
 
 SCALE = "For large runs"
 PLUG_INS = "Names with commas, 'all', or a Python file."
@@ -39,7 +42,10 @@ def command(
         Option("--eval", metavar="NAMES", help="probe, knn, finetune or 'all'. Default: the protocol's."),
     ] = None,
     settings: Changes = None,
-    seed: Seed = 0,
+    seed: Annotated[
+        Names,
+        Option(metavar="N,N", help="Of training, one or several. Default: 0. The suite fixes the splits."),
+    ] = None,
     device: Device = "auto",
     precision: Precision = "auto",
     devices: Annotated[
@@ -66,7 +72,7 @@ def command(
         bool, Option("--tensorboard", help="Also write the loss curves for TensorBoard.")
     ] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="List the steps, what is cached and what is missing.")
+        bool, Option("--dry-run", help="List the steps and what is cached. Exit 2 if one would fail.")
     ] = False,
     json: Json = False,
 ) -> None:
@@ -84,17 +90,18 @@ def command(
         "target": target or None,
         "evaluation": evaluation or None,
         "settings": parse_assignments(settings or []),
-        "seed": seed,
+        "seed": _seeds(seed or ["0"]),
         "device": device,
         "precision": precision,
+        "devices": devices,
+        "accumulate": accumulate,
+        "compile": compile,
+        "executor": executor,
+        "slurm": parse_assignments(slurm or [], "--slurm"),
     }
     if dry_run:
         _rehearse(request, json)
         return
-    if malformed := [option for option in slurm or [] if "=" not in option]:
-        raise bench.BenchError(f"--slurm {malformed[0]} has no value. Write it as in partition=gpu.")
-    request |= {"devices": devices, "accumulate": accumulate, "compile": compile, "executor": executor}
-    request["slurm"] = dict(option.split("=", 1) for option in slurm or [])
     failure = None
     try:
         with redirect_stdout(sys.stderr):  # a plug-in's prints must not break the JSON
@@ -118,12 +125,25 @@ def command(
         raise typer.Exit(2 if mistakes else 1)
 
 
+def _seeds(texts: list[str]) -> list[int]:
+    words = " ".join(texts).replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise bench.BenchError(f"--seed {','.join(texts)} is no list of seeds. Write it as in --seed 0,1,2.")
+    return list(map(int, words))
+
+
 def _rehearse(request: dict[str, Any], json: bool) -> None:
     with redirect_stdout(sys.stderr):
         steps = bench.dry_run(**request)
     if json:
         print_json([step.model_dump() for step in steps])
-        return
+    else:
+        _print_steps(steps)
+    if any(step.state in ("missing", "fails") for step in steps):
+        raise typer.Exit(2)
+
+
+def _print_steps(steps: list["Step"]) -> None:
     console, table = stdout(), Table("State", "Step", "Of", box=None, pad_edge=False)
     for step in steps:
         table.add_row(step.state, step.step, step.subject)

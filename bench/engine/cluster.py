@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import submitit
@@ -64,6 +64,7 @@ class Task:
     method: str | None = None
     pretraining: Pretraining | None = None
     protocols: tuple[str, ...] = ()
+    seed: int = 0
     gpus: str | None = field(default_factory=lambda: os.environ.get(GPUS))
     """Those of the submitting process."""
 
@@ -84,7 +85,7 @@ class Task:
         if submitit.JobEnvironment().cluster == "local":  # which hides all GPUs
             del os.environ[GPUS]
             os.environ.update({} if self.gpus is None else {GPUS: self.gpus})
-        plan, hardware = self.request.plan(), with_team(on_this_machine(self.wanted))
+        plan, hardware = replace(self.request.plan(), seed=self.seed), with_team(on_this_machine(self.wanted))
         reports[""].hardware = hardware
         sources, targets = prepare_data(plan, hardware)
         if self.method is None:
@@ -94,7 +95,7 @@ class Task:
         if wanted := self.pretraining:
             study = study.stained(wanted.stain)
             [source] = [source for source in study.all_sources if source.name == wanted.source]
-            study.pretrain(source, **dict(wanted.settings))
+            study._pretrain(source, dict(wanted.settings), reads_labels=wanted.reads_labels)
         for protocol in (protocol for protocol in plan.protocols if protocol.name in self.protocols):
             report = reports[protocol.name] = Report()
             try:
@@ -105,21 +106,11 @@ class Task:
 
 class Cluster:
     def __init__(self, executor: str, options: Mapping[str, object]) -> None:
-        """`options` are sbatch's long ones, without their dashes."""
-        self.options = {key.lstrip("-").replace("-", "_"): value for key, value in options.items()}
-        for key, value in self.options.items():
-            if not re.fullmatch(r"[a-z_]+", key) or not str(value).isprintable():
-                raise BenchError(f"--slurm {key!r} is no option of sbatch. Write it as in partition=gpu.")
-            if key in ("nodes", "ntasks", "ntasks_per_node", "array", "output", "error", "signal"):
-                raise BenchError(
-                    f"--slurm {key} cannot be changed: a job is one task, with --devices GPUs of one node. "
-                    "For several nodes, start `bench run` with srun."
-                )
+        self.options = sbatch_options(options)
         self.executor, self.folder = executor, home().absolute() / "jobs"
-        self.reports: dict[str, dict[str, Report]] = {}
+        self.reports: dict[tuple[str, int], dict[str, Report]] = {}
 
     def run(self, request: Request, plan: Plan, wanted: Hardware, output: Output | None) -> None:
-        _require_importable(plan)
         require_added(dict.fromkeys((*plan.sources, *plan.targets)))
         output = output and replace(output, folder=output.folder.absolute())
         alone = Task(request, replace(wanted, devices=1), output)
@@ -134,17 +125,25 @@ class Cluster:
         pretrainings, protocols = foresee(plan, wanted)
         self._done(  # a method whose pretraining fails meets that failure again, where it is reported
             {
-                f"pretraining {one}": replace(alone, wanted=wanted, method=one.method, pretraining=one)
-                for one in pretrainings
+                f"pretraining {one}, seed {seed}": replace(
+                    alone, wanted=wanted, method=one.method, pretraining=one, seed=seed
+                )
+                for one, seed in product(pretrainings, request.seeds)
             }
         )
-        tasks = {name: replace(alone, method=name, protocols=own) for name, own in protocols.items() if own}
-        reports = self._done({f"evaluating {name}": task for name, task in tasks.items()})
+        tasks = {
+            (name, seed): replace(alone, method=name, protocols=own, seed=seed)
+            for (name, own), seed in product(protocols.items(), request.seeds)
+            if own
+        }
+        reports = self._done(
+            {f"evaluating {name}, seed {seed}": task for (name, seed), task in tasks.items()}
+        )
         self.reports = dict(zip(tasks, reports.values(), strict=True))
 
-    def records(self, protocol: Protocol, entrant: Entrant, results: Results) -> Iterator[Record]:
+    def records(self, protocol: Protocol, entrant: Entrant, seed: int, results: Results) -> Iterator[Record]:
         """What `protocol.run` gave in its job."""
-        reports = self.reports.get(entrant.method.name, {"": Report()})
+        reports = self.reports.get((entrant.method.name, seed), {"": Report()})
         report = reports.get(protocol.name, reports[""])
         for subject, reason in report.results.skipped.items():
             results.skip(subject, reason)
@@ -196,7 +195,21 @@ class Cluster:
             raise BenchError(f"sbatch refused the job: {error}\nCheck the --slurm options.") from error
 
 
-def _require_importable(plan: Plan) -> None:
+def sbatch_options(options: Mapping[str, object]) -> dict[str, object]:
+    """`options` are sbatch's long ones, without their dashes."""
+    named = {key.lstrip("-").replace("-", "_"): value for key, value in options.items()}
+    for key, value in named.items():
+        if not re.fullmatch(r"[a-z_]+", key) or not str(value).isprintable():
+            raise BenchError(f"--slurm {key!r} is no option of sbatch. Write it as in partition=gpu.")
+        if key in ("nodes", "ntasks", "ntasks_per_node", "array", "output", "error", "signal"):
+            raise BenchError(
+                f"--slurm {key} cannot be changed: a job is one task, with --devices GPUs of one node. "
+                "For several nodes, start `bench run` with srun."
+            )
+    return named
+
+
+def require_importable(plan: Plan) -> None:
     """A script's class would reach a job without its file, and so pass for unedited ever after."""
     kinds = (
         [entrant.method for entrant in plan.entrants],

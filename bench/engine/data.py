@@ -94,8 +94,8 @@ def prepare_data(plan: Plan, hardware: Hardware) -> tuple[tuple[Source, ...], tu
 class Data:
     """Opens and stores each dataset once, when it is first needed."""
 
-    def __init__(self, plan: Plan, hardware: Hardware) -> None:
-        self.plan, self.hardware = plan, hardware
+    def __init__(self, plan: Plan, hardware: Hardware, store: Callable[..., TileStore] = tile_store) -> None:
+        self.plan, self.hardware, self.store = plan, hardware, store
         self._holding: Callable[..., Holding] = cache(open_dataset)
         self._whole: Callable[..., Manifest] = cache(self._split)
         self._tiles: Callable[..., Tiles] = cache(self._store)
@@ -119,10 +119,10 @@ class Data:
         return with_fixed_test(manifest, suite.split_seed) if dataset.name in suite.sources else manifest
 
     def _store(self, dataset: type[Dataset]) -> Tiles:
-        return _stored(self._holding(dataset), self._whole(dataset), self.plan)
+        return _stored(self._holding(dataset), self._whole(dataset), self.plan, self.store)
 
 
-def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
+def _stored(holding: Holding, whole: Manifest, plan: Plan, stored: Callable[..., TileStore]) -> Tiles:
     name, suite, notes = holding.dataset.name, plan.suite, list(holding.caveats)
     copies = copies_of_test(whole)
     if copies.any():
@@ -133,7 +133,7 @@ def _stored(holding: Holding, whole: Manifest, plan: Plan) -> Tiles:
         notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
     if not len(used):
         raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
-    store_at = cache(partial(tile_store, holding, used))
+    store_at = cache(partial(stored, holding, used))
     store = store_at(suite.tile_size)
     return Tiles(name, holding.dataset.info, used, store, tuple(notes), plain=store, store_at=store_at)
 

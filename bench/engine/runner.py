@@ -2,16 +2,18 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 from bench.cache import digest
 from bench.engine.data import prepare_data
 from bench.engine.output import Output
 from bench.engine.plan import Entrant, Plan, Wanted
-from bench.engine.request import Request
-from bench.engine.study import EXPECTED, Study
+from bench.engine.request import Request, seeds_of
+from bench.engine.study import EXPECTED, Cells, Study
 from bench.engine.team import launch, leading, with_team
 from bench.errors import BenchError, Unavailable, unknown
 from bench.interfaces.dataset import Dataset
@@ -24,8 +26,8 @@ from bench.results.record import Record
 from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
 
 EXECUTORS = ("slurm", "local")
-Performer = Callable[[Protocol, Entrant, Results], Iterator[Record]]
-"""Gives a method's records under a protocol, and tells the results what it skips or draws."""
+Performer = Callable[[Protocol, Entrant, int, Results], Iterator[Record]]
+"""Gives a method's records under a protocol with a seed, and tells the results what it skips or draws."""
 
 
 class RunFailed(Exception):
@@ -46,7 +48,7 @@ def run(
     target: Wanted[Dataset] | None = None,
     evaluation: str | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
-    seed: int = 0,
+    seed: int | Iterable[int] = 0,
     device: str = "auto",
     precision: str = "auto",
     devices: int = 1,
@@ -60,74 +62,79 @@ def run(
     """Runs each protocol for each method and for the floors, computing only what is not cached.
 
     Without `method` or `protocol`, the suite's defaults run. `evaluation` is `--eval`, and `settings` takes
-    the keys of `--set`. Each record is written under `out` as soon as it is known, plots under `out`/plots
+    the keys of `--set`. `seed` may be several.
+
+    Each record is written under `out` as soon as it is known, plots under `out`/plots
     and loss curves under `out`/curves; with `out=None`, nothing is. Raises BenchError for a mistake in the
     request and RunFailed if a method fails. Of the processes that torchrun or srun start, the first gets the
     records.
     """
-    request = Request(method, protocol, os.fspath(suite), source, target, settings or {}, seed, evaluation)
+    seeds = seeds_of(seed)
+    request = Request(method, protocol, os.fspath(suite), source, target, settings or {}, seeds, evaluation)
     with leading(digest([repr(request), device, precision])) as leads:
         if not leads:
             return Results()
         wanted = wanted_hardware(device, precision, devices, accumulate, compile)
         if executor is None:
             wanted = with_team(on_this_machine(wanted))
-        if slurm and (executor or "").lower() != "slurm":
-            raise BenchError("--slurm holds options for sbatch. Add --executor slurm.")
         plan = request.plan()
-        if plan.suite.batch_size % wanted.devices:
-            raise BenchError(
-                f"The batch of {plan.suite.batch_size} tiles is that of all devices together, and does not "
-                f"divide among {wanted.devices}. Use a number of devices that divides it."
-            )
+        require_runnable(plan, wanted, executor, slurm or {})
         output = None if out is None else Output.made(Path(out), tensorboard)
         if executor is None:
-            return _gathered(plan, _here(plan, wanted, output), output)
-        return _gathered(plan, _in_jobs(request, plan, wanted, output, executor.lower(), slurm or {}), output)
+            return _gathered(plan, seeds, _here(plan, wanted, output), output)
+        from bench.engine.cluster import Cluster
+
+        cluster = Cluster(executor.lower(), slurm or {})
+        cluster.run(request, plan, wanted, output)
+        return _gathered(plan, seeds, cluster.records, output)
 
 
-def _here(plan: Plan, hardware: Hardware, output: Output | None) -> Performer:
-    sources, targets = prepare_data(plan, hardware)
-
-    def perform(protocol: Protocol, entrant: Entrant, results: Results) -> Iterator[Record]:
-        return protocol.run(Study(plan, protocol, entrant, hardware, sources, targets, results, output))
-
-    return perform
-
-
-def _in_jobs(
-    request: Request,
-    plan: Plan,
-    wanted: Hardware,
-    output: Output | None,
-    executor: str,
-    slurm: Mapping[str, object],
-) -> Performer:
-    if executor not in EXECUTORS:
+def require_runnable(plan: Plan, wanted: Hardware, executor: str | None, slurm: Mapping[str, object]) -> None:
+    if slurm and (executor or "").lower() != "slurm":
+        raise BenchError("--slurm holds options for sbatch. Add --executor slurm.")
+    if plan.suite.batch_size % wanted.devices:
+        raise BenchError(
+            f"The batch of {plan.suite.batch_size} tiles is that of all devices together, and does not "
+            f"divide among {wanted.devices}. Use a number of devices that divides it."
+        )
+    if executor is None:
+        return
+    if executor.lower() not in EXECUTORS:
         raise unknown("executor", executor, EXECUTORS)
     if launch():
         raise BenchError("--executor submits jobs of its own. Start it once, without torchrun or srun.")
     if find_spec("submitit") is None:
         raise Unavailable("--executor needs submitit. In the clone, run: pip install '.[slurm]'")
-    from bench.engine.cluster import Cluster
+    from bench.engine.cluster import require_importable, sbatch_options
 
-    cluster = Cluster(executor, slurm)
-    cluster.run(request, plan, wanted, output)
-    return cluster.records
+    sbatch_options(slurm)
+    require_importable(plan)
 
 
-def _gathered(plan: Plan, perform: Performer, output: Output | None) -> Results:
+def _here(plan: Plan, hardware: Hardware, output: Output | None) -> Performer:
+    sources, targets = prepare_data(plan, hardware)
+
+    def perform(protocol: Protocol, entrant: Entrant, seed: int, results: Results) -> Iterator[Record]:
+        seeded = replace(plan, seed=seed)
+        return protocol.run(Study(seeded, protocol, entrant, hardware, sources, targets, results, output))
+
+    return perform
+
+
+def _gathered(plan: Plan, seeds: Sequence[int], perform: Performer, output: Output | None) -> Results:
     results = Results()
     failures: dict[str, Exception] = dict(plan.broken)
     for problem in plan.broken.values():
         note(f"{problem}\nGoing on with the other methods.")
     for experiment in applicable_protocols(plan, results):
         before = len(results), len(failures)
-        for entrant in plan.entrants:
+        for entrant, seed in product(plan.entrants, seeds):
             if entrant.implied and (len(results), len(failures)) == before:
                 continue  # the floors would stand beside nothing
+            cells = Cells()
             try:
-                for record in perform(experiment, entrant, results):
+                for record in perform(experiment, entrant, seed, results):
+                    cells.fill(record.source, record.target, record.setting)
                     results.append(record)
                     if output:
                         write_record(output.folder, record)
@@ -136,6 +143,8 @@ def _gathered(plan: Plan, perform: Performer, output: Output | None) -> Results:
                     results.skip(entrant.method.name, str(error))
                     continue
                 name = f"{entrant.method.name} under {experiment.name}"
+                if len(seeds) > 1:
+                    name += f" with seed {seed}"
                 note(f"{name} failed: {error if isinstance(error, EXPECTED) else traceback.format_exc()}")
                 failure = error if isinstance(error, Exception) else RuntimeError(f"It called {error!r}.")
                 failure.__context__ = failure.__cause__ = None  # like its traceback, they hold its tensors

@@ -51,6 +51,8 @@ class Evaluation:
     folder: Path | None = None
     """The cache entry with its classifiers, if it keeps any."""
     notes: tuple[str, ...] = ()
+    without_search: bool = False
+    """It is of the model's twin whose learning rate was chosen without labels."""
 
     @classmethod
     def of(cls, name: EvaluationName, manifest: Manifest, answers: Sequence[Answers], spread: float) -> Self:

@@ -27,25 +27,36 @@ class Tuned:
     notes: tuple[str, ...] = ()
 
 
-def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware) -> Tuned:
-    """Trials use the suite's seed, so that all training seeds of a method get one rate."""
+def is_searched(entrant: Entrant, suite: Suite) -> bool:
+    return bool(suite.search.factors and suite.epochs) and RATE not in entrant.given
+
+
+def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware, *, reads_labels: bool) -> Tuned:
+    """Trials use the suite's seed, so that all training seeds of a method get one rate.
+
+    Without labels to judge the trials, the middle factor is taken.
+    """
     name, factors = entrant.method.name, sorted(suite.search.factors)
-    if not factors or not suite.epochs or RATE in entrant.given:
+    if not is_searched(entrant, suite):
         return Tuned(entrant.config)
     if RATE not in type(entrant.config).model_fields:
         return Tuned(entrant.config, notes=(f"{name} has no setting {RATE}, so its rate was not searched.",))
-    draws = validation_draws(source.store.manifest, source.rows, suite.search.repeats, suite.split_seed)
-    if not draws:
-        factor = factors[(len(factors) - 1) // 2]
-        reason = (
-            f"{source.name} has no validation labels for the search; rates are {factor:g} times the recipe's."
-        )
-        return Tuned(_scaled(entrant.config, factor), notes=(reason,))
-
     shared = entrant.method.shares_rate_with
     tried = enter(METHODS.get(shared), suite, {}) if shared else entrant
     if RATE in tried.given:  # the suite fixes the rate that this method shares
         return Tuned(entrant.config.model_copy(update={RATE: getattr(tried.config, RATE)}))
+
+    draws = validation_draws(source.store.manifest, source.rows, suite.search.repeats, suite.split_seed)
+    if not draws or not reads_labels:
+        factor = factors[(len(factors) - 1) // 2]
+        cause = f"{source.name} has no validation labels for the search"
+        if draws:
+            cause = (
+                f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
+            )
+        return Tuned(
+            _scaled(entrant.config, factor), notes=(f"{cause}; rates are {factor:g} times the recipe's.",)
+        )
     # Trials leave out the validation tiles if they would learn their labels.
     draws, rows = (draws[:1], draws[0].fit) if tried.method.supervised else (draws, source.rows)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from bench.cache import digest
 from bench.engine import probing
-from bench.engine.data import Source, Target
+from bench.engine.data import Source, Target, Tiles
 from bench.engine.fine_tuning import fine_tuned
 from bench.engine.halving import passes
 from bench.engine.output import Output
@@ -19,14 +20,14 @@ from bench.engine.recording import Pretrained, make_record
 from bench.engine.resolution import native_side
 from bench.engine.retesting import retest
 from bench.engine.scoring import Evaluation
-from bench.engine.search import Tuned, tune
-from bench.errors import BenchError, Diverged
+from bench.engine.search import Tuned, is_searched, tune
+from bench.errors import BenchError, Diverged, unknown
 from bench.evaluation.recipes import RoundingCheck
 from bench.interfaces.protocol import EvaluationName, Protocol, Value
 from bench.results.boards import assignments
 from bench.results.files import Results, file_stem
 from bench.results.record import Record
-from bench.suites.overrides import changed
+from bench.suites.overrides import changed, keys_of
 from bench.tiles.overlap import copies_among
 from bench.tiles.splits import with_fewer_labels
 from bench.training.hardware import Hardware, fastest_precision
@@ -77,9 +78,22 @@ class Study:
         return replace(self, all_sources=sources, targets=targets)
 
     def pretrain(self, source: Source | None, **settings: Value) -> Pretrained:
-        """`settings` replace the method's own, once its learning rate has been chosen."""
-        method, suite = self.entrant.method, self.plan.suite
-        tuned = tune(self.entrant, source, suite, self.hardware) if source else Tuned(self.entrant.config)
+        """`settings` replace the method's own, once its learning rate has been chosen.
+
+        A floor ignores those that it lacks, and so stands beside every value.
+        """
+        known = keys_of(type(self.entrant.config))
+        if (lacking := settings.keys() - known.keys()) and not self.is_floor:
+            error = unknown(f"setting of {self.entrant.method.name} in study.pretrain:", min(lacking), known)
+            raise BenchError(f"{error} To skip methods that lack a setting, ask study.trains_with first.")
+        return self._pretrain(source, settings, reads_labels=True)
+
+    def _pretrain(
+        self, source: Source | None, settings: Mapping[str, Value], *, reads_labels: bool
+    ) -> Pretrained:
+        method, suite, tuned = self.entrant.method, self.plan.suite, Tuned(self.entrant.config)
+        if source:
+            tuned = tune(self.entrant, source, suite, self.hardware, reads_labels=reads_labels)
         if settings:
             tuned = replace(tuned, config=changed(tuned.config, settings, "method."))
         title = f"Pretraining {self._subject(source, settings)}"
@@ -103,10 +117,13 @@ class Study:
         """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
         if not (self.entrant.method.supervised and model.source and model.weights.outcome.setup.steps):
             return False
-        trained = model.source.manifest.take(model.source.rows)
-        shared = copies_among(target.manifest.take(target.draws[0].fit), trained).mean()
-        related = target.info.cohort is not None and target.info.cohort == model.source.info.cohort
-        return model.source.name == target.name or related or bool(shared > SHARED_BY_CHANCE)
+        return self._shares_labels(model.source, target)
+
+    def _shares_labels(self, source: Source, target: Target) -> bool:
+        if is_one_cohort(source, target):
+            return True
+        copies = copies_among(target.manifest.take(target.draws[0].fit), source.manifest.take(source.rows))
+        return bool(copies.mean() > SHARED_BY_CHANCE)
 
     def evaluate(self, model: Pretrained, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
         """Each evaluation that the run asks for, from that fraction of the training labels."""
@@ -115,6 +132,23 @@ class Study:
                 yield evaluation
 
     def evaluation(
+        self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
+    ) -> Evaluation | None:
+        """With a `fraction` below 1, nothing that it rests on has seen the target's other labels."""
+        if not 0 < fraction <= 1:
+            raise BenchError(f"{fraction} is no fraction of the labels. Use one above 0 and at most 1.")
+        if fraction == 1 or not model.source:
+            return self._evaluation(name, model, target, fraction)
+        if self.saw_labels(model, target):
+            self.skip(f"It was trained on the labels of {target.name} or its cohort, and gets no cell there.")
+            return None
+        if not (is_searched(self.entrant, self.plan.suite) and self._shares_labels(model.source, target)):
+            return self._evaluation(name, model, target, fraction)
+        twin = self._pretrain(model.source, model.settings, reads_labels=False)
+        found = self._evaluation(name, twin, target, fraction)
+        return replace(found, without_search=True) if isinstance(found, Evaluation) else found
+
+    def _evaluation(
         self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
     ) -> Evaluation | None:
         suite, weights, title = self.plan.suite, model.weights, self._cell(model, target, fraction)
@@ -147,7 +181,7 @@ class Study:
 
     def probe(self, model: Pretrained, target: Target, under: Perturbation | None = None) -> Evaluation:
         """Logistic regression on the frozen features of clean tiles, tested `under` a perturbation."""
-        probed = Study.evaluation(self, "probe", model, target)
+        probed = Study._evaluation(self, "probe", model, target)
         assert probed
         if under is None:
             return probed
@@ -182,9 +216,15 @@ class Study:
         evaluation: Evaluation,
         setting: Mapping[str, Value] | None = None,
     ) -> Record:
-        """`setting` tells this record from the protocol's others with this source, target and evaluation."""
+        """`setting` tells this record from the protocol's others with this source, target and evaluation.
+
+        It defaults to the settings that `pretrain` was given.
+        """
+        setting = self._setting(model, setting)
+        if evaluation.without_search:
+            model = self._pretrain(model.source, model.settings, reads_labels=False)
         run = self.plan, self.protocol, self.entrant, self.hardware
-        return make_record(*run, model, self.as_seen_by(model, target), evaluation, setting or {})
+        return make_record(*run, model, self.as_seen_by(model, target), evaluation, setting)
 
     def as_seen_by(self, model: Pretrained, target: Target) -> Target:
         """The target at the size at which the model is evaluated on it."""
@@ -192,6 +232,17 @@ class Study:
             return target
         side = native_side(target.name, target.manifest, input_size, self.plan.suite.tile_size)
         return target.resized(side, self.hardware)
+
+    def _setting(self, model: Pretrained, given: Mapping[str, Value] | None) -> Mapping[str, Value]:
+        setting = given or {key: _as_value(value) for key, value in model.settings.items()}
+        if (sweep := self.protocol.sweep) is None or sweep.across in (*setting, "evaluation"):
+            return setting
+        if self.is_floor and not setting:
+            return {sweep.across: None}  # a reference line
+        raise BenchError(
+            f"{self.protocol.name} sweeps {sweep.across}, but a record's setting has "
+            f"{', '.join(setting) or 'no key'}. Pass study.record a setting with the key '{sweep.across}'."
+        )
 
     @property
     def _feature_precision(self) -> str:
@@ -209,3 +260,32 @@ class Study:
         origin = f" from {model.source.name}" if model.source else ""
         labels = f" with {100 * fraction:g}% of its labels" * (fraction < 1)
         return f"{self._subject(None, model.settings)}{origin} on {target.name}{labels}"
+
+
+class Cells:
+    """Those that a protocol has filled for one method and seed. A second record would replace the first."""
+
+    def __init__(self) -> None:
+        self._filled: set[tuple[str | None, str, str]] = set()
+
+    def fill(self, source: str | None, target: str, setting: Mapping[str, Value]) -> None:
+        if (cell := (source, target, assignments(setting))) in self._filled:
+            raise BenchError(
+                f"The protocol gives two records on {target} with the setting {assignments(setting)}. "
+                "Pass study.record a setting that tells them apart."
+            )
+        self._filled.add(cell)
+
+
+def is_one_cohort(source: Tiles, target: Tiles) -> bool:
+    related = target.info.cohort is not None and target.info.cohort == source.info.cohort
+    return source.name == target.name or related
+
+
+def _as_value(value: object) -> Value:
+    """A method's setting may also be a path, a list or a NumPy number."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Path):
+        return value.name
+    return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -11,14 +11,15 @@ from bench.errors import BenchError, unknown
 S = TypeVar("S", bound=BaseModel)
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
+def parse_assignments(assignments: Iterable[str], flag: str = "--set") -> dict[str, object]:
     """From `KEY=VALUE` texts. Values stay text until a field's type says what they are."""
     settings: dict[str, object] = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
-            raise BenchError(f"--set {assignment} has no value. Write it as --set KEY=VALUE.")
-        settings[key.strip()] = value.strip()
+            raise BenchError(f"{flag} {assignment} has no value. Write it as {flag} KEY=VALUE.")
+        if settings.setdefault(key.strip(), value.strip()) != value.strip():
+            raise BenchError(f"{flag} gives {key.strip()} two values. Keep one, and run again for the other.")
     return settings
 
 

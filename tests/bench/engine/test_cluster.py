@@ -64,8 +64,9 @@ def test_all_jobs_take_the_first_one_s_hardware_and_local_ones_see_the_gpus(monk
     monkeypatch.setattr("bench.engine.cluster.Cluster._submit", submit)
     monkeypatch.setattr("bench.engine.cluster.SECONDS_BETWEEN_LOOKS", 0)
     monkeypatch.setattr("bench.engine.cluster.on_this_machine", on_this_machine)
-    toys.run(toys.Linear, executor="local", device="auto", precision="auto")
-    assert asked == [("auto", "auto", "3")] + [("cpu", "fp32", "3")] * 3
+    results = toys.run(toys.Linear, executor="local", device="auto", precision="auto", seed=[1, 2])
+    assert asked == [("auto", "auto", "3")] + [("cpu", "fp32", "3")] * 6
+    assert [record.provenance.seed for record in results] == [1, 2, 1, 2]
 
 
 def test_each_independent_pretraining_is_one_job():

@@ -28,7 +28,7 @@ def test_a_dry_run_says_what_is_missing_and_neither_computes_nor_downloads(cli, 
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", cache_only)
     done = cli("run", "--suite", "paper", "--dry-run")
-    assert done.code == 0
+    assert done.code == 2
     for text in (
         "bench data fetch camelyon16` (752.0 GB)",
         "bench data add breakhis PATH",
