@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import torch
 
+from bench.checking.adapters import listed_in, place_of
 from bench.checking.figures import figures_of
 from bench.checking.references import Moved, Reference, References
 from bench.engine.data import prepare_data
@@ -25,6 +26,7 @@ from bench.training.hardware import Hardware
 SUITE = Path(__file__).with_name("check.toml")
 BUILT_IN = Path(__file__).with_name("references.json")
 OWN = Path("bench-check.json")
+RUNNING = "BENCH_CHECKING"
 HARDWARE = Hardware("cpu", "fp32", compile="off")
 
 
@@ -50,15 +52,13 @@ def check(
 ) -> list[Checked]:
     """Trains each method anew for a few steps on generated tiles, and compares figures with references.
 
-    The default is every built-in method that trains. Their references come with the package, and those of
-    other methods are in `bench-check.json`, unless `references` names one file for all.
-    `update` rewrites them.
+    The default is every built-in method that trains, whose references come with the package, and every
+    method in `bench-check.json`. `references` names one file for all, and `update` rewrites them.
     """
-    wanted = [kind for kind in METHODS.installed.values() if _is_built_in(kind)]
-    if method is None and (lost := [why for why in METHODS.broken.values() if " bench.methods." in why]):
-        raise ImportFailed("\n".join(lost))
     with _empty_home():
-        plan = make_plan(wanted if method is None else method, None, str(SUITE), None, None, {}, 0)
+        plan = make_plan(
+            _everything(references) if method is None else method, None, str(SUITE), None, None, {}, 0
+        )
         if plan.broken:
             raise ImportFailed("\n".join(map(str, plan.broken.values())))
         entrants = [e for e in plan.entrants if not e.implied and (e.trains or not e.optional)]
@@ -71,15 +71,26 @@ def check(
         ]
 
 
+def _everything(references: str | os.PathLike[str] | None) -> list[type[Method]]:
+    if lost := [why for why in METHODS.broken.values() if " bench.methods." in why]:
+        raise ImportFailed("\n".join(lost))
+    listed = list(listed_in(Path(references or OWN)))
+    if references and listed and not any(map(_is_built_in, listed)):
+        return listed
+    return [*filter(_is_built_in, METHODS.installed.values()), *listed]
+
+
 def _is_built_in(method: type[Method]) -> bool:
     return method.__module__.startswith("bench.methods.") and bool(method.stages)
 
 
 @contextmanager
 def _empty_home() -> Iterator[None]:
+    if os.environ.get(RUNNING):  # a script that defines a method may also update its references
+        raise BenchError('A checked file starts the check. Put that call under `if __name__ == "__main__"`.')
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-        patch.dict(os.environ, BENCH_HOME=home),
+        patch.dict(os.environ, {"BENCH_HOME": home, RUNNING: "1"}),
     ):
         yield
 
@@ -98,13 +109,20 @@ def _checked(study: Study, file: Path, update: bool) -> Checked:
     note(f"Checking {name}")
     try:
         with patch.object(console, "quiet", True):
-            found = Reference(torch=torch.__version__.partition("+")[0], figures=figures_of(study))
+            figures = figures_of(study)
+        version, place = torch.__version__.partition("+")[0], place_of(study.entrant.method, file)
+        found = Reference(torch=version, file=place, figures=figures)
     except Exception as error:  # the other methods are still worth checking
         reason = str(error) if isinstance(error, EXPECTED) else traceback.format_exc()
         return Checked(method=name, references=str(file), error=reason)
-    moved = tuple(known.moved(name, found.figures)) if name in known.methods else ()
+    before = known.methods.get(name)
+    moved = tuple(known.moved(name, figures)) if before else ()
+    if file == BUILT_IN and before and not moved and before.figures.keys() == figures.keys():
+        update = False  # whoever updates their own method need not write to the package
     if update:
         known.model_copy(update={"methods": known.methods | {name: found}}).save(file)
-    elif moved and (version := known.methods[name].torch) != found.torch:
-        note(f"The references of {name} are from torch {version}, and {found.torch} may draw other numbers.")
+    elif before and moved and before.torch != version:
+        note(f"The references of {name} are from torch {before.torch}, and {version} may draw other numbers.")
+    elif before and found.has_recipe and not before.has_recipe:
+        note(f"The references of {name} do not cover its optimiser and schedule. Add --update once.")
     return Checked(method=name, references=str(file), moved=moved, updated=update)

@@ -1,31 +1,43 @@
 """The figures of a short run that would move if a method's behaviour changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from bench.engine.pretraining import Weights
 from bench.engine.study import Study
 from bench.evaluation.features import extract_features
+from bench.interfaces.method import Method
 from bench.results.record import RANKED_BY, Metric
+from bench.suites.overrides import flat
 
 Figure = float | tuple[float, ...]
 DIRECTIONS = 8
+SCHEDULE_POINTS = 100
 
 
 def figures_of(study: Study) -> dict[str, Figure]:
     """By names that start with their kind."""
     [source], [target] = study.sources, study.targets
-    model = study.pretrain(source)
+    steps: list[dict[str, float]] = []
+    with register_optimizer_step_pre_hook(lambda optimiser, *_: steps.append(_hyperparameters(optimiser))):
+        model = study.pretrain(source)
     figures: dict[str, Figure] = dict(_losses(model.weights))
+    defaults = _numbers(dict(flat(study.entrant.method.Config().model_dump())))
+    figures |= {f"setting: {key}": value for key, value in defaults.items()}
     features = extract_features(model.weights.encoder(), target.store.tiles, "cpu", None)
     if source:
         untrained = replace(study.plan, suite=study.plan.suite.model_copy(update={"epochs": 0}))
         start = replace(study, plan=untrained).pretrain(source).weights
         figures |= _movements(start, model.weights)
+        # A few small steps hardly show a weight decay or a schedule, so those are read directly.
+        figures |= _by_step(steps[-model.weights.outcome.setup.steps :])  # the search's trial came first
+        figures |= _schedules(start.load())
         features -= extract_features(start.encoder(), target.store.tiles, "cpu", None)
     # What training changed, and not the features themselves, which a few steps hardly turn.
     random = np.random.RandomState(0)
@@ -42,6 +54,42 @@ def _losses(weights: Weights) -> Iterator[tuple[str, float]]:
         yield from (
             (f"loss: {name} by step {entry['step']}", value) for name, value in entry["losses"].items()
         )
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
+    """A sequence, such as Adam's betas, gives one for each item."""
+    numbers: dict[str, float] = {}
+    for key, value in values.items():
+        if isinstance(value, tuple | list):
+            numbers |= _numbers({f"{key}[{place}]": item for place, item in enumerate(value)})
+        elif isinstance(value, int | float) or (isinstance(value, torch.Tensor) and value.numel() == 1):
+            numbers[key] = float(value)
+    return numbers
+
+
+def _hyperparameters(optimiser: Optimizer) -> dict[str, float]:
+    """Means over its tensors: the order of the groups does not matter, but which tensors are decayed does."""
+    means, tensors = defaultdict[str, float](float), sum(len(g["params"]) for g in optimiser.param_groups)
+    for group in optimiser.param_groups:
+        own = {key: value for key, value in group.items() if key != "params" and not isinstance(value, bool)}
+        for key, value in _numbers(own).items():
+            means[key] += value * len(group["params"]) / tensors
+    return means
+
+
+def _by_step(steps: Sequence[Mapping[str, float]]) -> dict[str, Figure]:
+    keys = sorted({key for step in steps for key in step})
+    return {f"optimiser: {key}": tuple(step.get(key, 0) for step in steps) for key in keys}
+
+
+def _schedules(model: Method) -> dict[str, Figure]:
+    figures: dict[str, Figure] = {}
+    for stage in model.stages:
+        model.start_stage(stage)
+        model.optimiser()  # as in training, where a schedule may rely on it
+        points = ((point + 0.5) / SCHEDULE_POINTS for point in range(SCHEDULE_POINTS))
+        figures[f"schedule: {stage.name}"] = tuple(float(model.schedule(progress)) for progress in points)
+    return figures
 
 
 def _movements(start: Weights, end: Weights) -> dict[str, float]:

@@ -14,24 +14,33 @@ from bench.errors import BenchError
 from bench.interfaces.settings import Settings
 from bench.storage import read_versioned, write_text
 
-FORMAT = 1
+FORMAT = 2
+RECIPE = ("optimiser", "schedule", "setting")
+"""The kinds of figure that no rounding in training moves. References of version 1 lack them."""
 NOTHING = 1e-7
 """A change below this is none, however small the reference."""
 
 
 class Tolerances(Settings):
-    """Shares of the reference, but for scores, where it is a difference."""
+    """Fractions of the reference, but for scores, where it is a difference."""
 
     loss: NonNegativeFloat = 0.001
     movement: NonNegativeFloat = 0.02
     features: NonNegativeFloat = 0.02
     score: NonNegativeFloat = 0.015
+    recipe: NonNegativeFloat = 1e-5
 
 
 class Reference(Settings):
     torch: str
     """The version that gave the figures."""
+    file: str | None = None
+    """Of a method that is not installed, from the folder of the references."""
     figures: dict[str, Figure]
+
+    @property
+    def has_recipe(self) -> bool:
+        return any(name.startswith(RECIPE) for name in self.figures)
 
 
 class Moved(Settings):
@@ -46,7 +55,9 @@ class Moved(Settings):
         if self.change is None or self.tolerance is None:
             return f"{self.figure} is {'gone' if self.found is None else 'new'}"
         values = f" from {self.reference:.5g} to {self.found:.5g}," if isinstance(self.found, float) else ""
-        return f"{self.figure} moved{values} by {self.change:.2%}; {self.tolerance:.2%} is allowed"
+        return (
+            f"{self.figure} moved{values} by {100 * self.change:.4g}%; {100 * self.tolerance:g}% is allowed"
+        )
 
 
 class References(Settings):
@@ -62,9 +73,8 @@ class References(Settings):
             raise BenchError(f"{path} is no file of references: {error}\nMend it, or remove it.") from error
 
     def save(self, path: Path) -> None:
-        document = self.model_dump() | {
-            "methods": {n: r.model_dump() for n, r in sorted(self.methods.items())}
-        }
+        methods = {name: one.model_dump(exclude_none=True) for name, one in sorted(self.methods.items())}
+        document = self.model_dump() | {"format": FORMAT, "methods": methods}
         rounded = json.loads(json.dumps(document), parse_float=lambda text: float(f"{float(text):.7g}"))
         text = re.sub(
             r"\[[-+.,e\d\s]+\]", lambda v: json.dumps(json.loads(v[0])), json.dumps(rounded, indent=1)
@@ -72,16 +82,22 @@ class References(Settings):
         write_text(path, text + "\n")
 
     def moved(self, method: str, figures: Mapping[str, Figure]) -> Iterator[Moved]:
-        known = self.methods[method].figures
+        known, has_recipe = self.methods[method].figures, self.methods[method].has_recipe
         for name in {**known, **figures}:
-            reference, found = known.get(name), figures.get(name)
-            if reference is None or found is None or np.shape(reference) != np.shape(found):
-                yield Moved(figure=name, reference=reference, found=found)
+            kind, reference, found = name.partition(":")[0], known.get(name), figures.get(name)
+            if kind in RECIPE and not has_recipe:
                 continue
-            kind = name.partition(":")[0]
-            gap = float(np.linalg.norm(np.subtract(found, reference)))
-            size = 1 if kind == "score" else max(float(np.linalg.norm(reference)), NOTHING)
-            if gap > max((tolerance := getattr(self.tolerances, kind)) * size, NOTHING):
+            if reference is None or found is None or np.shape(reference) != np.shape(found):
+                if kind != "setting":  # one that comes or goes need not change what is computed
+                    yield Moved(figure=name, reference=reference, found=found)
+                continue
+            gap, size = float(np.linalg.norm(np.subtract(found, reference))), float(np.linalg.norm(reference))
+            if kind in RECIPE:
+                tolerance, size, least = self.tolerances.recipe, size or gap, 0.0
+            else:
+                tolerance, least = getattr(self.tolerances, kind), NOTHING
+                size = 1 if kind == "score" else max(size, NOTHING)
+            if gap > max(tolerance * size, least):
                 yield Moved(
                     figure=name, reference=reference, found=found, change=gap / size, tolerance=tolerance
                 )

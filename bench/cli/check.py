@@ -15,7 +15,11 @@ from bench.cli.output import Json, print_json
 
 def command(
     method: Annotated[
-        Names, Option(metavar="NAMES", help="Names with commas, or a Python file. Default: all that train.")
+        Names,
+        Option(
+            metavar="NAMES",
+            help="Names with commas, or a Python file. Default: all that train, and all in bench-check.json.",
+        ),
     ] = None,
     references: Annotated[
         Path | None,

@@ -7,7 +7,10 @@ import torch
 import bench
 import toys
 from bench.checking.check import BUILT_IN
-from bench.methods import gcmae, mae, moco
+from bench.checking.references import References
+from bench.methods import dino, gcmae, mae, moco
+from bench.registry import METHODS
+from bench.training.optim import adamw
 
 
 def moved(method):
@@ -78,7 +81,7 @@ def test_a_method_of_one_s_own(cli):
     assert any(one["figure"].startswith("movement") for one in checked["moved"])
 
     references = Path("bench-check.json")
-    loose = dict.fromkeys(["loss", "movement", "features", "score"], 9.0)
+    loose = dict.fromkeys(["loss", "movement", "features", "score", "recipe"], 9.0)
     references.write_text(json.dumps(json.loads(references.read_text()) | {"tolerances": loose}))
     assert cli(*command).code == 0
 
@@ -87,6 +90,103 @@ def test_a_method_of_one_s_own(cli):
     before, done = references.read_bytes(), cli(*command, "--update")
     assert (done.code, "ZeroDivisionError" in done.out) == (1, True)
     assert (references.read_bytes(), BUILT_IN.read_bytes()) == (before, built_in)
+
+
+def test_a_changed_weight_decay_fails(monkeypatch):
+    monkeypatch.setattr(mae, "adamw", lambda model, rate, decay, betas: adamw(model, rate, 0.04, betas))
+    [checked] = bench.check("mae")
+    [one] = checked.moved
+    assert (one.figure, one.change) == ("optimiser: weight_decay", pytest.approx(0.2))
+
+
+def test_decay_on_biases_fails(monkeypatch):
+    def everywhere(model, rate, decay, betas):
+        return torch.optim.AdamW(model.parameters(), rate, betas, weight_decay=decay)
+
+    monkeypatch.setattr(mae, "adamw", everywhere)
+    assert "optimiser: weight_decay" in moved("mae")
+
+
+def test_a_changed_schedule_of_the_decay_fails(monkeypatch):
+    monkeypatch.setattr(dino, "along_cosine", lambda start, end, progress: start + (end - start) * progress)
+    assert "optimiser: weight_decay" in moved("dino")
+
+
+def test_a_schedule_that_differs_only_between_the_steps_fails(monkeypatch):
+    monkeypatch.setattr(moco.MoCoV1, "schedule", lambda self, at: 0.1 ** ((at >= 0.7) + (at >= 0.9)))
+    assert moved("moco-v1") == {"schedule: pretrain"}
+
+
+def test_a_changed_default_that_a_short_run_scales_away_fails(monkeypatch):
+    class Config(moco.MoCoV2.Config):
+        momentum: float = 0.99
+        added: int = 1
+
+    monkeypatch.setattr(moco.MoCoV2, "Config", Config)
+    assert moved("moco-v2") == {"setting: momentum"}
+
+
+@pytest.fixture
+def adapter(monkeypatch):
+    """In a folder below its references, under another name than the method's. Of the built-ins, only mae."""
+    monkeypatch.setattr(METHODS, "installed", {"mae": METHODS.get("mae")})
+    Path("nets").mkdir()
+    path = bench.new_method("mine").rename("nets/contrast.py")
+    bench.check(path, update=True)
+    return path
+
+
+def verdicts(**options):
+    return {checked.method: checked.passed for checked in bench.check(**options)}
+
+
+def test_the_bare_check_covers_the_adapters_in_the_references(adapter, cli):
+    built_in = BUILT_IN.read_bytes()
+    Path("nets/copy.py").write_text(adapter.read_text())
+    adapter.write_text(adapter.read_text().replace("weight_decay=0.05", "weight_decay=0.1"))
+    done = cli("check", "--json")
+    assert done.code == 1
+    assert {one["method"]: one["passed"] for one in json.loads(done.out)} == {"mae": True, "mine": False}
+    assert [checked.method for checked in bench.check(update=True) if checked.updated] == ["mine"]
+    assert BUILT_IN.read_bytes() == built_in
+
+
+def test_an_adapter_is_found_from_the_folder_of_its_references(adapter, monkeypatch):
+    monkeypatch.chdir("nets")
+    assert verdicts(references="../bench-check.json") == {"mine": True}
+
+
+def test_references_of_version_1_still_check(adapter, cli):
+    file = Path("bench-check.json")
+    kept = ("loss", "movement", "features", "score")
+    entry = json.loads(file.read_text())["methods"]["mine"]
+    old = {
+        "torch": entry["torch"],
+        "figures": {k: v for k, v in entry["figures"].items() if k.startswith(kept)},
+    }
+    file.write_text(json.dumps({"format": 1, "tolerances": {"loss": 0.002}, "methods": {"mine": old}}))
+    assert verdicts() == {"mae": True, "mine": True}
+    adapter.write_text(adapter.read_text().replace("logits = first", "logits = 2 * first"))
+    assert verdicts(references=file) == {"mine": False}
+    bench.check(references=file, update=True)
+    saved = References.load(file)
+    assert (saved.format, saved.tolerances.loss, saved.methods["mine"].file) == (2, 0.002, "nets/contrast.py")
+
+
+@pytest.mark.parametrize("text", [None, "", "bench.check(MineMethod, update=True)"])
+def test_an_adapter_that_cannot_be_checked_stops_the_check(adapter, cli, text):
+    before = Path("bench-check.json").read_bytes()
+    if text is None:
+        adapter.unlink()
+    else:
+        adapter.write_text(text and adapter.read_text().replace("0.05", "0.5") + text)
+    assert (cli("check").code, Path("bench-check.json").read_bytes()) == (2, before)
+
+
+def test_stored_references_open():
+    stored = References.load(Path(__file__).parents[2] / "stored/v2/bench-check.json")
+    assert stored.methods["mine"].file == "mine.py"
+    assert stored.methods["mine"].figures["optimiser: betas[1]"] == (0.999,) * 6
 
 
 def test_a_figure_that_comes_or_goes_fails():
@@ -100,7 +200,7 @@ def test_a_figure_that_comes_or_goes_fails():
     ("text", "message"),
     [
         ("{", "no file of references"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 3}', "Upgrade"),
         ('{"format": 1, "tolerance": 1}', "tolerance"),
     ],
 )
