@@ -14,6 +14,7 @@ from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+EVENTS = frozenset({"open", "os.listdir", "os.scandir", "os.remove"})
 JOURNAL = "side-files.jsonl"
 NATIVE_SUFFIXES = (".safetensors", ".h5", ".hdf5", ".onnx", ".parquet")
 """Compiled libraries open these without an audit event, so a text that names one counts as reading it."""
@@ -43,7 +44,7 @@ class Journal:
     known: Collection[Path]
     """Files and folders that are in the step's key already."""
     seen: dict[Path, bool] = field(default_factory=dict)
-    """Whether each was written."""
+    """Whether each was written or removed."""
 
     def add(self, path: Path, written: bool = False) -> None:
         if self.seen.get(path) in (True, written) or any(map(path.absolute().is_relative_to, self.known)):
@@ -114,7 +115,7 @@ def _lines(folder: Path) -> list[dict[str, Any]]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
+    if event not in EVENTS or isinstance(arguments[0], int):
         return
     packages, importing = _callers(sys._getframe().f_back)
     journals = [journal for journal in _journals if not packages.isdisjoint(journal.packages)]
@@ -123,7 +124,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     path = Path(os.fsdecode(arguments[0] or "."))
     if path.is_absolute() and path.parts[1:2] in (("dev",), ("proc",), ("sys",)) and "shm" not in path.parts:
         return
-    written = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
+    written = bool(arguments[2] & (os.O_WRONLY | os.O_CREAT)) if event == "open" else event == "os.remove"
     for journal in journals:
         journal.add(path, written)
     if importing is not None and not written:
