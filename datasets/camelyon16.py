@@ -72,7 +72,7 @@ class Camelyon16(Dataset):
             files.require_annotations(slides, annotations, references)
             jobs, folder = list(self._jobs(slides, annotations)), TileFolder(workspace)
             note(f"Cutting {len(jobs)} slides into {workspace}.")
-            with folder.changing(TILING):
+            with folder.changing(TILING, restored=slides):
                 return _indexed(folder, cut_slides(jobs, folder))
 
     def fetch(self, fetcher: Fetcher) -> Path:
@@ -89,7 +89,7 @@ class Camelyon16(Dataset):
         annotations = {slide: fetcher.get(download) for slide, download in outlines.items()}
         slides = {slide: fetcher.folder / download.name for slide, download in sorted(images.items())}
         folder, results = TileFolder(fetcher.folder / "tiles"), []
-        with folder.changing(TILING):
+        with folder.changing(TILING, restored=slides):
             for number, job in enumerate(self._jobs(slides, annotations), 1):
                 if not (result := folder.finished(job)):
                     note(f"Slide {number} of {len(slides)}")

@@ -28,14 +28,23 @@ def command(
         float | None, Option(metavar="X", help="The um/px of slides that state none.")
     ] = None,
     override_mpp: Annotated[bool, Option("--override-mpp", help="Use --slide-mpp for every slide.")] = False,
-    min_tissue: Annotated[float, Option(help="The least share of tissue in a tile.")] = 0.5,
+    min_tissue: Annotated[float, Option(help="The least fraction of tissue in a tile.")] = 0.5,
     max_tiles: Annotated[Cap, Option(metavar="N", help="Draw at most so many from a slide.")] = None,
     seed: Annotated[int, Option(help="Of the draw.")] = 0,
     workers: Annotated[Cap, Option(metavar="N", min=1, help="Cores to use. Default: all, up to 8.")] = None,
+    restore: Annotated[bool, Option("--restore", help="Bring back the tiles that you removed.")] = False,
     json: Json = False,
     annotations: Annotated[
         Path | None,
         Option(metavar="DIR", help="SLIDE.xml (ASAP) or SLIDE.geojson (QuPath).", rich_help_panel=LABELS),
+    ] = None,
+    origin: Annotated[
+        str | None,
+        Option(
+            metavar="level0|bounds",
+            help="What GeoJSON counts from, on a slide with bounds.",
+            rich_help_panel=LABELS,
+        ),
     ] = None,
     unannotated_normal: Annotated[
         bool,
@@ -46,7 +55,7 @@ def command(
         Option(metavar="SLIDE", help="Not all its tumour is outlined. Or 'all'.", rich_help_panel=LABELS),
     ] = None,
     min_tumor: Annotated[
-        float, Option(help="The least share in a tumour tile.", rich_help_panel=LABELS)
+        float, Option(help="The least fraction in a tumour tile.", rich_help_panel=LABELS)
     ] = 0.5,
     max_tumor: Annotated[
         Cap, Option(metavar="N", help="As --max-tiles, for one label.", rich_help_panel=LABELS)
@@ -84,6 +93,7 @@ def command(
         "normal_groups": normal_group or (),
         "excluded_groups": exclude_group or (),
         "skipped_groups": skip_group or (),
+        "origin": origin,
     }
     results = bench.tile_slides(
         slides,
@@ -93,6 +103,7 @@ def command(
         unannotated_normal=unannotated_normal,
         partial=partial or (),
         workers=workers,
+        restore=restore,
     )
     if json:
         print_json([result.model_dump(mode="json") for result in results])
@@ -108,10 +119,18 @@ def command(
 
 
 def _print(results: list["SlideResult"]) -> None:
-    table = Table("Slide", Column("Tiles", justify="right"), "Labels", "Left out", box=None, pad_edge=False)
+    table = Table(
+        "Slide", "um/px", Column("Tiles", justify="right"), "Labels", "Left out", box=None, pad_edge=False
+    )
     for result in results:
         counts = (
             ", ".join(f"{n:,} {name}" for name, n in part.items()) for part in (result.labels, result.skipped)
         )
-        table.add_row(result.slide, "failed" if result.failed else f"{result.tiles:,}", *counts)
+        mpp = f"{result.mpp:.3f}" if result.mpp else "unknown"
+        table.add_row(
+            result.slide,
+            "" if result.failed else mpp,
+            "failed" if result.failed else f"{result.tiles:,}",
+            *counts,
+        )
     stdout().print(table)

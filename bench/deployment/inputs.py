@@ -16,10 +16,12 @@ from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
+from bench.slides.dicom import series_in
 from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
+from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
 from bench.tiles.drawn import is_drawn
-from bench.tiles.folders import IMAGE_SUFFIXES, SLIDE_SUFFIXES, entries, is_home, is_tile_folder
+from bench.tiles.folders import IMAGE_SUFFIXES, entries, is_home, is_tile_folder
 from bench.tiles.images import decode_samples
 from bench.tiles.own_reading import MANIFEST
 
@@ -49,14 +51,14 @@ def read(path: Path, model: Model, given: Mapping[str, float]) -> Reading:
     """`given` has options of `bench tile`. Without them, a slide is cut as the model's own tiles were."""
     if not path.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
-    if path.is_file() and _is_slide(path, model.about.scale, 0 if given else None):
-        reading = Reading([path], is_slide=True)
-        reading.tiles = _slide_tiles(path, model, _tiling(model, given), reading)
+    if slide := _the_slide(path, model.about.scale, has_options=bool(given)):
+        reading = Reading(list(slide.files), is_slide=True)
+        reading.tiles = _slide_tiles(slide, model, _tiling(model, given), reading)
         return reading
     if "min_tissue" in given:
         raise BenchError(f"--min-tissue is for slides, and {path} is none. Leave it out.")
     root, files = (path, list(_files(path))) if path.is_dir() else (path.parent, [path])
-    if slides := [file.name for file in files if _is_slide(file, model.about.scale, LARGEST_TILE)]:
+    if slides := [file.name for file in files if _is_slide(file, model.about.scale, LARGEST_TILE + 1)]:
         raise BenchError(f"{path} holds the slides {some(slides)}. Give one slide at a time, or only tiles.")
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
@@ -77,22 +79,39 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from _files(path)
 
 
-def _is_slide(path: Path, scale: Scale, largest_tile: int | None) -> bool:
-    """A tile too may be saved as a tiled TIFF. It then has one level, and is no larger than a tile."""
-    suffix = path.suffix.lower()
-    if suffix not in SLIDE_SUFFIXES or suffix not in IMAGE_SUFFIXES:
-        return suffix in SLIDE_SUFFIXES
+def _the_slide(path: Path, scale: Scale, has_options: bool) -> SlideFiles | None:
+    """If `path` is a slide's file, or the folder of one DICOM slide."""
+    if path.is_dir():
+        series = series_in(path)
+        if not series or len(series[0]) != sum(map(has_slide_format, _files(path))):
+            return None
+        return find_slides(series[0])[0]
+    if _is_slide(path, scale, 0 if has_options else 2 * _largest(scale)):
+        return find_slides([path])[0]
+    return None
+
+
+def _is_slide(path: Path, scale: Scale, smallest: int) -> bool:
+    """A tile too may be saved as a tiled TIFF. It then has one level, and is not twice the model's size.
+
+    `smallest` is the side of the smallest slide, for a file whose um/px is unknown.
+    """
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return path.suffix.lower() not in IMAGE_SUFFIXES and has_slide_format(path)
     import openslide
 
     with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as slide:
         longest, mpp = max(slide.dimensions), float(slide.properties.get("openslide.mpp-x", 0))
         if slide.level_count > 1 or slide.properties["openslide.vendor"] != "generic-tiff":
             return True
-        usual = scale.size_range[1] if scale.size_range else scale.size or Tiling().size
-        if is_plausible(mpp) and largest_tile != 0:
-            return longest * mpp >= 2 * usual * (scale.mpp or mpp)
-        return longest >= 2 * usual if largest_tile is None else longest > largest_tile
+        if is_plausible(mpp):
+            return longest * mpp >= 2 * _largest(scale) * (scale.mpp or mpp)
+        return longest >= smallest
     return False
+
+
+def _largest(scale: Scale) -> int:
+    return scale.size_range[1] if scale.size_range else scale.size or Tiling().size
 
 
 def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: Reading) -> Iterator[Tensor]:
@@ -182,18 +201,18 @@ def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
     return tiling
 
 
-def _slide_tiles(path: Path, model: Model, tiling: Tiling, reading: Reading) -> Iterator[Tensor]:
+def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Reading) -> Iterator[Tensor]:
     from bench.slides.reader import Slide
     from bench.slides.survey import read_tissue, slide_scale, survey, tile_span
 
-    corners, skipped = [], Counter[str]()
+    path, corners, skipped = files.files[0], [], Counter[str]()
     try:
         with closing(Slide(path)) as slide:
             mpp, notes = slide_scale(slide, tiling)
             span = tile_span(mpp, tiling)
-            note(f"{path.name}: scanned at {mpp or 0:.3f} um/px.")
-            found = survey(slide, Job(path, path.stem, tiling), span)
-            with progress(f"Reading {path.stem}", len(found.corners)) as advance:
+            note(f"{path.name}: scanned at {mpp:.3f} um/px.")
+            found = survey(slide, Job(path, files.name, tiling), span)
+            with progress(f"Reading {files.name}", len(found.corners)) as advance:
                 for x, y in found.corners.tolist():
                     image = read_tissue(slide, found, tiling, x, y)
                     if isinstance(image, Image.Image):
@@ -209,5 +228,10 @@ def _slide_tiles(path: Path, model: Model, tiling: Tiling, reading: Reading) -> 
     if not corners:
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")
     xs, ys = zip(*corners, strict=True)
-    reading.columns = {"slide": [path.stem] * len(xs), "x": [*xs], "y": [*ys], "span": [found.span] * len(xs)}
+    reading.columns = {
+        "slide": [files.name] * len(xs),
+        "x": [*xs],
+        "y": [*ys],
+        "span": [found.span] * len(xs),
+    }
     reading.crops, reading.survey = [1] * len(xs), (slide.bounds, found)

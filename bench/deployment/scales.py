@@ -12,14 +12,13 @@ from bench.deployment.bundle import Scale
 from bench.errors import BenchError
 from bench.registry import DATASETS
 from bench.slides.folder import TileFolder
-from bench.slides.job import MOST_SCALE_RATIO, is_plausible
+from bench.slides.job import MICRONS_PER_INCH, MOST_SCALE_RATIO, is_plausible
 from bench.tiles.catalogue import Holding
 from bench.tiles.folders import is_tile_folder
 from bench.tiles.images import load
 from bench.tiles.protected import image_files
 from bench.tiles.registrations import registrations
 
-MICRONS_PER_INCH = 25_400
 IMAGES_FOR_SCALE = 15
 MOST_CROPS_ACROSS = 4
 

@@ -23,8 +23,7 @@ class Outline(NamedTuple):
     is_line: bool = False
 
 
-def read_outlines(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Outline]:
-    """`origin` is the corner of the slide's scanned bounds. QuPath counts from there, and ASAP does not."""
+def read_outlines(path: Path) -> list[Outline]:
     content, is_xml = limits.ANNOTATION_BYTES.read(path), path.suffix.lower() == ".xml"
     limits.VERTICES.check(content.count(b"Coordinate " if is_xml else b"["), path)  # before they take memory
     try:
@@ -33,8 +32,7 @@ def read_outlines(path: Path, origin: tuple[int, int] = (0, 0)) -> list[Outline]
         objects = list(_geojson(json.loads(content), UNCLASSIFIED))
         if objects and not any(objects):
             raise ValueError("it has cells or other detections, but no annotations")
-        outlines = filter(None, objects)
-        return [outline._replace(rings=[ring + origin for ring in outline.rings]) for outline in outlines]
+        return list(filter(None, objects))
     except (
         ElementTree.ParseError,
         ValueError,

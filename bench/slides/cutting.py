@@ -1,7 +1,6 @@
 """Cutting one slide into labelled files."""
 
 import io
-import shutil
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable
@@ -17,13 +16,14 @@ from PIL import Image
 
 from bench.errors import BenchError
 from bench.progress import progress
-from bench.slides.folder import SlideFile, SlideRecord, TileFolder
-from bench.slides.job import NORMAL, TUMOR, Job, SlideResult
+from bench.slides.folder import OUTPUTS, SlideFile, SlideRecord, TileFolder, channel_sums
+from bench.slides.job import MICRONS_PER_INCH, NORMAL, TUMOR, Job, Origin, SlideResult
 from bench.slides.overview import draw_overview
 from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
 from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
-from bench.storage import replacing, write_text, writing_in
+from bench.storage import write_text, writing_in
+from bench.tiles.drawn import MAKER
 
 TILES_AHEAD = 4
 """For each thread."""
@@ -35,7 +35,7 @@ def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 
         kept = ("Its tiles from an earlier run stay in the manifest.",) if folder.record(job.name) else ()
         error = f"There is no file {job.slide}. Check the path."
         return SlideResult(slide=job.name, error=error, failed=True, notes=kept)
-    folder.record_file(job.name).unlink(missing_ok=True)
+    folder.retire(job.name)
     try:
         with writing_in(folder.root), closing(Slide(job.slide)) as slide:
             return _cut(slide, job, folder, quiet, threads)
@@ -47,35 +47,39 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
     tiling, bounds = job.tiling, slide.bounds
     mpp, notes = slide_scale(slide, tiling)
     span = tile_span(mpp, tiling)
-    regions = _regions(job, bounds)
-    if regions and regions.tumor.is_empty:
-        notes += ("Its annotation file outlines no tumour.",)
+    regions, told = _regions(job, bounds)
+    notes += told
     found = survey(slide, job, span, quiet)
 
-    shutil.rmtree(folder.tiles(job.name), ignore_errors=True)
-    folder.tiles(job.name).mkdir(parents=True)
-    cutter = Cutter(slide, job, folder, found, regions)
-    with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
-        cutter.cut(threads, advance)
-    with replacing(folder.overview(job.name)) as temporary:
-        draw_overview(found.thumbnail, found.mask, bounds, regions, cutter.tiles, span).save(
-            temporary, "JPEG", quality=90
-        )
+    with folder.filling(job.name) as staged:
+        deleted = folder.edits(job.name).deleted
 
-    if not cutter.tiles and cutter.skipped[UNREADABLE]:
-        raise BenchError(
-            f"It gave no tile, and {cutter.skipped[UNREADABLE]:,} are corrupt. Copy the file again."
-        )
+        def keep(x: int, y: int, label: str | None, png: bytes) -> None:
+            if (x, y, span) not in deleted:
+                (staged / folder.tile(job.name, x, y, label).name).write_bytes(png)
+
+        cutter = Cutter(slide, job, keep, found, regions, tiling.mpp or mpp)
+        with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
+            cutter.cut(threads, advance)
+        if not cutter.tiles and cutter.skipped[UNREADABLE]:
+            raise BenchError(
+                f"It gave no tile, and {cutter.skipped[UNREADABLE]:,} are corrupt. Copy the file again."
+            )
+    overview = draw_overview(found.thumbnail, found.mask, bounds, regions, cutter.tiles, span)
+    with OUTPUTS.writing(OUTPUTS.place_for(folder.overview(job.name))) as temporary:
+        overview.save(temporary, "JPEG", quality=90, comment=MAKER)
+
     result = SlideResult(
         slide=job.name,
         tiles=len(cutter.tiles),
+        mpp=mpp,
         error=None if cutter.tiles else _why_empty(cutter, bounds),
         labels={label: count for label, count in sorted(cutter.labels.items()) if label},
         skipped=dict(sorted(cutter.skipped.items())),
         notes=notes,
     )
     record = SlideRecord(
-        key=job.key,
+        key=job.key(),
         tiling=tiling,
         file=SlideFile.of(job.slide),
         slide_mpp=mpp,
@@ -91,16 +95,17 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
 class Encoded(NamedTuple):
     png: bytes
     sums: NDArray[np.int64]
-    """(2, 3): of each channel's levels, and of their squares."""
 
 
 @dataclass
 class Cutter:
     slide: Slide
     job: Job
-    folder: TileFolder
+    keep: Callable[[int, int, str | None, bytes], None]
     survey: Survey
     regions: Regions | None
+    mpp: float | None
+    """Of the tiles. Each file states it, so that it is known wherever the file is copied."""
     tiles: list[tuple[int, int, str | None]] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
@@ -134,7 +139,7 @@ class Cutter:
         if isinstance(tile, str):
             self.skipped[tile] += 1
         elif tile:
-            self.folder.tile(self.job.name, x, y, label).write_bytes(tile.png)
+            self.keep(x, y, label, tile.png)
             self.tiles.append((x, y, label))
             self.labels[label or ""] += 1
             self.sums += tile.sums
@@ -153,23 +158,49 @@ class Cutter:
         image = read_tissue(self.slide, self.survey, self.job.tiling, x, y)
         if not isinstance(image, Image.Image):
             return image
+        dpi = (MICRONS_PER_INCH / self.mpp,) * 2 if self.mpp else None
         # Tissue repeats nothing, so a search for repeats takes half the time and saves no byte.
-        image.save(png := io.BytesIO(), "PNG", compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
-        counts = np.reshape(image.histogram(), (3, 256))
-        return Encoded(png.getvalue(), np.arange(256) ** np.array([[1], [2]]) @ counts.T)
+        image.save(png := io.BytesIO(), "PNG", dpi=dpi, compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
+        return Encoded(png.getvalue(), channel_sums(image))
 
 
-def _regions(job: Job, bounds: Box) -> Regions | None:
+def _regions(job: Job, bounds: Box) -> tuple[Regions | None, tuple[str, ...]]:
+    """With notes for the user."""
     if job.annotation is None:
-        return None
-    regions = read_regions(job.annotation, job.tiling, (bounds.x, bounds.y))
+        return None, ()
+    regions, notes = read_regions(job.annotation, job.tiling), []
     scanned = shapely.box(bounds.x, bounds.y, bounds.x + bounds.width, bounds.y + bounds.height)
+    if regions.tumor.is_empty:
+        notes.append("Its annotation file outlines no tumour.")
+    if (bounds.x or bounds.y) and not regions.outlined.is_empty:
+        is_asap = job.annotation.suffix.lower() == ".xml"
+        origin = "level0" if is_asap else job.tiling.origin or _evident_origin(regions, scanned)
+        if origin is None:
+            raise BenchError(
+                f"Its scanned bounds start at ({bounds.x}, {bounds.y}), and {job.annotation} does not tell "
+                "where it counts from. Add --origin bounds if it is from QuPath, which by default crops a "
+                "slide to its bounds, or --origin level0 if it holds OpenSlide's coordinates."
+            )
+        x, y = (bounds.x, bounds.y) if origin == "bounds" else (0, 0)
+        regions = regions.moved(x, y)
+        notes.append(f"The origin of its outlines is {origin}: they count from ({x}, {y}) of level 0.")
     if regions.tumor.difference(scanned).area > regions.tumor.area / 2:
         raise BenchError(
             f"Most of the tumour in {job.annotation} lies outside the slide. "
             "Check that the file is this slide's, in level-0 pixels."
         )
-    return regions
+    return regions, tuple(notes)
+
+
+def _evident_origin(regions: Regions, scanned: shapely.Polygon) -> Origin | None:
+    """The reading that puts the outlines on the scanned area, if the other puts most of them off it."""
+    level0, bounds = (
+        outlined.intersection(scanned).area / outlined.area
+        for outlined in (regions.outlined, regions.moved(*scanned.bounds[:2]).outlined)
+    )
+    if max(level0, bounds) < 0.95 or min(level0, bounds) > 0.5:
+        return None
+    return "level0" if level0 > bounds else "bounds"
 
 
 def _why_empty(cutter: Cutter, bounds: Box) -> str:

@@ -2,24 +2,36 @@
 
 import csv
 import io
-import json
-from collections.abc import Iterator
+import re
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import Field
 
 from bench.errors import BenchError
+from bench.interfaces.dataset import Sample
 from bench.interfaces.settings import Settings
+from bench.outputs import Outputs
 from bench.progress import note
-from bench.slides.job import Job, SlideResult, Tiling
+from bench.slides.edits import Edits, Place, Row, file_name, read_manifest
+from bench.slides.job import VERSION, Job, SlideResult, Tiling
 from bench.storage import content_hash, read_versioned, write_text
+from bench.tiles.images import load, pixel_hash
 from bench.tiles.own_reading import MANIFEST, SUMMARY
 from bench.tiles.tables import inert
 
-FORMAT = 1
+FORMAT = 2
+COLUMNS = ("path", "slide", "x", "y", "label")
+STAGED = ".bench-staged"
+OUTPUTS = Outputs("tile")
 
 
 class SlideFile(Settings):
@@ -47,13 +59,34 @@ class SlideRecord(Settings):
     """(2, 3): of the tiles' values and of their squares, by channel."""
 
 
+class Summary(Settings):
+    """While slides are being cut, it holds only the edits."""
+
+    format: int = FORMAT
+    tiles: int | None = None
+    size: int | None = None
+    mpp: float | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    manifest: str | None = None
+    """Its hash."""
+    edits: dict[str, Edits] = Field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class TileFolder:
     root: Path
 
-    @property
-    def is_ours(self) -> bool:
-        return (self.root / SUMMARY).exists()
+    def summary(self) -> Summary | None:
+        """`None` if the folder has none that `bench tile` wrote."""
+        with suppress(OSError, ValueError):
+            content = (self.root / SUMMARY).read_bytes()
+            if re.match(rb'\s*{\s*"format":\s*\d+\s*(}|,\s*"tiles")', content):
+                return Summary.model_validate(read_versioned(self.root / SUMMARY, FORMAT))
+        return None
+
+    def edits(self, name: str) -> Edits:
+        return (self.summary() or Summary()).edits.get(name, Edits())
 
     def tiles(self, name: str) -> Path:
         return self.root / "tiles" / name
@@ -68,40 +101,89 @@ class TileFolder:
     def record_file(self, name: str) -> Path:
         return self.root / "records" / f"{name}.json"
 
+    def is_record(self, name: str) -> bool:
+        """Also if it is cut short."""
+        with suppress(OSError), self.record_file(name).open("rb") as file:
+            start = re.sub(rb"[\s\d]", b"", file.read(64))
+            return b'{"format":,"key":'.startswith(start[:17])
+        return False
+
     def record(self, name: str) -> SlideRecord | None:
         """`None` if there is none, or a damaged one: the slide is then cut again."""
-        with suppress(FileNotFoundError, ValueError):
-            return SlideRecord.model_validate(read_versioned(self.record_file(name), FORMAT))
+        if self.is_record(name):
+            with suppress(FileNotFoundError, ValueError):
+                return SlideRecord.model_validate(read_versioned(self.record_file(name), FORMAT))
         return None
 
     def records(self) -> Iterator[SlideRecord]:
-        return filter(
-            None, (self.record(file.stem) for file in sorted((self.root / "records").glob("*.json")))
-        )
+        for file in sorted((self.root / "records").glob("*.json")):
+            if (record := self.record(file.stem)) and record.result.slide == file.stem:
+                yield record
 
     def mpp(self, name: str) -> float | None:
         """Of the slide's tiles."""
         if record := self.record(name):
             return record.tiling.mpp or record.slide_mpp
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return float(json.loads((self.root / SUMMARY).read_bytes())["mpp"])
-        return None
+        return (self.summary() or Summary()).mpp
 
     def finished(self, job: Job) -> SlideResult | None:
         """What came of the job, if its tiles are all here. The slide may have been deleted since."""
-        record = self.record(job.name)
-        if record is None or record.key != job.key:
+        if (record := self.record(job.name)) is None:
             return None
         if job.slide.exists():
             now = SlideFile.of(job.slide)
-            if (now.size, now.modified) != (record.file.size, record.file.modified):
+            if (job.key(), now.size, now.modified) != (record.key, record.file.size, record.file.modified):
                 return None
-        whole = all(self.tile(job.name, *tile).exists() for tile in record.tiles)
-        return record.result if whole else None
+        elif record.key not in map(job.key, range(1, VERSION + 1)):  # it cannot be cut any better now
+            return None
+        return record.result if self._missing(record) <= self.edits(job.name).deleted else None
+
+    def retire(self, name: str) -> None:
+        """Before a slide is cut again. Its files stay until the new ones are ready."""
+        if (record := self.record(name)) and record.format == 1:  # which came without receipts
+            OUTPUTS.adopt(self.tiles(name), (self.tile(name, *tile).name for tile in record.tiles))
+            OUTPUTS.adopt(self.overview(name).parent, [self.overview(name).name])
+        self.record_file(name).unlink(missing_ok=True)
 
     @contextmanager
-    def changing(self, tiling: Tiling) -> Iterator[None]:
-        """There is no manifest until it succeeds: none may give old labels, or a part for the whole."""
+    def filling(self, name: str) -> Iterator[Path]:
+        """Yields an empty folder, whose tiles take the place of the slide's if the block succeeds."""
+
+        def has_the_same_pixels(path: Path) -> bool:
+            with suppress(OSError), Image.open(path) as old, Image.open(staged / path.name) as new:
+                return pixel_hash(old) == pixel_hash(new)
+            return False
+
+        staged = self.root / STAGED / name
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir(parents=True)
+        try:
+            yield staged
+            replace(OUTPUTS, recognises=has_the_same_pixels).fill(self.tiles(name), staged)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+
+    def as_listed(self, result: SlideResult) -> SlideResult:
+        """With the counts that the manifest has after the user's edits."""
+        edits = self.edits(result.slide)
+        if result.failed or edits == Edits() or not (record := self.record(result.slide)):
+            return result
+        rows = edits.applied(self._rows(record))
+        labels = Counter(row["label"] for row in rows if row["label"])
+        result = result.model_copy(update={"tiles": len(rows), "labels": dict(sorted(labels.items()))})
+        if not (removed := len(record.tiles) - len(rows)):
+            return result
+        told = f"{removed:,} tiles that you removed stay out. --restore brings them back."
+        return result.model_copy(
+            update={"skipped": result.skipped | {"removed": removed}, "notes": (*result.notes, told)}
+        )
+
+    @contextmanager
+    def changing(self, tiling: Tiling, restored: Collection[str] = ()) -> Iterator[None]:
+        """There is no manifest until it succeeds: none may give old labels, or a part for the whole.
+
+        A tile that the user has removed stays out, unless its slide is among the `restored`.
+        """
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.root / ".lock").acquire(timeout=1)
@@ -110,47 +192,88 @@ class TileFolder:
                 f"Another process is tiling into {self.root}. Wait, or choose another --out."
             ) from error
         with lock:
-            self._retire_manifest()
-            write_text(self.root / SUMMARY, json.dumps({"format": FORMAT}))
+            manifest, before = self.root / MANIFEST, self.summary() or Summary()
+            is_edited = manifest.exists() and before.manifest != content_hash(manifest)
+            edits = self._with_new_edits(before.edits, read_manifest(manifest) if is_edited else {}, restored)
+            self._write_summary(before.model_copy(update={"format": FORMAT, "edits": edits}))
+            if is_edited:
+                kept = manifest.replace(manifest.with_stem(f"manifest-edited-{content_hash(manifest)[:8]}"))
+                note(f"{manifest} was edited, and is kept as {kept.name}. Its tiles keep their edits.")
+            manifest.unlink(missing_ok=True)
+            self._write_summary(Summary(edits=edits))
             yield
-            self._write_manifest(tiling)
+            self._write_manifest(tiling, edits)
+            shutil.rmtree(self.root / STAGED, ignore_errors=True)
 
-    def _retire_manifest(self) -> None:
-        if not (manifest := self.root / MANIFEST).exists():
-            return
-        with suppress(FileNotFoundError, ValueError):
-            if read_versioned(self.root / SUMMARY, FORMAT).get("manifest") == content_hash(manifest):
-                manifest.unlink()
-                return
-        kept = manifest.rename(manifest.with_stem(f"manifest-edited-{content_hash(manifest)[:8]}"))
-        note(f"{manifest} was edited and is kept as {kept.name}.")
+    def _with_new_edits(
+        self, edits: dict[str, Edits], edited: dict[str, Row], restored: Collection[str]
+    ) -> dict[str, Edits]:
+        if edited and not any(
+            file_name(row) in edited for r in self.records() for row in self._rows(r).values()
+        ):
+            edited = {}  # a table of something else
+        for record in self.records():
+            own, rows = edits.setdefault(record.result.slide, Edits()), self._rows(record)
+            if edited:
+                own.read_from(rows, edited)
+            own.deleted = (own.deleted - rows.keys()) | self._missing(record)
+        for name in edits.keys() & set(restored):
+            edits[name].deleted, edits[name].unlisted = set(), set()
+        return {name: own for name, own in edits.items() if own != Edits()}
 
-    def _write_manifest(self, tiling: Tiling) -> None:
-        table, sums, count = io.StringIO(), np.zeros((2, 3)), 0
-        writer = csv.writer(table, lineterminator="\n")
-        writer.writerow(["path", "slide", "x", "y", "label"])
+    def _missing(self, record: SlideRecord) -> set[Place]:
+        name = record.result.slide
+        return {
+            (x, y, record.span) for x, y, label in record.tiles if not self.tile(name, x, y, label).exists()
+        }
+
+    def _rows(self, record: SlideRecord) -> dict[Place, Row]:
+        name, rows = record.result.slide, {}
+        for x, y, label in record.tiles:
+            path = f"tiles/{name}/{self.tile(name, x, y, label).name}"
+            cells = [path, inert(name), str(x), str(y), label or ""]
+            rows[x, y, record.span] = dict(zip(COLUMNS, cells, strict=True))
+        return rows
+
+    def _write_manifest(self, tiling: Tiling, edits: dict[str, Edits]) -> None:
+        rows: list[Row] = []
+        sums = np.zeros((2, 3))
         for record in self.records():
             if not same_scale(record.tiling, tiling):
                 continue
-            name = record.result.slide
-            for x, y, label in record.tiles:
-                writer.writerow(
-                    [self.tile(name, x, y, label).relative_to(self.root).as_posix(), inert(name), x, y, label]
-                )
-            sums, count = sums + record.sums, count + len(record.tiles)
+            listed = edits.get(record.result.slide, Edits()).applied(self._rows(record))
+            rows += listed
+            if len(listed) == len(record.tiles):
+                sums += record.sums
+            else:
+                images = (load(Sample(row["path"], self.root / row["path"])) for row in listed)
+                sums += sum(map(channel_sums, images))
+        headings = dict.fromkeys([*COLUMNS, *(heading for row in rows for heading in row)])
+        writer = csv.DictWriter(table := io.StringIO(), headings, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
         write_text(self.root / MANIFEST, table.getvalue())
-        mean, square = sums / max(1, count * tiling.size**2)
-        deviation = np.sqrt((square - mean**2).clip(0))
-        summary = {
-            "format": FORMAT,
-            "tiles": count,
-            "size": tiling.size,
-            "mpp": tiling.mpp,
-            "mean": (mean / 255).tolist() if count else None,
-            "std": (deviation / 255).tolist() if count else None,
-            "manifest": content_hash(self.root / MANIFEST),
-        }
-        write_text(self.root / SUMMARY, json.dumps(summary, indent=1))
+        mean, square = sums / max(1, len(rows) * tiling.size**2)
+        std = np.sqrt((square - mean**2).clip(0))
+        summary = Summary(
+            tiles=len(rows),
+            size=tiling.size,
+            mpp=tiling.mpp,
+            mean=(mean / 255).tolist() if rows else None,
+            std=(std / 255).tolist() if rows else None,
+            manifest=content_hash(self.root / MANIFEST),
+            edits=edits,
+        )
+        self._write_summary(summary)
+
+    def _write_summary(self, summary: Summary) -> None:
+        write_text(self.root / SUMMARY, summary.model_dump_json(indent=1))
+
+
+def channel_sums(image: Image.Image) -> NDArray[np.int64]:
+    """(2, 3): of each channel's values, and of their squares."""
+    counts = np.reshape(image.histogram(), (3, 256))
+    return np.asarray(np.arange(256) ** np.array([[1], [2]]) @ counts.T)
 
 
 def same_scale(one: Tiling, other: Tiling) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -10,13 +10,15 @@ from bench.cache import digest
 from bench.interfaces.settings import Settings
 from bench.storage import content_hash
 
-VERSION = 1
+VERSION = 2
 """Of the tiler. Raise it with any change that can move a tile, a pixel or a label."""
 TUMOR, NORMAL = "tumor", "normal"
 PLAUSIBLE_MPP = 0.11, 5.0
 """Of a value in a file. 80x gives about 0.125, and a converter that drops a digit of 10x gives 0.1."""
 MOST_SCALE_RATIO = 1.15
+MICRONS_PER_INCH = 25_400
 Portion = Annotated[float, Field(gt=0, le=1)]
+Origin = Literal["level0", "bounds"]
 
 
 def is_plausible(mpp: float) -> bool:
@@ -46,6 +48,8 @@ class Tiling(Settings):
     """Annotated areas that give no tiles."""
     skipped_groups: tuple[str, ...] = ()
     """Annotations that say nothing of the tissue."""
+    origin: Origin | None = None
+    """What GeoJSON counts from: the corner of level 0, or that of the slide's scanned bounds."""
 
 
 @dataclass(frozen=True)
@@ -59,17 +63,17 @@ class Job:
     elsewhere: str | None = None
     """The label of tissue outside every annotation. If `None`, an annotated slide gives none of it."""
 
-    @property
-    def key(self) -> str:
+    def key(self, version: int = VERSION) -> str:
         """Of all that shapes the tiles, apart from the slide."""
-        return digest(
-            [VERSION, self.tiling, self.annotation and content_hash(self.annotation), self.elsewhere]
-        )
+        tiling = self.tiling.model_dump(exclude=set() if self.tiling.origin else {"origin"})
+        return digest([version, tiling, self.annotation and content_hash(self.annotation), self.elsewhere])
 
 
 class SlideResult(Settings):
     slide: str
     tiles: int = 0
+    mpp: float | None = None
+    """The slide's own um/px."""
     error: str | None = None
     """Why it failed, or why it gave no tiles."""
     failed: bool = False

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bench.errors import BenchError
-from bench.slides.job import PLAUSIBLE_MPP
+from bench.slides.job import is_plausible
 
 TOLERANCE = 1.02
 """Scanners write downsamples such as 4.0117 for 4."""
 BLOCK = 2048
+LEAST_MPP_TIMES_POWER = 2.5
+"""Scanners give about 10, and 4.5 where 20x is sampled as finely as 40x."""
 
 
 class Box(NamedTuple):
@@ -44,7 +46,7 @@ class Slide:
             self._handle = openslide.OpenSlide(path)
         except openslide.OpenSlideError as error:
             raise BenchError(
-                f"OpenSlide cannot open it ({error}). Check that the file is whole; a TIFF must be tiled."
+                f"OpenSlide cannot open it ({error}). Check that it is whole, or convert it to a tiled TIFF."
             ) from error
         self._properties = dict(self._handle.properties)
         self._downsamples = self._handle.level_downsamples
@@ -61,7 +63,8 @@ class Slide:
         """`None` if the file states none, or one that no scanner has, such as a print resolution."""
         with suppress(KeyError, ValueError):
             across, down = (float(self._properties[f"openslide.mpp-{axis}"]) for axis in "xy")
-            if all(PLAUSIBLE_MPP[0] <= value <= PLAUSIBLE_MPP[1] for value in (across, down)):
+            power = float(self._properties.get("openslide.objective-power", 0))
+            if is_plausible(across) and is_plausible(down) and not 0 < across * power < LEAST_MPP_TIMES_POWER:
                 if max(across, down) > TOLERANCE * min(across, down):
                     raise BenchError(
                         f"Its pixels are not square ({across:.3f} by {down:.3f} um). Export it with square "
@@ -69,6 +72,12 @@ class Slide:
                     )
                 return (across + down) / 2
         return None
+
+    @property
+    def stated_mpp(self) -> str | None:
+        """For a message."""
+        stated = self._properties.get("openslide.mpp-x")
+        return stated and f"{float(stated):.3g}"
 
     def read(self, box: Box, size: tuple[int, int]) -> Image.Image | None:
         """The box at `size`, as RGB on white. `None` if the file is corrupt there."""

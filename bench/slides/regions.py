@@ -6,6 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 import shapely
+from shapely.affinity import translate
 from shapely.geometry.base import BaseGeometry
 
 from bench.errors import BenchError, some
@@ -40,6 +41,16 @@ class Regions:
     """Where an outline says so."""
     excluded: BaseGeometry
 
+    @property
+    def outlined(self) -> BaseGeometry:
+        return shapely.union_all([self.tumor, self.normal, self.excluded])
+
+    def moved(self, x: float, y: float) -> "Regions":
+        shapely.prepare(
+            shapes := [translate(shape, x, y) for shape in (self.tumor, self.normal, self.excluded)]
+        )
+        return Regions(*shapes)
+
     def label(self, tile: BaseGeometry, min_tumor: float, elsewhere: str | None) -> str | LeftOut:
         if _share(self.excluded, tile):
             return LeftOut.EXCLUDED
@@ -48,10 +59,10 @@ class Regions:
         return elsewhere or (NORMAL if self.normal.contains(tile) else LeftOut.UNKNOWN)
 
 
-def read_regions(path: Path, tiling: Tiling, origin: tuple[int, int] = (0, 0)) -> Regions:
+def read_regions(path: Path, tiling: Tiling) -> Regions:
     """Outlines are painted from the largest to the smallest, so a tumour island within a hole is tumour."""
     try:
-        return _painted(path, read_outlines(path, origin), tiling)
+        return _painted(path, read_outlines(path), tiling)
     except shapely.errors.GEOSException as error:
         raise BenchError(f"{path} has an outline that cannot be filled ({error}). Draw it again.") from error
 

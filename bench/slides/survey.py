@@ -57,7 +57,14 @@ def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> 
 
 def slide_scale(slide: Slide, tiling: Tiling) -> tuple[float | None, tuple[str, ...]]:
     given = tiling.slide_mpp
-    if tiling.override_mpp or (stated := slide.mpp) is None:
+    if tiling.override_mpp:
+        return given, ()
+    if (stated := slide.mpp) is None:
+        if given is None and tiling.mpp:
+            found = f", but {slide.stated_mpp}" if slide.stated_mpp else ""
+            raise BenchError(
+                f"It states no plausible um/px{found}. Give its scanner's with --slide-mpp, such as 0.25."
+            )
         return given, ()
     if given and max(given, stated) > TOLERANCE * min(given, stated):
         return stated, (
@@ -69,8 +76,7 @@ def slide_scale(slide: Slide, tiling: Tiling) -> tuple[float | None, tuple[str, 
 def tile_span(mpp: float | None, tiling: Tiling) -> int:
     if tiling.mpp is None:
         return tiling.size
-    if mpp is None:
-        raise BenchError("It states no plausible um/px. Give its scanner's with --slide-mpp, such as 0.25.")
+    assert mpp
     if mpp > MOST_ENLARGEMENT * tiling.mpp:
         raise BenchError(f"It was scanned at {mpp:.3f} um/px and cannot give {tiling.mpp:g}. Raise --mpp.")
     return round(tiling.size * tiling.mpp / mpp)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bench.cache import cache_folder
@@ -60,7 +61,9 @@ def image_entries(folder: Path) -> list[Path]:
 
 def is_tile_folder(folder: Path) -> bool:
     """Whether `bench tile` filled it."""
-    return (folder / "tiles.json").is_file() and (folder / "tiles").is_dir()
+    with suppress(OSError), (folder / "tiles.json").open("rb") as summary:
+        return b'"format"' in summary.read(16) and (folder / "tiles").is_dir()
+    return False
 
 
 def is_home(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,51 @@ def slide(path, pixels, mpp=0.5, downsamples=(4,), unscanned=lambda x, y: False,
                 **scale,
             )
     return Path(path)
+
+
+def dicom(folder, pixels, series=1, name="level-{}.dcm"):
+    """A file for each of three levels, without a um/px. `pixels` is square, in blocks of 256."""
+
+    def element(group, number, kind, value):
+        if kind in ("US", "UL"):
+            value = struct.pack("<H" if kind == "US" else "<I", value)
+        elif isinstance(value, str):
+            value = value.encode() + (b"\0" if kind == "UI" else b" ") * (len(value) % 2)
+        length = 0xFFFFFFFF if kind == "SQ" else len(value)
+        size = struct.pack("<xxI", length) if kind in ("OB", "SQ") else struct.pack("<H", length)
+        return struct.pack("<HH", group, number) + kind.encode() + size + value
+
+    def marker(number, length=0):
+        return struct.pack("<HHI", 0xFFFE, number, length)
+
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    whole_slide, files = "1.2.840.10008.5.1.4.1.1.77.1.6", []
+    for level in range(3):
+        image, uid = pixels[:: 2**level, :: 2**level], f"2.25.{series}.{level + 1}"
+        n = len(image) // 64
+        meta = element(2, 2, "UI", whole_slide) + element(2, 3, "UI", uid)
+        meta += element(2, 0x10, "UI", "1.2.840.10008.1.2.1")
+        referenced = marker(0xE000, 0xFFFFFFFF) + element(0x20, 0xE, "UI", f"2.25.9.{level}")
+        body = [
+            (8, 8, "CS", "DERIVED\\PRIMARY\\VOLUME\\" + ("RESAMPLED" if level else "NONE")),
+            (8, 0x16, "UI", whole_slide),
+            (8, 0x18, "UI", uid),
+            (8, 0x1115, "SQ", referenced + marker(0xE00D) + marker(0xE0DD)),
+            (0x20, 0xE, "UI", f"2.25.{series}"),
+            (0x20, 0x9311, "CS", "TILED_FULL"),
+            (0x28, 2, "US", 3),
+            (0x28, 4, "CS", "RGB"),
+            (0x28, 6, "US", 0),
+            (0x28, 8, "IS", str(n * n)),
+            *((0x28, number, "US", 64) for number in (0x10, 0x11)),
+            *((0x28, 0x100 + number, "US", value) for number, value in enumerate([8, 8, 7, 0])),
+            *((0x48, number, "UL", len(image)) for number in (6, 7)),
+            (0x7FE0, 0x10, "OB", image.reshape(n, 64, n, 64, 3).swapaxes(1, 2).tobytes()),
+        ]
+        files.append(Path(folder, name.format(level)))
+        start = bytes(128) + b"DICM" + element(2, 0, "UL", len(meta)) + meta
+        files[-1].write_bytes(start + b"".join(element(*each) for each in body))
+    return files
 
 
 def corrupt(path, *blocks):

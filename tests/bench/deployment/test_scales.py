@@ -71,6 +71,18 @@ def test_a_small_slide_is_cut(model, downsamples):
         bench.predict(model, "in")
 
 
+def test_a_dicom_slide_is_given_by_its_folder_or_by_any_file(model):
+    files = scans.dicom("case", scans.paint(256, 256, glass=scans.PINK))
+    for path in ("case", files[2]):
+        assert bench.predict(model, path, slide_mpp=0.5)["slide"].tolist() == ["case"] * 16
+
+
+def test_a_cut_tile_keeps_its_scale_when_it_is_copied(model):
+    folder = cut(scans.slide("a.tif", scans.paint(256, 256, glass=scans.PINK)), "cut", 32, 4)
+    with pytest.raises(bench.BenchError, match="too coarse"):
+        bench.predict(model, shutil.copy(folder / "tiles/a/a_0_0.png", "copy.png"))
+
+
 def test_a_tile_that_is_saved_as_a_tiled_tiff_is_a_tile(model):
     scans.slide("in/a.tif", scans.paint(64, 64), downsamples=())
     assert [bench.predict(model, path)["path"].tolist() for path in ("in", "in/a.tif")] == [["a.tif"]] * 2

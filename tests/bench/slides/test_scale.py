@@ -66,14 +66,41 @@ def test_a_level_of_4_0117_serves_for_4_and_positions_stay_level_0():
     assert np.allclose(np.median(Image.open("out/" + rows()[0]["path"]), axis=(0, 1)), PURPLE, atol=2)
 
 
-@pytest.mark.parametrize("program", ["asap", "qupath"])
-def test_bounds_hold_the_grid_and_are_qupaths_origin(monkeypatch, program):
+@pytest.fixture
+def bounded(monkeypatch):
+    """Every slide is scanned from (100, 100) to (356, 228)."""
     bounds = {"openslide.bounds-" + key: "100" for key in "xy"}
     bounds |= {"openslide.bounds-width": "256", "openslide.bounds-height": "128"}
     real = openslide.OpenSlide.properties.fget
     monkeypatch.setattr(openslide.OpenSlide, "properties", property(lambda self: dict(real(self)) | bounds))
+
+
+def test_outlines_that_fit_either_origin_need_it_said(cli, bounded):
+    qupath("notes/a.geojson", feature("Tumor", square(100, 100, 228, 128)))
+    command = ["tile", slide("a.tif", paint(512, 512, glass=PINK)), "--out", "out", "--annotations", "notes"]
+    command += ["--size", 64, "--min-tumor", 0.4]
+    assert (cli(*command).code, rows()) == (2, [])
+    for origin, tumor in [("level0", {(100, 100), (164, 100)}), ("bounds", {(228, 164)})]:
+        done = cli(*command, "--origin", origin)
+        assert (done.code, origin in done.err) == (0, True)
+        assert {corner for corner, label in labels().items() if label == "tumor"} == tumor
+
+
+@pytest.mark.parametrize(("mpp", "power"), [(0.05, None), (0.025, None), (0.1, None), (0.2, 5)])
+def test_a_tenth_of_the_true_scale_counts_as_missing_and_the_scale_is_printed(cli, mpp, power):
+    about = power and f"Aperio Image Library\n|AppMag = {power}|MPP = {mpp}"
+    command = ["tile", slide("a.tif", paint(1024, 1024, glass=PINK), mpp, description=about), "--out", "out"]
+    assert (cli(*command, "--size", 16, "--mpp", 2).code, rows()) == (2, [])
+    done = cli(*command, "--size", 256, "--mpp", 10 * mpp, "--slide-mpp", 10 * mpp)
+    assert (f"{10 * mpp:.3f}" in done.out, len(rows())) == (True, 16)
+
+
+@pytest.mark.parametrize("program", ["asap", "qupath", "script"])
+def test_bounds_hold_the_grid_and_outlines_that_fit_one_origin_take_it(bounded, program):
     if program == "asap":
         asap("notes/a.xml", ("Tumor", square(164, 100, 228, 164)))
+    elif program == "script":
+        qupath("notes/a.geojson", feature("Tumor", square(164, 100, 228, 164)))
     else:
         qupath("notes/a.geojson", feature("Tumor", square(64, 0, 128, 64)))
     bench.tile_slides(slide("a.tif", paint(512, 512, glass=PINK)), "out", SMALL, annotations="notes")

@@ -80,7 +80,7 @@ def test_a_rerun_cuts_only_what_is_missing_or_changed(slides):
         return {path.parent.name for path, stamp in stamps().items() if before.get(path) != stamp}
 
     assert (recut(), recut()) == ({"a", "b"}, set())
-    Path("out/tiles/b/b_0_0.png").unlink()
+    Path("out/records/b.json").write_text('{"format":2,"k')
     assert recut() == {"b"}
     asap("notes/a.xml", ("Tumor", square(64, 0, 128, 64)))
     assert recut() == {"a"}
