@@ -104,7 +104,7 @@ def _detail(thumbnails: Thumbnails) -> Thumbnails:
     """What is left without any shading that is a cubic in x and in y."""
     cubics = np.linalg.qr(np.vander(np.linspace(-1, 1, SIDE), 4)).Q
     smoothing = (cubics @ cubics.T).astype(np.float32)
-    return thumbnails - smoothing @ thumbnails @ smoothing
+    return np.asarray(thumbnails - smoothing @ thumbnails @ smoothing)
 
 
 def _standardised(thumbnails: Thumbnails) -> Thumbnails:

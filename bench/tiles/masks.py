@@ -45,13 +45,13 @@ def find_masks(root: Path, origins: Sequence[str]) -> set[str]:
     if len(families) == 1:
         return set()
     modes = {family: _drawn_modes(root, list(members), family) for family, members in families.items()}
-    tiles = defaultdict(set)
+    tiles: dict[str, set[str]] = defaultdict(set)
     for family, members in families.items():
         if not modes[family]:
             tiles[family.folder].update(members.values())
     anywhere = set().union(*tiles.values())
 
-    masks = set()
+    masks: set[str] = set()
     for family, members in families.items():
         if not modes[family] or not anywhere:
             continue
