@@ -15,7 +15,7 @@ from bench.engine.search import Tuned
 from bench.evaluation.bootstrap import resample
 from bench.evaluation.metrics import METRICS
 from bench.interfaces.protocol import Protocol, Value
-from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation
+from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation, bearing_on
 from bench.suites.overrides import keys_of
 from bench.training.hardware import Hardware
 from bench.training.spread import COLLAPSED_BELOW
@@ -56,6 +56,7 @@ def make_record(
     from_checkpoint = bool(method.stages) and not entrant.trains
     own_keys = {*keys_of(type(plan.suite)), *(f"protocol.{key}" for key in keys_of(protocol.Config))}
     changes = {key: value for key, value in plan.changes.items() if key in own_keys}
+    changes = bearing_on(setting.get("evaluation", scores.evaluation), changes, plan.suite.budget)
     estimate = resample(evaluation.predictions, target.fingerprint)
     record = Record(
         suite=plan.suite_name,

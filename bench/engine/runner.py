@@ -20,9 +20,10 @@ from bench.interfaces.dataset import Dataset
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
 from bench.progress import note
-from bench.results.files import Results, write_record
+from bench.results.files import Results, has_other_runs, write_record
 from bench.results.plots import write_plots
 from bench.results.record import Record
+from bench.results.versions import CODE_DIGITS
 from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
 
 EXECUTORS = ("slurm", "local")
@@ -124,6 +125,7 @@ def _here(plan: Plan, hardware: Hardware, output: Output | None) -> Performer:
 def _gathered(plan: Plan, seeds: Sequence[int], perform: Performer, output: Output | None) -> Results:
     results = Results()
     failures: dict[str, Exception] = dict(plan.broken)
+    rerun: dict[str, str] = {}
     for problem in plan.broken.values():
         note(f"{problem}\nGoing on with the other methods.")
     for experiment in applicable_protocols(plan, results):
@@ -136,8 +138,8 @@ def _gathered(plan: Plan, seeds: Sequence[int], perform: Performer, output: Outp
                 for record in perform(experiment, entrant, seed, results):
                     cells.fill(record.source, record.target, record.setting)
                     results.append(record)
-                    if output:
-                        write_record(output.folder, record)
+                    if output and has_other_runs(write_record(output.folder, record)) and not entrant.implied:
+                        rerun[record.method] = record.provenance.code[:CODE_DIGITS]
             except (Exception, SystemExit) as error:  # days of other methods' work should not end with it
                 if entrant.optional and isinstance(error, Unavailable):
                     results.skip(entrant.method.name, str(error))
@@ -151,6 +153,10 @@ def _gathered(plan: Plan, seeds: Sequence[int], perform: Performer, output: Outp
                 failures[name] = failure.with_traceback(None)
         if output:
             results.plots += write_plots(output.plots, results[before[0] :])
+    for method, code in rerun.items():
+        note(
+            f"Runs of {method} with other code, precision or device are kept. This one has code={code}."
+        )
     if failures:
         raise RunFailed(results, failures)
     return results

@@ -99,7 +99,9 @@ class Study:
         title = f"Pretraining {self._subject(source, settings)}"
         seed, curve = self.plan.seed, None
         if self.output and source:
-            key = digest([suite.budget, tuned.config, source.store.content, self.hardware.key])[:6]
+            key = digest(
+                [suite.budget, tuned.config, source.store.content, self.hardware.key, self.entrant.code]
+            )[:6]
             words = (f"{name}-{value}" for name, value in settings.items())
             stem = file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{seed}", key)
             curve = self.output.curve(stem)
@@ -201,7 +203,9 @@ class Study:
         """Draws tiles of their source as each model, by its caption, masks and rebuilds them."""
         first, plan = next(iter(models.values())), self.plan
         if self.output and first.source:
-            key = digest([plan.suite.budget, dict(self.entrant.variant), plan.seed])[:6]
+            key = digest([plan.suite.budget, [model.weights.outcome.content for model in models.values()]])[
+                :6
+            ]
             stem = file_stem(
                 plan.suite_name, self.protocol.name, self.entrant.method.name, first.source.name, key
             )

@@ -8,7 +8,16 @@ from pathlib import Path
 from bench.errors import BenchError
 from bench.progress import note
 from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
-from bench.results.files import BUNDLE, Results, file_stem, located, read_file, write_bundle, write_record
+from bench.results.files import (
+    BUNDLE,
+    Results,
+    file_stem,
+    keep_copy,
+    located,
+    read_file,
+    write_bundle,
+    write_record,
+)
 from bench.results.record import Record
 from bench.storage import Place
 
@@ -18,7 +27,7 @@ ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][
 def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite: bool = False) -> Results:
     """Copies the records under `results` into `out`/records, renders the pages, and returns those records.
 
-    One replaces the published record of the same experiment. If any is unfit, none is copied.
+    One replaces only the published record of the same identity. If any is unfit, none is copied.
     """
     folder, found = Path(out, RECORDS), located(Path(results))
     claim_pages(folder, Path(out), None, overwrite)
@@ -41,6 +50,9 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
             )
     for path, new in bundles.items():
         old = [record for _, record in read_file(path)] if path.exists() else []
+        scores = {record.identity: record.metrics for record in new}
+        if any(scores.get(record.identity, record.metrics) != record.metrics for record in old):
+            keep_copy(path)
         write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
     note(f"Added {len(records):,} records to {folder}, of which {len(identities & before):,} replace others.")
     write_leaderboard(out=out, overwrite=overwrite)

@@ -15,7 +15,7 @@ from bench.publishing.pictures import Picture, stamp_of
 from bench.publishing.spreadsheet import spreadsheet
 from bench.publishing.webpage import webpage
 from bench.results.files import SCHEMA_FILE, read_results
-from bench.results.record import Record
+from bench.results.record import Record, changes_of
 from bench.storage import Place, content_hash
 from bench.tiles.protected import dataset_files
 
@@ -92,7 +92,7 @@ def _holds(path: Path, content: bytes) -> bool:
 def why_unpublished(record: Record) -> str | None:
     if record.synthetic:
         return "are synthetic, and say nothing about real tissue"
-    if any(not key.startswith("protocol.") for key in record.provenance.changes):
+    if any(not key.startswith("protocol.") for key in changes_of(record)):
         return "had their suite's budget changed by --set; a suite file of your own makes a board for them"
     return None
 

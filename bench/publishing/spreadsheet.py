@@ -9,7 +9,7 @@ from bench.evaluation.metrics import METRICS
 from bench.publishing.chapters import Chapter, commands_of
 from bench.results.boards import assignments
 from bench.results.cells import bounds, is_optimistic, records_of
-from bench.results.entries import Entry, entries, mixed_code
+from bench.results.entries import Entry, entries, row_label
 from bench.results.ranking import Contender
 from bench.results.record import RANKED_BY
 from bench.results.standings import Standings
@@ -19,7 +19,7 @@ OTHERS = [name for name in METRICS if name != RANKED_BY]
 COLUMNS = f"""
     board suite protocol protocol_version table rank method variant source target setting
     {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHERS)}
-    floor supervised outside_data collapsed mixed_code sampled parameters flops seconds rate_factors commands
+    floor supervised outside_data collapsed sampled parameters flops seconds rate_factors commands
 """.split()
 
 
@@ -53,14 +53,13 @@ def _row(row: Contender) -> dict[str, object]:
     first = records[0]
     plain = {"suite", "protocol", "protocol_version", "method", "floor", "supervised", "outside_data"}
     return first.model_dump(include=plain) | {
-        "variant": assignments(first.variant),
+        "variant": row_label(first),
         "setting": assignments(first.setting),
         RANKED_BY: row.score,
         "low": low,
         "high": high,
         "optimistic": is_optimistic(records),
         "collapsed": any(record.collapsed for record in records),
-        "mixed_code": bool(mixed_code(records)),
         "parameters": first.cost.parameters,
         "commands": "; ".join(commands_of(records)),
     }

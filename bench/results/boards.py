@@ -2,24 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
-from bench.results.record import Record
+from bench.cache import digest
+from bench.results.record import EVALUATIONS, Record, budget_of, changes_of
+from bench.results.versions import told_apart
 from bench.suites.overrides import flat
 
 Board = Sequence[Record]
 
 
 def boards(records: Iterable[Record]) -> list[Board]:
-    """Records share a board only if suite, protocol version, budget and data fingerprints all agree."""
+    """Records share a board only if suite, protocol version, budget and data fingerprints all agree.
+
+    The settings of one evaluation do not bind the records of another.
+    """
 
     def order(record: Record) -> tuple[object, ...]:
-        changed = bool(record.provenance.changes)
+        changed = bool(changes_of(record))
         return (
             record.suite,
             not record.is_ranked,
             record.protocol,
             -record.protocol_version,
             changed,
+            str(record.setting.get("evaluation")) != "probe",
             record.conditions,
             record.identity,
         )
@@ -27,7 +34,26 @@ def boards(records: Iterable[Record]) -> list[Board]:
     alike = defaultdict(list)
     for record in sorted(records, key=order):
         alike[record.conditions].append(record)
-    return [board for group in alike.values() for board in _by_data(group)]
+    joined: list[list[Sequence[Record]]] = []
+    for group in alike.values():
+        fitting = (known for known in joined if all(_agree(group[0], other[0]) for other in known))
+        if (groups := next(fitting, None)) is None:
+            joined.append(groups := [])
+        groups.append(group)
+    return [told_apart(board) for groups in joined for board in _by_data([*chain(*groups)])]
+
+
+def _agree(a: Record, b: Record) -> bool:
+    """Whether they differ at most in settings that only one of them depends on."""
+
+    def common(record: Record) -> str:
+        own = (*EVALUATIONS, "fast_features")
+        budget = {key: value for key, value in budget_of(record).items() if key.partition(".")[0] not in own}
+        protocol = record.protocol, record.protocol_version, record.provenance.config["protocol"]
+        return digest([record.suite, protocol, budget, changes_of(record)])
+
+    ours, theirs = budget_of(a), budget_of(b)
+    return common(a) == common(b) and all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
 
 
 def titled(records: Iterable[Record]) -> dict[str, Board]:
@@ -36,8 +62,8 @@ def titled(records: Iterable[Record]) -> dict[str, Board]:
     for board in boards(records):
         first = board[0]
         title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
-        if first.provenance.changes:
-            title += f", changed by {assignments(first.provenance.changes)}"
+        if changes := changes_of(first):
+            title += f", changed by {assignments(changes)}"
         namesakes[title].append(board)
     found: dict[str, Board] = {}
     for title, group in namesakes.items():
@@ -58,7 +84,8 @@ def assignments(settings: Mapping[str, object]) -> str:
 def _facts(board: Board) -> dict[str, object]:
     config = board[0].provenance.config
     data = {f"{role} {name}": value[:8] for record in board for (role, name), value in record.data.items()}
-    return dict(flat(config["suite"])) | dict(flat(config["protocol"], "protocol.")) | data
+    budget = {key: value for record in board for key, value in budget_of(record).items()}
+    return budget | dict(flat(config["protocol"], "protocol.")) | data
 
 
 def _by_data(records: Sequence[Record]) -> Iterator[Board]:

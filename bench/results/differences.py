@@ -7,7 +7,6 @@ from rich.console import Console
 
 from bench.results.cells import OPTIMISTIC, WHY_OPTIMISTIC, Row, Table, points
 from bench.results.comparing import Comparison
-from bench.results.entries import mixed_warning
 from bench.results.standings import Cell
 from bench.results.terminal import print_table
 
@@ -15,11 +14,11 @@ UNSEEDED = "¹"
 
 
 def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
-    console.print(f"A is {found[0].a}, and B is {found[0].b}.")
     header = ["Cell", "Better", "A", "B", "A - B", "95% CI", "p", "Seeds"]
-    for board, on_board in groupby(found, lambda comparison: comparison.board):
+    for (board, a, b), on_board in groupby(found, lambda c: (c.board, c.a, c.b)):
         comparisons = list(on_board)
         console.print(f"\n{board}" + ": SYNTHETIC" * any(c.synthetic for c in comparisons), style="bold")
+        console.print(f"A is {a}, and B is {b}.")
         for setting in dict.fromkeys(comparison.setting for comparison in comparisons):
             rows = [
                 Row(_cells(comparison), []) for comparison in comparisons if comparison.setting == setting
@@ -36,8 +35,6 @@ def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
         )
     if any(comparison.optimistic for comparison in found):
         notes.append(WHY_OPTIMISTIC)
-    if mixed := sorted({name for comparison in found for name in comparison.mixed_code}):
-        notes.append(mixed_warning(mixed))
     console.print("", *(f"- {note}" for note in notes), sep="\n", soft_wrap=not console.is_terminal)
 
 

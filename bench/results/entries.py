@@ -1,6 +1,6 @@
 """A method's records in one cell, merged over their seeds."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from bench.evaluation.bootstrap import Estimate, resample
 from bench.evaluation.predictions import Predictions
 from bench.results.boards import assignments
 from bench.results.record import RANKED_BY, Metric, Record
+from bench.results.versions import labels_of, told_apart
 
 _resampled: WeakKeyDictionary[Predictions, Estimate | None] = WeakKeyDictionary()
 
@@ -18,7 +19,7 @@ _resampled: WeakKeyDictionary[Predictions, Estimate | None] = WeakKeyDictionary(
 @dataclass(frozen=True, eq=False)
 class Entry:
     records: tuple[Record, ...]
-    """One for each seed."""
+    """One for each seed, of equal code and precision."""
 
     @property
     def first(self) -> Record:
@@ -69,7 +70,7 @@ class Entry:
 def entries(records: Iterable[Record]) -> list[Entry]:
     """Of one board, by source and name; those without a source come last, and the floors last of all."""
     found = defaultdict(list)
-    for record in sorted(records, key=lambda record: record.provenance.seed):
+    for record in sorted(told_apart(records), key=lambda record: record.provenance.seed):
         row = record.source is None, record.source or "", record.floor, row_name(record)
         found[*row, record.target, assignments(record.setting)].append(record)
     return [Entry(tuple(found[key])) for key in sorted(found)]
@@ -79,24 +80,13 @@ def several_seeds(rows: Iterable[Entry]) -> bool:
     return any(len(entry.records) > 1 for entry in rows)
 
 
-def mixed_code(records: Iterable[Record]) -> list[str]:
-    """The methods whose records come from more than one version of their code."""
-    versions = Counter(
-        method for method, _ in {(record.method, record.provenance.code) for record in records}
-    )
-    return sorted(method for method, count in versions.items() if count > 1)
-
-
-def mixed_warning(methods: Iterable[str]) -> str:
-    return (
-        f"The rows of {', '.join(methods)} come from more than one version of its code or libraries. "
-        "Repeat the older runs before you compare them."
-    )
-
-
 def row_name(record: Record, seeds: bool = False) -> str:
-    labels = filter(None, [assignments(record.variant), f"seed {record.provenance.seed}" * seeds])
+    labels = filter(None, [row_label(record), f"seed {record.provenance.seed}" if seeds else ""])
     return record.method + (f" ({label})" if (label := ", ".join(labels)) else "")
+
+
+def row_label(record: Record) -> str:
+    return ", ".join(filter(None, [assignments(record.variant), assignments(labels_of(record))]))
 
 
 def _estimate(record: Record) -> Estimate | None:

@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile, ZipFile
@@ -16,14 +18,17 @@ from bench import limits
 from bench.errors import BenchError
 from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
+from bench.progress import note
 from bench.results.boards import titled
-from bench.results.record import SCHEMA, Record
-from bench.storage import replacing, require_format, write_text
+from bench.results.record import SCHEMA, Record, experiment_of, precision_of
+from bench.storage import content_hash, replacing, require_format, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
+REPLACED = ".replaced"
+"""A folder that is not read with the one that holds it."""
 
 
 class Results(list[Record]):
@@ -40,17 +45,20 @@ class Results(list[Record]):
     def to_frame(self) -> "pd.DataFrame":
         """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`.
 
-        Compare only rows with the same `board`.
+        Compare only rows with the same `board`, and average only those of equal `code` and
+        `training_precision`.
         """
         import pandas as pd
 
-        titles = {record.identity: title for title, board in titled(self).items() for record in board}
+        titles = {experiment_of(record): title for title, board in titled(self).items() for record in board}
         plain = {"suite", "protocol", "protocol_version", "method", "variant", "source", "target", "relation"}
         return pd.DataFrame(
             record.model_dump(
                 include=plain | {"floor", "supervised", "outside_data", "synthetic", "collapsed"}
             )
-            | {"seed": record.provenance.seed, "board": titles[record.identity]}
+            | {"seed": record.provenance.seed, "board": titles[experiment_of(record)]}
+            | {"code": record.provenance.code, "device": record.provenance.device}
+            | {"training_precision": precision_of(record)}
             | record.setting
             | {name: metric.mean for name, metric in record.metrics.items()}
             | {f"{name}_std": metric.std for name, metric in record.metrics.items()}
@@ -66,13 +74,35 @@ def file_stem(*words: str) -> str:
 
 
 def write_record(folder: Path, record: Record) -> Path:
-    """It replaces an earlier record of the same experiment, and no other."""
+    """It replaces only a record of the same identity, and keeps a copy of one that has another result."""
     stem = file_stem(record.suite, record.protocol, record.method, record.source or "none", record.target)
-    path = folder / f"{stem}_{record.identity[:10]}.json"
+    path = folder / f"{stem}_{experiment_of(record)[:10]}_{record.identity[:6]}.json"
+    if path.exists() and not _has_result(path, record):
+        keep_copy(path, path.with_suffix(".npz"))
     if record.predictions:
         record.predictions.save(path.with_suffix(".npz"))
     write_text(path, json.dumps(record.to_json(), indent=1) + "\n")
     return path
+
+
+def has_other_runs(path: Path) -> bool:
+    """Whether the folder holds this record's experiment with other code, precision or device."""
+    return len(list(path.parent.glob(f"{path.stem.rpartition('_')[0]}_*.json"))) > 1
+
+
+def keep_copy(path: Path, *beside: Path) -> None:
+    folder = path.parent / REPLACED / content_hash(path)[:10]
+    for file in filter(Path.exists, (path, *beside)):
+        with replacing(folder / file.name) as temporary:
+            shutil.copyfile(file, temporary)
+    note(f"The same run now gives another result than {path.name} held. That file is kept in {folder}.")
+
+
+def _has_result(path: Path, record: Record) -> bool:
+    with suppress(BenchError):
+        old = _parsed(path, limits.RECORD_BYTES.read(path))
+        return (old.metrics, old.provenance.weights) == (record.metrics, record.provenance.weights)
+    return False
 
 
 def write_bundle(path: Path, records: Iterable[Record]) -> None:
@@ -89,7 +119,7 @@ def read_results(folder: str | os.PathLike[str]) -> Results:
 
 
 def located(folder: Path) -> dict[str, Record]:
-    """The records under `folder` by their places, each experiment once."""
+    """The records under `folder` by their places, each identity once."""
     if not folder.is_dir():
         raise BenchError(f"There is no folder {folder}. Give the --out folder of a `bench run`.")
     found: dict[str, tuple[str, Record]] = {}

@@ -1,18 +1,20 @@
 """The result record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from bench.cache import digest
 from bench.evaluation.bootstrap import Estimate
 from bench.evaluation.predictions import Predictions
-from bench.interfaces.protocol import Sweep, Value
+from bench.interfaces.protocol import EvaluationName, Sweep, Value
 from bench.interfaces.settings import Settings
+from bench.suites.overrides import flat
 
 SCHEMA = 1
+EVALUATIONS: tuple[str, ...] = get_args(EvaluationName)
 RANKED_BY = "balanced_accuracy"
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -113,13 +115,13 @@ class Provenance(Described):
     """It makes this record again, given the same data and any files that it names."""
     config: dict[Literal["suite", "protocol", "method"], dict[str, Any]]
     changes: dict[str, Any]
-    """What `--set` changed of the suite and the protocol."""
+    """What `--set` changed of the suite and the protocol, where it can move this score."""
     search: RateSearch | None
     data: dict[Literal["source", "target"], str]
     """Fingerprints."""
     seed: int
     code: str
-    """A hash of the method's code and of its libraries' versions."""
+    """A hash of the method's code, the files that it read, the training loop and library versions."""
     weights: str
     """A hash of the method's weights."""
     commit: str
@@ -164,6 +166,8 @@ class Record(Described):
     notes: tuple[str, ...]
     provenance: Provenance
     _predictions: Predictions | None = PrivateAttr(default=None)
+    _version: dict[str, str] = PrivateAttr(default_factory=dict)
+    """What tells its row from other runs of the method on its board."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -200,9 +204,12 @@ class Record(Described):
 
     @property
     def conditions(self) -> str:
-        """Equal for records that may share a board, if their data agree too."""
-        config = self.provenance.config
-        return digest([self.suite, self.protocol, self.protocol_version, config["suite"], config["protocol"]])
+        """Equal for records that may share a board, if their data agree too.
+
+        It covers only the settings that can move this evaluation's score.
+        """
+        protocol = self.provenance.config["protocol"]
+        return digest([self.suite, self.protocol, self.protocol_version, budget_of(self), protocol])
 
     @property
     def data(self) -> dict[tuple[str, str | None], str]:
@@ -211,7 +218,43 @@ class Record(Described):
 
     @property
     def identity(self) -> str:
-        """Equal for two runs of the same experiment, such as before and after an edit of the method."""
-        provenance = self.provenance
-        cell = [self.method, self.variant, self.source, self.target, self.setting]
-        return digest([self.conditions, cell, provenance.data, provenance.seed])
+        """Equal for runs of one experiment with the same code, precision and device."""
+        return digest([experiment_of(self), self.provenance.code, precision_of(self), self.provenance.device])
+
+
+def experiment_of(record: Record) -> str:
+    """Equal for all runs of one cell and seed, such as before and after an edit of the method."""
+    cell = [record.method, record.variant, record.source, record.target, record.setting]
+    return digest([record.conditions, cell, record.provenance.data, record.provenance.seed])
+
+
+def precision_of(record: Record) -> str | None:
+    """That of training, and so `None` if nothing was trained."""
+    is_frozen = not record.cost.steps and record.setting.get("evaluation") in ("probe", "knn")
+    return None if is_frozen else record.provenance.precision
+
+
+def budget_of(record: Record) -> dict[str, Any]:
+    """The suite's settings that can move its score, by their dotted keys."""
+    suite = record.provenance.config["suite"]
+    return bearing_on(record.setting.get("evaluation"), dict(flat({"fast_features": False} | suite)), suite)
+
+
+def changes_of(record: Record) -> dict[str, Any]:
+    """The first release recorded all of `--set`."""
+    provenance = record.provenance
+    return bearing_on(record.setting.get("evaluation"), provenance.changes, provenance.config["suite"])
+
+
+def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the dotted `settings` that can move a score of this evaluation in this suite."""
+    idle: set[str] = set()
+    if evaluation in EVALUATIONS:
+        idle = {name for name in EVALUATIONS if name != evaluation}
+    if evaluation == "finetune":
+        idle.add("fast_features")
+    if suite.get("search", {}).get("factors"):
+        idle.discard("probe")  # it judges the trials
+    else:
+        idle |= {"search.length", "search.repeats"}
+    return {key: value for key, value in settings.items() if idle.isdisjoint({key, key.partition(".")[0]})}

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from bench.results.boards import Board
 from bench.results.cells import BELOW_FLOOR, OUTSIDE, WHY_OPTIMISTIC, Table, is_optimistic
-from bench.results.entries import entries, mixed_code, mixed_warning, several_seeds
+from bench.results.entries import entries, several_seeds
 from bench.results.rank_tables import cell_table, overall_table
 from bench.results.roundings import SAMPLED, rounding_tables
 from bench.results.standings import Standings
 from bench.results.sweeps import panels, sweep_tables
+from bench.results.versions import labels_of
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
             yield "No pretrained row has several seeds (--seed), so the ranks allow for no other pretraining."
     else:
         yield f"Balanced accuracy in percent on test tiles, {spread}, after {pretraining}"
+    if any(labels_of(row.first) for row in rows):
+        yield "Runs with other code or precision, or of one seed on two devices, have rows of their own."
     if board[0].sweep:
         yield "Margin is half the row's widest 95% interval, by bootstrap over the test set."
     if devices := sorted({record.rounding.device for record in board if record.rounding}):
@@ -87,5 +90,3 @@ def _warnings(board: Board) -> Iterator[str]:
         yield f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them."
     if bare := sorted({record.method for record in board if record.is_ranked and not record.predictions}):
         yield f"Some records of {', '.join(bare)} lack the predictions beside them, and so have no rank."
-    if mixed := mixed_code(board):
-        yield mixed_warning(mixed)

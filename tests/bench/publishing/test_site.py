@@ -115,9 +115,10 @@ def test_a_row_names_its_precision_once_and_the_csv_its_rates():
     made = [{"command": "bench run", "precision": "bf16"}, asked]
     saved([record("x", 0.8, seed=n, provenance=own | {"search": search}) for n, own in enumerate(made)])
     bench.write_leaderboard()
-    [row] = scores()
-    assert row["commands"] == "bench run --precision bf16; bench run --precision fp32 --seed 1"
-    assert row["rate_factors"] == "0.25; 0.25"
+    assert sorted((row["variant"], row["commands"], row["rate_factors"]) for row in scores()) == [
+        ("precision=bf16", "bench run --precision bf16", "0.25"),
+        ("precision=fp32", "bench run --precision fp32 --seed 1", "0.25"),
+    ]
 
 
 @pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])

@@ -210,12 +210,6 @@ def test_the_floors_lend_no_spread(cli):
     assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
 
 
-def test_compare_warns_of_seeds_from_two_versions_of_a_method(cli):
-    saved([record("x", 0.9, provenance={"code": "new"}), record("x", 0.7, seed=1), record("y", 0.6)])
-    assert bench.compare("x", "y")[0].mixed_code == ("x",)
-    assert "x come from more than one version" in cli("compare", "x", "y").out
-
-
 @pytest.mark.parametrize(("holders", "header"), [(1, "95% CI°"), (2, "95% CI")])
 def test_a_class_in_one_test_group_makes_an_interval_optimistic(holders, header):
     groups = np.repeat(np.arange(12), 10)

@@ -78,12 +78,6 @@ def test_a_title_says_what_sets_its_board_apart(results):
     assert [title.partition("v1 ")[2] for title in titles] == ["(epochs=2)", "(epochs=9)"]
 
 
-def test_rows_from_two_versions_of_a_method_are_flagged(results):
-    older = altered(results[0], {"code": "older", "seed": 1})
-    for board, flagged in [(results, False), ([*results, older], True)]:
-        assert any("rows of linear come from" in note for note in lay_out("", board).notes) == flagged
-
-
 def test_a_name_stays_text_in_file_names(results):
     assert write_record(Path("odd"), altered(results[0], method="../a|<b>*\n[x](y)")).parent == Path("odd")
 
