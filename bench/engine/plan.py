@@ -21,6 +21,8 @@ from bench.suites.overrides import changed, differences, keys_of, validated
 from bench.suites.suite import BUILT_IN, Suite, load_suite
 
 RATE = "learning_rate"
+WHOLE_MODELS = ("checkpoint", "folder")
+"""Settings that hold the weights of one method."""
 P = TypeVar("P", bound=Plugin)
 Wanted = str | os.PathLike[str] | type[P] | Sequence[str | os.PathLike[str] | type[P]]
 """Names (also joined by commas), `all`, Python files or classes."""
@@ -155,17 +157,26 @@ def _evaluations(
 
 
 def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> Entrant:
-    config = changed(_suite_config(method, suite.methods, "methods"), settings, "method.")
+    table = _method_table(method, suite)
+    config = changed(_suite_config(method, {method.name: table}, "methods"), settings, "method.")
     if lacking := settings.keys() - keys_of(method.Config).keys():
         note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
-    given = frozenset({*settings, *suite.methods.get(method.name, {})} - lacking)
-    for base in method.__mro__[1:]:
-        if (parent := vars(base).get("name")) in suite.methods and method.name not in suite.methods:
-            note(f"The suite's settings for {parent} do not reach {method.name}, which extends it.")
+    given = frozenset({*settings, *table} - lacking)
     # A given rate is not searched, so even the default makes another row.
     shown = config.model_dump(mode="json", include={*method.always_shown, *given & {RATE}})
     variant = shown | differences(method.Config(), config)
     return Entrant(method, config, variant, code_digest(method), given, given.intersection(settings))
+
+
+def _method_table(method: type[Method], suite: Suite) -> dict[str, Any]:
+    """The suite's settings for it. A user's subclass inherits those whose defaults it has not changed."""
+    own = suite.methods.get(method.name, {})
+    parents = (base for base in method.__mro__[1:] if issubclass(base, Method) and "name" in vars(base))
+    if (parent := next(parents, None)) is None or method.__module__.startswith("bench."):
+        return own
+    ours, theirs = dict(method.Config()), dict(parent.Config())
+    kept = {key for key in ours.keys() & theirs.keys() if ours[key] == theirs[key]} - set(WHOLE_MODELS)
+    return {key: value for key, value in _method_table(parent, suite).items() if key in kept} | own
 
 
 def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:
@@ -262,7 +273,7 @@ def _check_keys(
         if name not in ("method", ""):
             known |= {f"{kind.name}.{own}" for kind in methods for own in keys_of(kind.Config)}
         raise unknown("--set key", key, known)
-    for key in ("checkpoint", "folder"):
+    for key in WHOLE_MODELS:
         takers = [kind.name for kind in methods if key in kind.Config.model_fields]
         if f"method.{key}" in settings and len(takers) > 1:
             raise BenchError(

@@ -74,3 +74,11 @@ def test_a_rerun_keeps_a_curve_or_a_plot_that_was_edited():
         file.write_bytes(file.read_bytes() + b"mine")
     assert len(written()) == len(written()) == 2 * len(first)
     assert all(file.read_bytes().endswith(b"mine") for file in first)
+
+
+def test_a_rerun_after_an_edit_keeps_the_earlier_curve():
+    file = bench.new_method("mine")
+    for _ in range(2):
+        toys.run(file, out="results")
+        file.write_text(file.read_text().replace("area=(0.2,", "area=(0.3,"))
+    assert len(list(Path("results/curves").glob("*.csv"))) == 2

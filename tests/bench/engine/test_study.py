@@ -8,6 +8,7 @@ import bench
 import toys
 from bench.engine.plan import make_plan
 from bench.engine.rehearsal import foresee
+from bench.registry import METHODS
 from bench.training.hardware import Hardware
 
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
@@ -126,3 +127,16 @@ def test_an_encoder_that_was_trained_on_the_labels_gets_no_fraction_under_any_pr
 def test_the_pretraining_without_labels_is_a_job_of_its_own():
     plan = make_plan(toys.Linear, "data-fraction", toys.SUITE, toys.TOY, toys.TOY, SEARCH, 0)
     assert [one.reads_labels for one in foresee(plan, Hardware("auto", "auto"))[0]] == [True, False]
+
+
+def test_a_subclass_gets_the_suite_s_settings_of_its_parent_but_keeps_its_own_defaults():
+    dino = METHODS.get("dino")
+
+    @bench.register("mine")
+    class Mine(dino):
+        class Config(dino.Config):
+            local_crops: int = 4
+
+    plan = make_plan(Mine, "transfer", toys.SUITE, toys.TOY, toys.TOY, {}, 0)
+    assert (plan.entrants[0].config.prototypes, plan.entrants[0].config.local_crops) == (32, 4)
+    assert plan.entrants[0].variant == {"prototypes": 32}
