@@ -129,7 +129,7 @@ def _timm_network(about: Mapping[str, Any], weights: Path, known_args: Mapping[s
 
     def build(more: Mapping[str, Any]) -> Any:
         network: Any = timm.create_model(architecture, pretrained_cfg_overlay=overlay, **{**more, **options})
-        heads = written.get("classifier") or network.pretrained_cfg["classifier"]
+        heads = written.get("classifier") or network.pretrained_cfg.get("classifier") or ()
         unused = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
         if isinstance(network, SwinTransformer):  # older versions of timm numbered its stages otherwise
             load_strictly(network, swin_transformer.checkpoint_filter_fn(tensors, network), unused=unused)

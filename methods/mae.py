@@ -114,8 +114,7 @@ class MAE(Method):
         self.preprocess = Preprocess(self.setup.tile_size, *self.checkpoint_statistics)
 
     def notes(self) -> Sequence[str]:
-        heads = f"run with {self.setup.vit.heads} attention heads, a number that no checkpoint states"
-        return [heads] if self.config.checkpoint else []
+        return [f"it runs with {self.setup.vit.heads} attention heads"] if self.config.checkpoint else []
 
 
 class Decoder(nn.Module):

@@ -55,7 +55,8 @@ class TimmModel(TimmFamily):
             network: Any = timm.create_model(self.argument(), pretrained=True, pretrained_cfg_overlay=source)
         except RuntimeError as error:
             raise BenchError(f"{file} does not fit {self.name}: {str(error)[:300]}") from error
-        network.reset_classifier(0)
+        if hasattr(network, "reset_classifier"):
+            network.reset_classifier(0)
         network.pretrained_cfg.pop("state_dict", None)
         self.use_timm(network, stated_by_timm(network.pretrained_cfg))
 

@@ -116,6 +116,11 @@ def make_plan(
     for chosen in methods:
         own = _scoped(settings, "method") | named[chosen.name]
         entrants.append(replace(enter(chosen, final, own), optional=chosen.name in implied))
+    from_checkpoint = any(getattr(entrant.config, "checkpoint", None) for entrant in entrants)
+    if from_checkpoint and "vit.width" in changes and "vit.heads" not in settings:
+        raise BenchError(
+            "No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads."
+        )
     entrants += [replace(enter(kind, final, {}), implied=True) for kind in floors]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import bench
 import toys
+from bench.engine.plan import make_plan
 from bench.engine.pretraining import pretrain
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
@@ -150,6 +151,16 @@ def test_a_file_that_does_not_fit_is_refused_by_name(change, message, monkeypatc
     change(saved["model"])
     with pytest.raises(bench.BenchError, match=message):
         features("mae", saved)
+
+
+def test_a_checkpoint_of_another_width_needs_its_heads():
+    torch.save(mae_file(toy_vit()), "file.pth")
+    settings = {"mae.checkpoint": "file.pth", "vit.width": 16}
+    with pytest.raises(bench.BenchError):
+        make_plan("mae", "transfer", "demo", None, None, settings, 0)
+    assert (
+        make_plan("mae", "transfer", "demo", None, None, settings | {"vit.heads": 2}, 0).suite.vit.heads == 2
+    )
 
 
 class Foreign:

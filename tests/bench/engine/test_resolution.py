@@ -100,8 +100,14 @@ def test_an_encoder_for_larger_tiles_sees_their_detail_and_its_row_says_so(metho
 )
 def test_every_evaluation_gets_them(options, monkeypatch):
     sides, forward = set(), Preprocess.forward
+
+    def watched(self, tiles):
+        if tiles.any():  # blank ones only try the encoder
+            sides.add(tiles.shape[-1])
+        return forward(self, tiles)
+
     monkeypatch.setattr(METHODS.get("vit-random"), "floor", False)
-    monkeypatch.setattr(Preprocess, "forward", lambda self, x: sides.add(x.shape[-1]) or forward(self, x))
+    monkeypatch.setattr(Preprocess, "forward", watched)
     toys.run(adapter(Preprocess(128, *UNCHANGED)), target=FINE, **options)
     assert sides == {96}
 

@@ -10,10 +10,13 @@ import pytest
 
 SCRIPT = """
 import sys
-from bench.weights.hub import WEIGHTS, fetch
+from bench.weights.hub import WEIGHTS, fetch, fetch_if_present
 for name in sys.argv[1:]:
     try:
-        print(fetch(f"lab/{name}", *WEIGHTS).read_text())
+        if "/" in name:
+            print(fetch_if_present(*f"lab/{name}".rsplit("/", 1)))
+        else:
+            print(fetch(f"lab/{name}", *WEIGHTS).read_text())
     except Exception as error:
         print(type(error).__name__, error)
 """
@@ -66,10 +69,16 @@ def test_each_refusal_says_what_to_do(fetch):
     gated, absent, empty = fetch("gated", "absent", "empty")
     assert gated.startswith("Unavailable lab/gated is gated. Ask for access")
     assert absent.startswith("Unavailable") and "Check its name" in absent
-    assert empty.startswith("BenchError lab/empty has no model.safetensors or pytorch_model.bin")
+    assert empty.startswith("NoSuchFile lab/empty has no model.safetensors or pytorch_model.bin")
 
 
 def test_a_download_serves_offline_afterwards(fetch):
     [before] = fetch("open", HF_HUB_OFFLINE="1")
     assert before.startswith("Unavailable Cannot download lab/open") and "method.folder" in before
     assert fetch("open") == fetch("open", HF_HUB_OFFLINE="1") == ["weights"]
+
+
+def test_an_optional_file_is_absent_only_if_the_hub_has_said_so(fetch):
+    [before] = fetch("open/extra.json", HF_HUB_OFFLINE="1")
+    assert before.startswith("Unavailable")
+    assert fetch("open/extra.json") == fetch("open/extra.json", HF_HUB_OFFLINE="1") == ["None"]
