@@ -211,7 +211,7 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
             mpp, notes = slide_scale(slide, tiling)
             span = tile_span(mpp, tiling)
             note(f"{path.name}: scanned at {mpp:.3f} um/px.")
-            found = survey(slide, Job(path, files.name, tiling), span)
+            found = survey(slide, Job(path, files.name, tiling), mpp, span)
             with progress(f"Reading {files.name}", len(found.corners)) as advance:
                 for x, y in found.corners.tolist():
                     image = read_tissue(slide, found, tiling, x, y)

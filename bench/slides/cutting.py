@@ -49,7 +49,7 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
     span = tile_span(mpp, tiling)
     regions, told = _regions(job, bounds)
     notes += told
-    found = survey(slide, job, span, quiet)
+    found = survey(slide, job, mpp, span, quiet)
 
     with folder.filling(job.name) as staged:
         deleted = folder.edits(job.name).deleted

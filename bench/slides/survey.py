@@ -1,4 +1,4 @@
-"""Finding a slide's tiles. The thumbnail's mask nominates them, and each tile's own pixels decide."""
+"""Finding a slide's tiles. The thumbnail nominates them and finds fat, and each tile's pixels decide."""
 
 import math
 import zlib
@@ -12,13 +12,15 @@ from bench.errors import BenchError
 from bench.progress import progress
 from bench.slides.job import Job, Tiling
 from bench.slides.reader import TOLERANCE, Box, Slide, Thumbnail
-from bench.slides.tissue import colours, stain_threshold
+from bench.slides.tissue import Glass, colours, fat, glass_colour, stain_threshold
 
 JUDGED_AT = 16
 """A tile is judged at up to this many pixels a side, where single nuclei and gaps have blurred."""
 THUMBNAIL_SIDES = 1024, 4096
 MOST_INK = 0.02
 MOST_ENLARGEMENT = 1.15
+USUAL_MPP = 0.5
+"""Only for the size of fat cells, on a slide that is cut at full resolution and states no scale."""
 UNREADABLE, INK = "unreadable", "with ink"
 
 
@@ -26,22 +28,27 @@ class Survey(NamedTuple):
     span: int
     """A tile's side in level-0 pixels."""
     thumbnail: Thumbnail
+    glass: Glass
     threshold: float
+    fat: Image.Image
+    """A mask on the thumbnail."""
     mask: NDArray[np.bool_]
     corners: NDArray[np.int64]
 
 
-def survey(slide: Slide, job: Job, span: int, quiet: bool = False) -> Survey:
+def survey(slide: Slide, job: Job, mpp: float | None, span: int, quiet: bool = False) -> Survey:
     bounds = slide.bounds
     longest = max(bounds.width, bounds.height)
     scale = max(min(span / JUDGED_AT, longest / THUMBNAIL_SIDES[0]), longest / THUMBNAIL_SIDES[1])
     with progress(f"Surveying {job.name}", bounds.width * bounds.height, quiet=quiet) as advance:
         thumbnail = slide.thumbnail(min(math.ceil(scale), bounds.width, bounds.height), advance)
     as_judged = Image.fromarray(thumbnail.pixels).reduce(max(1, span // JUDGED_AT // thumbnail.scale))
-    threshold = stain_threshold(np.asarray(as_judged))
-    mask = colours(thumbnail.pixels).tissue(threshold)
+    glass = glass_colour(np.asarray(as_judged))
+    threshold, found = stain_threshold(np.asarray(as_judged), glass), colours(thumbnail.pixels, glass)
+    cells = fat(thumbnail.pixels, found, glass, thumbnail.scale * (mpp or USUAL_MPP))
+    mask = found.tissue(threshold) | cells
     corners = _nominated(mask | thumbnail.unreadable, thumbnail.scale, bounds, span, job)
-    return Survey(span, thumbnail, threshold, mask, corners)
+    return Survey(span, thumbnail, glass, threshold, Image.fromarray(cells), mask, corners)
 
 
 def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> Image.Image | str | None:
@@ -49,8 +56,11 @@ def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> 
     if (image := slide.read(Box(x, y, found.span, found.span), (tiling.size, tiling.size))) is None:
         return UNREADABLE
     side = min(JUDGED_AT, max(JUDGED_AT // 2, tiling.size // 8))
-    judged = colours(np.asarray(image.resize((side, side), Image.Resampling.BOX)))
-    if judged.tissue(found.threshold).mean() < tiling.min_tissue:
+    judged = colours(np.asarray(image.resize((side, side), Image.Resampling.BOX)), found.glass)
+    left, top, step = x - slide.bounds.x, y - slide.bounds.y, found.thumbnail.scale
+    box = [edge / step for edge in (left, top, left + found.span, top + found.span)]
+    is_fat = np.asarray(found.fat.transform((side, side), Image.Transform.EXTENT, box))
+    if ((judged.tissue(found.threshold) | is_fat) & ~judged.ink).mean() < tiling.min_tissue:
         return None
     return INK if judged.ink.mean() > MOST_INK else image
 

@@ -10,6 +10,8 @@ from scans import GLASS, PALE, PINK, PURPLE, grid, labels, paint, rows, slide
 
 SMALL = bench.Tiling(size=64)
 TISSUE = (128, 128, 384, 256)
+TINTS = [(226, 219, 227), (232, 220, 232), (245, 222, 230), (218, 205, 238)]
+PENS = [(215, 40, 45), (200, 60, 90), (240, 90, 170), (110, 50, 160), (128, 0, 128)]
 
 
 def tile(pixels, **options):
@@ -17,7 +19,7 @@ def tile(pixels, **options):
     return result
 
 
-@pytest.mark.parametrize("glass", [GLASS, (255, 255, 255), (205, 205, 205), (240, 238, 225), (226, 219, 227)])
+@pytest.mark.parametrize("glass", [GLASS, (255, 255, 255), (205, 205, 205), (240, 238, 225), *TINTS])
 def test_tissue_is_kept_and_blank_glass_is_listed_with_the_reason(glass):
     tile(paint(512, 512, (*TISSUE, PINK), glass=glass))
     assert labels().keys() == grid(*TISSUE)
@@ -38,7 +40,7 @@ def test_a_slide_that_is_all_tissue_is_all_kept():
 
 @pytest.mark.parametrize(
     "ink",
-    [(0, 0, 0), (60, 56, 64), (30, 60, 180), (20, 20, 130), (170, 190, 235), (20, 140, 90), (215, 40, 45)],
+    [(0, 0, 0), (60, 56, 64), (30, 60, 180), (20, 20, 130), (170, 190, 235), (20, 140, 90), *PENS],
 )
 def test_pen_marks_and_borders_give_no_tiles(ink):
     across_tissue = (128, 128, 152, 256, ink)
@@ -55,6 +57,28 @@ def test_unscanned_areas_are_white_and_do_not_move_the_threshold():
     picture = np.asarray(Image.open("edge/" + rows("edge")[0]["path"]))
     assert picture[128:, 128:].min() == 255
     assert np.allclose(picture[:128].mean(axis=(0, 1)), PINK, atol=1)
+
+
+def test_fat_is_tissue_and_the_glass_beside_it_is_not():
+    pixels = paint(1024, 512, (0, 0, 256, 512, PINK))
+    y, x = np.mgrid[:512, :1024]
+    pixels[(x <= 644) & ((x % 128 < 5) | (y % 127 < 5))] = PINK  # cells of 64 um
+    pixels[(x > 700) & (x % 100 < 8) & (y % 100 < 8)] = PURPLE  # dust
+    tile(pixels)
+    assert labels().keys() == grid(0, 0, 640, 512)
+
+
+@pytest.mark.parametrize(("kind", "least", "most"), [("07_ADIPOSE", 33, 36), ("08_EMPTY", 0, 0)])
+def test_real_fat_is_kept_and_real_glass_is_not(real_data, kind, least, most):
+    def mosaic(folder, side):
+        files = sorted((real_data / "kather2016" / folder).iterdir())[::9][: side**2]
+        tiles = np.stack([Image.open(file) for file in files]).reshape(side, side, 150, 150, 3)
+        return tiles.swapaxes(1, 2).reshape(150 * side, -1, 3)
+
+    pixels = mosaic("02_STROMA", 8)
+    pixels[150:-150, 150:-150] = mosaic(kind, 6)
+    bench.tile_slides(slide("a.tif", pixels), "out", bench.Tiling(size=150))
+    assert least <= len(labels().keys() & grid(150, 150, 1050, 1050, 150)) <= most
 
 
 def test_the_real_slide_gives_tissue_and_no_glass(real_data):

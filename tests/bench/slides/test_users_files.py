@@ -19,7 +19,7 @@ EVERYWHERE = grid(0, 0, 256, 128)
 @pytest.fixture
 def tile(cli):
     path = slide("a.tif", paint(256, 128, glass=PINK))
-    return lambda *flags: cli("tile", path, "--out", "out", "--size", 64, "--workers", 1, *flags).code
+    return lambda *flags, size=64: cli("tile", path, "--out", "out", "--size", size, *flags).code
 
 
 def put(*names, text='{"format": 7, "mine": 1}'):
@@ -66,9 +66,9 @@ def test_a_removed_tile_stays_removed_until_it_is_restored(tile):
     Path("out/tiles/a/a_0_0.png").unlink()
     pd.read_csv("out/manifest.csv").query("x != 64 or y != 0").to_csv("out/manifest.csv", index=False)
     asap("notes/a.xml", ("Tumor", square(0, 0, 128, 64)))
-    for flags in ([], [], ["--annotations", "notes"], ["--size", 128], ["--seed", 1]):
-        assert tile(*flags) == 0
-        if "--size" not in flags:
+    for flags, size in [([], 64), ([], 64), (["--annotations", "notes"], 64), ([], 128), (["--seed", 1], 64)]:
+        assert tile(*flags, size=size) == 0
+        if size == 64:
             assert labels().keys() == EVERYWHERE - {(0, 0), (64, 0)}
             assert not list(Path("out/tiles/a").glob("a_0_0*"))
     pixels = np.stack([Image.open(Path("out", row["path"])) for row in rows()]) / 255
@@ -105,5 +105,5 @@ def test_a_stored_folder_is_cut_again_and_keeps_its_edits(cli, version):
     assert (cli(*command).code, len(rows())) == (0, 3)  # the slide has gone
     shutil.copy(STORED / "v2/slide.tif", "a.tif")
     assert (cli(*command).code, labels().keys()) == (0, {(64, 0), (0, 64), (64, 64)})
-    assert (cli(*command, "--size", 32, "--mpp", 1).code, len(rows())) == (0, 3)
+    assert (cli(*command[:4], "--size", 32, "--mpp", 1).code, len(rows())) == (0, 3)
     assert [file.name for file in Path("out/overviews").glob("*.jpg")] == ["a.jpg"]
