@@ -80,9 +80,9 @@ def question(dataset: type[OwnDataset], root: Path) -> str | None:
         return None
     choices = list(map(str, reading.possible_ids))
     if reading.group:
-        cause = "Some of its slides share something that may be their patient."
+        cause = "Tiles of several of its groups share something that may be their patient."
         keep = shlex.quote(reading.group.column or str(reading.group.pattern))
-        choices.append(f"--group {keep}  if each slide is from another patient")
+        choices.append(f"--group {keep}  if no two of those are from one patient")
     else:
         cause = "Its tiles share something that may be their patient or slide."
         choices.append(f"--group {NONE}  if no two tiles are from one patient")

@@ -11,13 +11,13 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles import own_folders, own_tables
 from bench.tiles.folders import entries
-from bench.tiles.ids import group_key, number_in, patient_in
+from bench.tiles.ids import BARCODE, group_key, number_in, patient_in
 from bench.tiles.listing import Listing, template_fields
 from bench.tiles.manifest import with_test_part
 from bench.tiles.masks import find_masks
 from bench.tiles.own_groups import Ids, find_ids, given_ids, require_unmangled
 from bench.tiles.own_splits import IN_PATH, find_split, read_splits
-from bench.tiles.possible_ids import Proposal, shared_by_slides, shared_by_tiles
+from bench.tiles.possible_ids import Proposal, shared_across, shared_by_slides, shared_by_tiles
 from bench.tiles.tables import tidy
 
 MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
@@ -130,8 +130,9 @@ def settle(path: Path, options: Options) -> Settled:
     used.update(own_tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
     _say(listing, reading, kind, samples, unread)
-    if not options.group and kind != "patient":
-        reading = _with_possible_ids(listing, reading, samples, unread)
+    is_sure = kind == "patient" and (options.patients or group is None or group.pattern in (None, BARCODE))
+    if not options.group and not is_sure:
+        reading = _with_possible_ids(listing, reading, kind, samples, unread)
     return Settled(root, reading, kind, samples)
 
 
@@ -232,14 +233,15 @@ def _say(
 
 
 def _with_possible_ids(
-    listing: Listing, reading: Reading, samples: Sequence[Sample], unread: Sequence[str]
+    listing: Listing, reading: Reading, kind: str, samples: Sequence[Sample], unread: Sequence[str]
 ) -> Reading:
-    cells = [(sample.label, sample.split) for sample in samples]
     if reading.group:
-        labels = [sample.label for sample in samples]
-        found = shared_by_slides(listing, unread, [str(sample.group) for sample in samples], labels)
+        groups = [str(sample.group) for sample in samples]
+        found = shared_across(listing, unread, groups, reading.group.pattern)
+        if kind != "patient":
+            found += shared_by_slides(listing, unread, groups, [sample.label for sample in samples])
     else:
-        found = shared_by_tiles(listing, unread, cells)
+        found = shared_by_tiles(listing, unread, [(sample.label, sample.split) for sample in samples])
     if not found:
         return reading
     may_leak = _crosses(found[0].values, [sample.split for sample in samples])

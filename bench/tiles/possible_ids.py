@@ -3,7 +3,6 @@
 Nothing here decides a split. It finds what to ask the user before a score is given.
 """
 
-import math
 import re
 import shlex
 from collections import Counter
@@ -22,13 +21,15 @@ SLIDES_PER_PATIENT = 6
 SAMPLED, MOST_PARTS, SHOWN = 200, 12, 3
 COORDINATES = re.compile(
     r"(?i)x[-_=]?\d+[-_, ]*y[-_=]?\d+|y[-_=]?\d+[-_, ]*x[-_=]?\d+|[whd]=\d+|(?<![a-z\d])\d\d?\d?x(?![a-z\d])"
-    r"|(?<![a-z])(rows?|col|column|left|top|right|bottom|level|mag|size|class|label)[-_= ]?\d+"
+    r"|(?<![a-z])(r(ow)?[-_= ]?\d+[-_, ]*c(ol)?|c(ol)?[-_= ]?\d+[-_, ]*r(ow)?)[-_= ]?\d+"
+    r"|(?<![a-z])(left|top|right|bottom|level|mag|size|class|label)[-_= ]?\d+"
 )
 UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 NO_IDS = re.compile(
     r"(\w+_)?(x|y|z|w|h|i|j|row|col|column|left|top|right|bottom|width|height|size|level|mpp|magnification"
     r"|age|sex|gender|grade|stage|score|count|area|percent|label|class|diagnosis|type|subtype|organ|tissue"
-    r"|hospital|cent(re|er)|site|scanner|stain|year|notes?|comments?)(_?(coord|min|max|px|pos|id|name))?"
+    r"|hospital|cent(re|er)|site|scanner|stain|year|notes?|comments?|tile|patch|index|idx)"
+    r"(_?(coord|min|max|px|pos|id|name|no|nr|number))?"
 )
 
 
@@ -69,16 +70,19 @@ class Candidate:
         return []
 
     @property
+    def is_counter(self) -> bool:
+        return bool(self.numbers) and self.numbers[0] <= 1 and self.numbers[-1] <= len(self.numbers)
+
+    @property
     def rank(self) -> tuple[float, ...]:
         """Lowest for the likeliest id."""
-        is_counter = bool(self.numbers) and self.numbers[0] <= 1 and self.numbers[-1] <= len(self.numbers)
         few = len(self.distinct) < 4
         # Where names differ in length, a place holds unrelated parts, above all one counted from the end.
         sample = self.values[:: max(1, len(self.values) // SAMPLED)]
         shapes = Counter((value[:1].isdigit(), value[-1:].isdigit()) for value in sample)
         is_mixed = max(shapes.values()) < 0.85 * len(sample) and not UUID.search(sample[0])
         from_end = str(self.group).endswith("}$")
-        faults = "" in self.values, is_counter, few, is_mixed, not self.has_digits, from_end
+        faults = "" in self.values, self.is_counter, few, is_mixed, not self.has_digits, from_end
         return *faults, self.end, len(self.distinct)
 
     def proposal(self) -> Proposal:
@@ -108,6 +112,21 @@ def shared_by_slides(
     return _different(found)
 
 
+def shared_across(
+    listing: Listing, unread: Sequence[str], groups: Sequence[str], pattern: str | None
+) -> list[Candidate]:
+    """What stands before the groups and cuts across them, as the 1044 of `1044_slide_2` does."""
+    count, end = len(set(groups)), _found_by(pattern, listing.origins).end if pattern else 1
+    found = [
+        one
+        for one in _candidates(listing, unread)
+        if one.end < end and one.has_digits and len(one.distinct) >= 4
+        if not one.is_counter or count < min(len(one.distinct), SLIDES_PER_PATIENT)
+        if _is_shared(one.values, groups) and not nests(one.values, groups)
+    ]
+    return _different(sorted(found, key=lambda one: one.rank))
+
+
 def _candidates(listing: Listing, unread: Sequence[str]) -> Iterator[Candidate]:
     for column in unread:
         one = Candidate(column, listing.columns[column])
@@ -133,9 +152,8 @@ def _looks_like_ids(column: Candidate) -> bool:
 
 
 def _is_grid(numbers: Sequence[int]) -> bool:
-    """Of the corners of tiles. Ids also go in tens or hundreds."""
-    step = math.gcd(*(number - numbers[0] for number in numbers))
-    return len(numbers) > 2 and step >= 16 and step not in (100, 1000)
+    """Of the corners of tiles, whose sides are multiples of 16."""
+    return len(numbers) > 2 and all(number % 16 == 0 for number in numbers)
 
 
 def _folder_patterns(least: int, most: int) -> Iterator[str]:
@@ -169,8 +187,12 @@ def _name_patterns(origins: Sequence[str]) -> Iterator[str]:
         yield r"([^/]+?)(?:[-_ ]\d+){1}\.\w+$"
         yield r"([^/]+?)(?:[-_ ]\d+){2}\.\w+$"
     yield r"(?i)([^/]+?)[-_ ]?(?:x[-_=]?\d+[-_, ]*y|tile|patch)[^/]*$"
-    if all(re.fullmatch(r"[^\W\d_]+\d+", stem) for stem in stems):
+    shapes = Counter(re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", stem)) for stem in stems)
+    shape, count = shapes.most_common(1)[0]
+    if count >= 0.9 * len(stems) and shape == "a9":
         yield r"([^/\d]+)\d+\.\w+$"
+    elif count >= 0.9 * len(stems) and "9a9" in shape:
+        yield r"(?:^|/)([^/\d]*\d+)[^/]*$"
 
 
 def _may_name_a_slide(pattern: str, sample: Sequence[str]) -> bool:
@@ -219,9 +241,10 @@ def _core_of(best: Candidate, found: Sequence[Candidate]) -> Candidate:
 
 
 def _different(found: Sequence[Candidate]) -> list[Candidate]:
+    """Without those that only divide a likelier one."""
     kept: list[Candidate] = []
     for one in found:
-        if not any(nests(one.values, other.values) and nests(other.values, one.values) for other in kept):
+        if not any(nests(one.values, other.values) for other in kept):
             kept.append(one)
         if len(kept) == SHOWN:
             break

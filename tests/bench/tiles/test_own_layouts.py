@@ -139,6 +139,8 @@ def test_plain_ids_in_paths_need_no_option(path):
         "{label}/S21_{id}_{t}.png",
         "{label}/{t}_B{p}.png",
         "{label}/{p}_{t}.png",
+        "{label}/{n}_{id}.png",
+        "{label}/{id}t{t}.png",
         "{label}/{label}_{p}_{t}.png",
         "{label}/{name}{t}.png",
         "{label}/{name} {hex}.png",
@@ -153,6 +155,13 @@ def test_a_shared_part_of_names_stops_scoring_and_the_proposed_group_is_the_pati
     bench.add_dataset("lab", "lab", group=proposed("--group"))
     assert_split_by_patient(manifest_of())
     assert bench.describe_dataset("lab").question is None
+
+
+@pytest.mark.parametrize("path", ["{label}/{id}_slide_{half}_{hex}.png", "{label}/B{p}_case{half}_{hex}.png"])
+def test_a_plain_id_that_is_numbered_anew_for_each_patient_is_asked_about(path):
+    folder(path)
+    bench.add_dataset("lab", "lab", group=proposed("--group"))
+    assert_split_by_patient(manifest_of())
 
 
 def test_group_none_scores_by_tile_and_is_kept():
@@ -232,6 +241,7 @@ def test_ids_in_a_tables_paths_count_too():
         {"who": "{name}", "confidence": "0.{id}", "x": "{x}"},
         {"source_image": "{id}.svs", "sample_id": "{n}"},
         {"slide": "{name}{half}", "Akte": "{id}"},
+        {"slide": "{half}", "Akte": "{p}"},
     ],
 )
 def test_a_column_that_looks_like_ids_is_asked_about(columns):
