@@ -112,6 +112,8 @@ def _parsed(name: str) -> tuple[str | None, str]:
     for candidate, prefix in PREFIXES.items():
         if found := prefix.match(text):
             text, kind = text[found.end() :], candidate
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):  # thousands, as much of Europe writes them
+        text = text.replace(".", "")
     if (number := number_in(text)) is not None:
         return kind, f"{number:f}"
     runs = re.findall(r"\d+|[^\W\d_]+", text)

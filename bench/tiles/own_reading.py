@@ -122,6 +122,8 @@ def settle(path: Path, options: Options) -> Settled:
     group, slide, kind = _groups(listing, options, taken=(label, split))
     chosen = {"label": label, "split": split, "group": group, "slide": slide, "patients": options.patients}
     reading = reading.model_copy(update=chosen)
+    if root.is_dir():
+        _require_no_better_table(root, reading, options)
     samples = reading.samples_of(listing)
     if options.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
         kind = "patient"
@@ -166,9 +168,23 @@ def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
         if not listing.origins:
             raise BenchError(f"--path {template} fits no image in {root}, such as {others[0]}. Mend it.")
         note(f"Left out {len(others):,} images that do not fit {template}: {some(others, 2)}.")
-    if tables := [file.name for file in entries(root) if file.suffix.lower() in (".csv", ".tsv")]:
-        note(f"{some(tables)} gives no labels here. To take them from a table, give its path.")
     return listing, Reading(template=template, masks=tuple(sorted(masks)))
+
+
+def _require_no_better_table(root: Path, reading: Reading, options: Options) -> None:
+    """A table among the folders may hold the ids or the split that their names lack."""
+    for table in (file for file in entries(root) if file.suffix.lower() in (".csv", ".tsv")):
+        roles, flags = own_tables.roles_in(table), []
+        if roles & own_tables.ID_HEADINGS.keys() and not (reading.group or options.group):
+            flags.append("--group")
+        if "split" in roles and not (reading.split or options.split):
+            flags.append("--split")
+        if flags:
+            raise BenchError(
+                f"{table} gives patients, slides or a split that the folders do not. Give its path in place "
+                f"of the folder, or pass over it with {' '.join(f'{flag} {NONE}' for flag in flags)}."
+            )
+        note(f"{table.name} is not read. To take labels from it, give its path.")
 
 
 def _label(listing: Listing, options: Options) -> str | None:

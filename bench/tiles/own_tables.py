@@ -50,6 +50,15 @@ def _role_of(column: str) -> str | None:
     return next((role for role, names in roles.items() if column in names), kind_of(column))
 
 
+def roles_in(table: Path) -> set[str | None]:
+    """Of its filled columns. Empty if it is no table of images."""
+    try:
+        rows = read_table(table, "path", _role_of)
+    except BenchError:
+        return set()
+    return {_role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
+
+
 def read_listing(table: Path, template: str | None) -> Listing:
     """`template` makes each image's path from its row, as `train/{id}.tif` does."""
     fields = template_fields(template) if template else []

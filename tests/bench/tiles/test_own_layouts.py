@@ -304,6 +304,15 @@ def test_val_is_the_test_part_where_there_is_no_other(path, held_out, monkeypatc
         assert sorted(draw.test) == list(np.flatnonzero(patients_in(manifest) >= 6))
 
 
+def test_a_table_of_ids_within_the_folder_is_not_passed_over():
+    table({"patient": "{p}"}, "{label}/{hex}.png")
+    Path("lab/tiles.csv").write_text(Path("lab.csv").read_text().replace("lab/", ""))
+    with pytest.raises(bench.BenchError, match=r"tiles\.csv"):
+        bench.add_dataset("lab", "lab")
+    bench.add_dataset("lab", "lab", group="none")
+    assert not manifest_of().is_grouped
+
+
 def test_label_and_path_name_a_tables_columns():
     clean = table({})
     columns = {"path": "", "label": "", "Tile ID": "{hex}", "Dx": "{label}"}
@@ -418,7 +427,14 @@ def test_a_pools_plain_ids_keep_test_patients_out_of_pretraining(theirs, ours):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "ours"), [("00{p}", "{p}"), ("{id}", "{id}.0"), ("s21/{id}", "S21-{id}"), ("A{p}", "A{p}-2")]
+    ("theirs", "ours"),
+    [
+        ("00{p}", "{p}"),
+        ("{id}", "{id}.0"),
+        ("1200{p}", "12.00{p}"),
+        ("s21/{id}", "S21-{id}"),
+        ("A{p}", "A{p}-2"),
+    ],
 )
 def test_one_id_written_in_two_ways_is_one_patient(theirs, ours):
     table({"patient": theirs, "split": "{part}"})
