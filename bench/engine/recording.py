@@ -56,7 +56,6 @@ def make_record(
     from_checkpoint = bool(method.stages) and not entrant.trains
     own_keys = {*keys_of(type(plan.suite)), *(f"protocol.{key}" for key in keys_of(protocol.Config))}
     changes = {key: value for key, value in plan.changes.items() if key in own_keys}
-    changes = bearing_on(setting.get("evaluation", scores.evaluation), changes, plan.suite.budget)
     estimate = resample(evaluation.predictions, target.fingerprint)
     record = Record(
         suite=plan.suite_name,
@@ -95,7 +94,7 @@ def make_record(
                 "protocol": protocol.config.model_dump(mode="json"),
                 "method": used,
             },
-            changes=changes,
+            changes=bearing_on(setting.get("evaluation", scores.evaluation), changes, plan.suite.budget),
             search=model.tuned.search,
             data={"target": target.fingerprint, **({"source": source.fingerprint} if source else {})},
             seed=plan.seed,

@@ -241,7 +241,7 @@ def budget_of(record: Record) -> dict[str, Any]:
 
 
 def changes_of(record: Record) -> dict[str, Any]:
-    """The first release recorded all of `--set`."""
+    """Those that can move its score. A record of the first release lists the others too."""
     provenance = record.provenance
     return bearing_on(record.setting.get("evaluation"), provenance.changes, provenance.config["suite"])
 
