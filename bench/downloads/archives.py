@@ -1,5 +1,6 @@
 """Unpacking zip, tar and gzip files: plain files only, all or nothing, and nothing outside the folder."""
 
+import filecmp
 import gzip
 import shutil
 import tarfile
@@ -10,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from bench import limits
-from bench.errors import BenchError
+from bench.errors import BenchError, some
 from bench.progress import progress
 from bench.storage import require_space, writing_in
 
@@ -44,6 +45,12 @@ def unpack(archive: Path, folder: Path, expected: int = 0) -> list[str]:
                         limit.check(unpacked, archive)
                 advance(packed.tell() - done)
                 done = packed.tell()
+        there = [name for name in names if (folder / name).exists()]
+        if other := [name for name in there if not filecmp.cmp(staging / name, folder / name, shallow=False)]:
+            raise BenchError(
+                f"{folder} holds {some(other)}, which {archive.name} would replace with other content. "
+                "Move those files, or fetch into another folder."
+            )
         for name in dict.fromkeys(names):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)

@@ -154,9 +154,7 @@ def _gathered(plan: Plan, seeds: Sequence[int], perform: Performer, output: Outp
         if output:
             results.plots += write_plots(output.plots, results[before[0] :])
     for method, code in rerun.items():
-        note(
-            f"Runs of {method} with other code, precision or device are kept. This one has code={code}."
-        )
+        note(f"Runs of {method} with other code, precision or device are kept. This one has code={code}.")
     if failures:
         raise RunFailed(results, failures)
     return results

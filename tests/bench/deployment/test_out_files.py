@@ -64,7 +64,7 @@ def test_a_slide_s_outputs_are_replaced_until_they_are_corrected(cli, model, sli
     assert (code(), Path("out.csv").read_text()) == (2, corrected)
 
 
-def test_an_input_is_never_replaced(cli, model, slide, tested):
+def test_an_input_is_never_replaced(model, slide, tested):
     add_lab()
     bench.tile_slides(slide, "cut", bench.Tiling(size=32, mpp=1), workers=1)
     for path, out, file in [
@@ -73,7 +73,8 @@ def test_an_input_is_never_replaced(cli, model, slide, tested):
         (slide, "img/a/0.csv", "img/a/0.png"),
     ]:
         before = Path(file).read_bytes()
-        assert cli("predict", model, path, "--out", out, "--overwrite").code == 2
+        with pytest.raises(bench.BenchError):
+            bench.predict(model, path, out, overwrite=True)
         assert Path(file).read_bytes() == before
 
 

@@ -99,6 +99,18 @@ def test_what_the_user_put_there_stays(server):
     assert (left(), server.asked) == (MEMBERS | own, [])
 
 
+def test_an_archive_replaces_no_file_with_other_content(server):
+    dataset, mine = published(server), Path("data/set", next(iter(MEMBERS)))
+    mine.parent.mkdir(parents=True)
+    mine.write_bytes(b"mine")
+    with pytest.raises(bench.BenchError):
+        bench.fetch_dataset(dataset, "data")
+    assert mine.read_bytes() == b"mine"
+    mine.write_bytes(next(iter(MEMBERS.values())))
+    bench.fetch_dataset(dataset, "data")
+    assert left() == MEMBERS
+
+
 def test_a_whole_part_needs_only_its_checksum(server):
     dataset = published(server)
     Path("data/set").mkdir(parents=True)
