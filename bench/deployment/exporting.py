@@ -21,7 +21,7 @@ from bench.engine.probing import classifiers_of
 from bench.engine.provenance import commit, packages
 from bench.engine.recording import Pretrained
 from bench.engine.study import Study
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError, Diverged, unknown
 from bench.evaluation.classifier import head_of
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.encoder import Encoder
@@ -126,7 +126,7 @@ def _as_it_ran(plan: Plan, kept_out: Sequence[type[Dataset]], hardware: Hardware
         # First what a run with exactly these options would have had.
         candidates = [[], others] if plan.targets else [others, []]
     for candidate in candidates:
-        with suppress(NotCached), only_looking():
+        with suppress(NotCached, Diverged), only_looking():
             study = beside(candidate)
             study.pretrain(study.sources[0])
             return study
