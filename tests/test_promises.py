@@ -113,11 +113,13 @@ def test_a_tile_store_holds_its_images(expected):
     assert store.manifest.fingerprint == expected["fingerprint"]
 
 
-def test_a_registration_still_describes_its_images(home):
-    shutil.copytree(V1 / "datasets", home / "datasets")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_registration_still_describes_its_images(home, version):
+    shutil.copytree(STORED / version / "datasets", home / "datasets")
     shutil.copytree(V1 / "images", "images")  # the registration's root is relative
     summary = bench.describe_dataset("stored")
     assert (summary.tiles, summary.groups, summary.classes) == (24, 6, {"blue": 12, "red": 12})
+    assert summary.sizes.keys() == {"blue", "red"}
 
 
 def test_an_export_predicts_as_it_did(expected):
