@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.measure import block_reduce
-from skimage.morphology import dilation, erosion, isotropic_closing, isotropic_dilation, isotropic_opening
+from skimage.morphology import isotropic_closing, isotropic_dilation, isotropic_opening
 
 SATURATED = 16
 """More stain counts as this much, so that dark tissue cannot push pale tissue over to the glass."""
@@ -57,7 +57,16 @@ def colours(pixels: NDArray[np.uint8], glass: Glass = WHITE) -> Colours:
 
 
 def _is_smooth(red: NDArray[np.float32], green: NDArray[np.float32]) -> NDArray[np.bool_]:
-    return np.asarray(sum(dilation(part, NEAR) - erosion(part, NEAR) for part in (red, green)) < SMOOTH_BELOW)
+    return _local_range(red) + _local_range(green) < SMOOTH_BELOW
+
+
+def _local_range(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Within 3 x 3 pixels. It runs for each tile, and scipy's filters take several times as long."""
+    padded, extremes = np.pad(values, 1, mode="edge"), []
+    for pick in (np.maximum, np.minimum):
+        rows = pick(pick(padded[:-2], padded[1:-1]), padded[2:])
+        extremes.append(pick(pick(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
+    return np.asarray(extremes[0] - extremes[1])
 
 
 def glass_colour(thumbnail: NDArray[np.uint8]) -> Glass:
