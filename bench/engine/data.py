@@ -17,6 +17,7 @@ from bench.tiles.ids import patient_in, shared_ids
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.overlap import copies_of_test, touches_test
 from bench.tiles.own import OwnDataset
+from bench.tiles.possible_ids import named_after
 from bench.tiles.splits import Draw, capped, monte_carlo, with_fixed_test
 from bench.tiles.store import TileStore, tile_store
 from bench.training.hardware import Hardware
@@ -185,15 +186,22 @@ def _require_comparable_ids(source: Holding, target: Holding) -> None:
     ours, theirs = source.dataset, target.dataset
     if ours.name == theirs.name or ours.info.cohort is None or ours.info.cohort != theirs.info.cohort:
         return
-    if not all(side.manifest.is_grouped or side.question for side in (source, target)):
-        return
     risk = f"{ours.name} may hold test patients of {theirs.name}"
     otherwise = "If the two have no patient in common, add one of them with another --cohort."
     for side, other in ((source, target), (target, source)):
         name = side.dataset.name
+        if not issubclass(side.dataset, OwnDataset) or not (other.manifest.is_grouped or other.question):
+            continue
         if side.question:
             raise BenchError(f"{risk}, and the ids of {name} are unsure. {side.question}\n{otherwise}")
-        if issubclass(side.dataset, OwnDataset) and _lacks_patients(side, other):
+        if not side.manifest.is_grouped and not side.dataset.description.options.group:
+            ids = {*other.manifest.groups.tolist(), *other.manifest.slides.tolist()}
+            if proposal := named_after(ids, side.manifest.origins.tolist()):
+                raise BenchError(
+                    f"{risk}: the names in {name} hold ids of {other.dataset.name}. "
+                    f"Add {name} again with {proposal}. {otherwise}"
+                )
+        elif side.manifest.is_grouped and other.manifest.is_grouped and _lacks_patients(side, other):
             raise BenchError(
                 f"{risk}: {other.dataset.name} knows its patients, and {name} only its slides. "
                 f"Add {name} again with --patients FILE, or a --group that finds them. {otherwise}"

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -20,7 +21,7 @@ from bench.storage import Place, home
 from bench.tiles import own
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
-from bench.tiles.own_reading import Options, require_tiling_ended, settle
+from bench.tiles.own_reading import MANIFEST, Options, require_tiling_ended, settle
 from bench.tiles.registrations import (
     Registration,
     is_gone,
@@ -109,7 +110,10 @@ def _add_own(name: str, path: Path, options: Options) -> None:
     require_name(name)
     if name not in own.names() and (near := get_close_matches(name, DATASETS.installed, 1, 0.85)):
         note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
-    _keep_own(_read_own(name, path, own.with_earlier(name, options)))
+    moved = True
+    with suppress(BenchError):
+        moved = not is_registered(name) or read_registration(name).root not in (path, path / MANIFEST)
+    _keep_own(_read_own(name, path, own.with_earlier(name, options, moved=moved)))
 
 
 def _read_own(name: str, path: Path, options: Options) -> Holding:

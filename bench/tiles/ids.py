@@ -29,10 +29,13 @@ IN_PATHS = (
     (rf"(?i)(?<![a-z])((?:slide|wsi){_ID})", "slide", 1),
 )
 """Ids that a path states plainly: the pattern, its kind, and how many it takes. p16 and p53 are markers."""
+YEAR = re.compile(r"\D+((19|20)\d\d[-_]\d|[12]\d[-_]\d{3})")
+"""As in case_2021_004, where the id goes on."""
 NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d{1,8})?(e[+-]?\d\d?)?")
 THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+(\.0+)?")
+_MONTHS = "Jan|Feb|Mar|Mrz|Apr|May|Mai|Jun|Jul|Aug|Sep|Oct|Okt|Nov|Dec|Dez"
 MANGLED = re.compile(
-    r"(?i)\d([.,]\d{1,5})?e\+(1[1-9]|[2-9]\d)|\d\d?-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    rf"(?i:\d([.,]\d{{1,5}})?e\+(1[1-9]|[2-9]\d)|\d\d?(-|\. ?)({_MONTHS}))|({_MONTHS})[- ]\d\d"
 )
 """A long id that a spreadsheet has rounded, or one that it has taken for a date. Neither can be undone."""
 
@@ -52,7 +55,10 @@ def ids_in_paths(paths: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:
         ids = [found[1] for found in matches if found]
         keys = {name: group_key(name) for name in set(ids)}
         is_one_word = len(keys) == 1 and not re.search(r"\d", ids[0])  # as in patient_tiles/
-        if len(set(keys.values())) >= fewest and not is_one_word:
+        is_year = len(keys) < 5 and all(
+            YEAR.match(found.string, found.start(1)) for found in matches if found
+        )
+        if len(set(keys.values())) >= fewest and not is_one_word and not is_year:
             yield pattern, kind, [keys[name] for name in ids]
 
 
@@ -115,6 +121,7 @@ def _parsed(name: str) -> tuple[str | None, str]:
     if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):  # thousands, as much of Europe writes them
         text = text.replace(".", "")
     if (number := number_in(text)) is not None:
-        return kind, f"{number:f}"
+        digits = f"{number:f}"
+        return kind, digits[:15].ljust(len(digits), "0")  # a spreadsheet keeps no more
     runs = re.findall(r"\d+|[^\W\d_]+", text)
     return kind, "-".join(run.lstrip("0") or "0" for run in runs) or text

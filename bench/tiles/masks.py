@@ -1,7 +1,7 @@
 """Telling label masks from the tiles that they lie beside."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +17,8 @@ NAMED = re.compile(
     r"(?![a-z]|[-_ ]?\d+/)"
 )
 MASK_FOLDER = re.compile(r"(?i)(^|/)masks?/")
-STEM = re.compile(r"(?s)((?:[A-Za-z]+[-_ .])*+)(.*?\d.*?)((?:[-_ .][A-Za-z]+)*)")
-"""Words, the part that a mask shares with its tile, and words."""
+STEM = re.compile(r"(?is)(\D*)(\d(?:.*?\d)??)(\D*|\D*(?:mask|label|seg)[-_ ]?\d{1,2})")
+"""What a mask shares with its tile lies between the words before and after it."""
 SAMPLED, FEW_COLOURS, FLAT = 8, 16, 0.75
 
 
@@ -44,7 +44,13 @@ def find_masks(root: Path, origins: Sequence[str]) -> set[str]:
             families[Family(folder, words, suffix.lower())][origin] = NAMED.sub("", stem).strip("-_ .")
     if len(families) == 1:
         return set()
-    modes = {family: _drawn_modes(root, list(members), family) for family, members in families.items()}
+    stems = Counter(stem for members in families.values() for stem in set(members.values()))
+    namesakes = Counter(family.words for family in families)
+    modes: dict[Family, set[str]] = defaultdict(set)
+    for family, members in families.items():
+        is_alone = len(members) == 1 and namesakes[family.words] == 1  # or every random name would be opened
+        if _is_named(family) or (not is_alone and any(stems[stem] > 1 for stem in members.values())):
+            modes[family] = _drawn_modes(root, list(members), family)
     tiles: dict[str, set[str]] = defaultdict(set)
     for family, members in families.items():
         if not modes[family]:
@@ -56,7 +62,7 @@ def find_masks(root: Path, origins: Sequence[str]) -> set[str]:
         if not modes[family] or not anywhere:
             continue
         twins = tiles[family.folder]
-        if _is_named(family) or modes[family].isdisjoint({"RGB", "RGBA"}):
+        if _is_named(family) or modes[family] - {"RGB", "RGBA"}:
             twins = anywhere
         paired = sum(stem in twins for stem in members.values())
         if paired > len(members) / 2 or MASK_FOLDER.search(f"{family.folder}/"):
@@ -70,25 +76,28 @@ def _is_named(family: Family) -> bool:
 
 def _drawn_modes(root: Path, origins: Sequence[str], family: Family) -> set[str]:
     """The modes of a sample of the images if they all look drawn, and else none."""
-    tolerance = 8 if _is_named(family) and family.suffix in ("jpg", "jpeg") else 0
     modes = set()
     for origin in origins[:: max(1, len(origins) // SAMPLED)]:
-        if not (mode := _drawn_mode(root / origin, tolerance)):
+        if not (mode := _drawn_mode(root / origin, family)):
             return set()
         modes.add(mode)
     return modes
 
 
-def _drawn_mode(path: Path, tolerance: int) -> str | None:
+def _drawn_mode(path: Path, family: Family) -> str | None:
     """A file that cannot be read counts as a tile, and is named when the tiles are checked."""
+    tolerance = 8 if _is_named(family) and family.suffix in ("jpg", "jpeg") else 0
     with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError), Image.open(path) as image:
         if limits.IMAGE_PIXELS.excess(image.width * image.height):
             return None
+        colours = [colour for _, colour in image.getcolors(FEW_COLOURS) or ()] if image.mode == "RGB" else []
+        if len(colours) > 1 and not {(0, 0, 0), (255, 255, 255)}.isdisjoint(colours):
+            return "P"  # a palette in all but name
         pixels = np.atleast_3d(np.asarray(image.crop((0, 0, min(image.width, 512), min(image.height, 512)))))
         steps = np.abs(np.diff(pixels.astype(np.float32), axis=1)).max(axis=2)
         if steps.size and (steps <= tolerance).mean() >= FLAT:
             return image.mode
         if len(image.getbands()) == 1:
-            return image.mode if len(np.unique(pixels)) <= FEW_COLOURS else None
+            return image.mode if _is_named(family) or len(np.unique(pixels)) <= FEW_COLOURS else None
         return image.mode if image.getcolors(FEW_COLOURS) else None
     return None

@@ -42,12 +42,16 @@ class OwnDataset(Dataset):
         return samples
 
 
-def with_earlier(name: str, given: Options) -> Options:
+def with_earlier(name: str, given: Options, *, moved: bool) -> Options:
     """Or adding changed data again would drop its patients, and put one on both sides of a split."""
     try:
         earlier = recall(name).description.options.model_dump(exclude_none=True)
     except (FileNotFoundError, BenchError):
         return given
+    if moved:  # it may be other data, which has the ids or the split that the earlier lacked
+        for flag in ("group", "split"):
+            if earlier.get(flag, "").lower() == NONE:
+                del earlier[flag]
     if given.label or "label" in template_fields(given.path or ""):
         earlier.pop("labelled", None)
     if (given.group or "").lower() == NONE:

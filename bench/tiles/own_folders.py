@@ -6,13 +6,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bench.errors import BenchError, some
-from bench.tiles.folders import SLIDE_SUFFIXES, SPLITS, images_in
+from bench.tiles.folders import SLIDE_SUFFIXES, images_in
 from bench.tiles.ids import ids_in_paths
 from bench.tiles.listing import Listing, nests, template_fields
 from bench.tiles.own_groups import search
+from bench.tiles.own_splits import split_of
+from bench.tiles.possible_ids import OCCASION
 
 CONTAINERS = frozenset({"images", "image", "img", "imgs", "tiles", "patches", "rgb"})
-NO_CLASS = re.compile(r"(?i)(slide|wsi|scan|patient|case|subject|batch)([\W_\d].*)?|tcga-.*|.*\d{4}.*")
+NO_CLASS = re.compile(r"(?i)(slide|wsi|scan|patient|subject|batch)([\W_\d].*)?|case[\W_]*\d.*")
+CLASS_WORDS = re.compile(r"(?i)(class|label|cat|category|type|grade|g|cluster|stage|score)[\W_]*")
 FEWEST_NUMBERED_IDS = 6
 """Fewer folders such as G1, G2 and G3 may as well be classes."""
 
@@ -45,12 +48,12 @@ def find_template(root: Path, origins: Sequence[str], labelled: bool | None, gro
             telling.append(number)
     _require_no_deeper_split(root, folders, len(levels))
 
-    classes = [number for number in telling if not _are_no_classes(levels[number])]
+    classes = [number for number in telling if not _are_no_classes(levels[number], alone=len(telling) == 1)]
     if len(classes) > 1 and group and (found := search(group, origins[0])):
         grouping = origins[0].count("/", 0, found.end(min(1, found.re.groups)) - 1)
         classes = [number for number in classes if number != grouping]
     if len(classes) > 1:
-        classes = [number for number in classes if not _is_numbered(set(levels[number]))] or classes
+        classes = [number for number in classes if not _is_numbered(levels, number, classes[0])] or classes
     if labelled and not classes:
         classes = telling[:1]
     if labelled is not False:
@@ -61,6 +64,7 @@ def find_template(root: Path, origins: Sequence[str], labelled: bool | None, gro
         else:
             _require_no_classes(root, origins, len(levels), labelled)
     ids = [number for number in telling if number not in classes and not _are_plain_ids(levels[number])]
+    ids = [number for number in ids if not all(map(OCCASION.fullmatch, levels[number]))]
     if ids and "{label}" in roles:
         roles[ids[0]] = "{group}"
     while roles and roles[-1] == "*":
@@ -82,7 +86,7 @@ def _compiled(template: str) -> re.Pattern[str]:
 
 
 def _is_split(root: Path, names: Sequence[str]) -> bool:
-    splits = sorted({name for name in names if name.lower() in SPLITS})
+    splits = sorted(filter(split_of, set(names)))
     if splits and (others := sorted(set(names) - set(splits))):
         raise BenchError(
             f"{root} has {splits[0]}/ and also images in {some(others)}, which is no split. "
@@ -110,16 +114,25 @@ def _are_plain_ids(names: Collection[str]) -> bool:
     return any(ids_in_paths([f"{name}/" for name in set(names)]))
 
 
-def _are_no_classes(names: Collection[str]) -> bool:
+def _are_no_classes(names: Collection[str], *, alone: bool = False) -> bool:
+    """`alone` says that no other level could be the classes, so that a few long numbers are their codes."""
     if all(NO_CLASS.fullmatch(name) or name.lower().endswith(SLIDE_SUFFIXES) for name in names):
+        return True
+    may_be_codes = alone and len(set(names)) < FEWEST_NUMBERED_IDS
+    if not may_be_codes and all(re.search(r"\d{4}", name) for name in names):
         return True
     return _are_plain_ids(names)
 
 
-def _is_numbered(names: Collection[str]) -> bool:
-    if all(re.fullmatch(r"\d\d?", name) for name in names):
-        return False
+def _is_numbered(levels: Sequence[Sequence[str]], number: int, first: int) -> bool:
+    """As S1 to S30. Folders that recur in every one of the `first` level may be its classes."""
+    names = set(levels[number])
     stems = {re.sub(r"\d+", "", name) for name in names}
+    if all(re.fullmatch(r"\d\d?", name) for name in names) or any(map(CLASS_WORDS.fullmatch, stems)):
+        return False
+    pairs = set(zip(levels[first], levels[number], strict=True))
+    if number != first and len(pairs) == len(names) * len(set(levels[first])):
+        return False
     numbered = all(re.search(r"\d", name) for name in names)
     return numbered and len(names) >= FEWEST_NUMBERED_IDS and len(stems) <= len(names) / 2
 
@@ -140,7 +153,7 @@ def _which_level(
 
 def _require_no_deeper_split(root: Path, folders: Sequence[Sequence[str]], depth: int) -> None:
     for folder in folders:
-        if any(name.lower() in SPLITS for name in folder[depth:]):
+        if any(map(split_of, folder[depth:])):
             raise BenchError(
                 f"{root.joinpath(*folder)} looks like a split, and other images lie outside any. "
                 "Arrange the folders as SPLIT/CLASS/, or list the images in a table."

@@ -11,6 +11,9 @@ from bench.tiles.listing import Listing, nests
 from bench.tiles.own_tables import filled, kind_of, values
 from bench.tiles.tables import heading
 
+FEWEST_SLIDES = 5
+"""Fewer may be each patient's first, second and third."""
+
 
 class Ids(Settings):
     """A column, or a pattern that finds an id in each image's path."""
@@ -43,8 +46,8 @@ def given_ids(listing: Listing, typed: str) -> tuple[Ids, str]:
     return Ids(column=column), kind_of(column) or "group"
 
 
-def find_ids(listing: Listing, taken: Collection[str | None]) -> list[Found]:
-    """The ids that are plain, with the one to split by in front."""
+def find_ids(listing: Listing, taken: Sequence[str | None]) -> list[Found]:
+    """The plain ids, the one to split by in front. `taken` are the columns of the label and the split."""
     in_columns = _in_columns(listing, taken)
     found = list(in_columns)
     for pattern, kind, keys in ids_in_paths(listing.origins):
@@ -52,21 +55,39 @@ def find_ids(listing: Listing, taken: Collection[str | None]) -> list[Found]:
         cuts_across = listing.lines is not None and not all(nests(other.keys, keys) for other in in_columns)
         if not is_tile_number and not cuts_across:
             found.append(Found(Ids(pattern=pattern), kind, keys))
-    patients = [one for one in found if one.kind == "patient"]
+    if (label := taken[0]) is not None:  # `case` may be 1 for a case and 0 for a control
+        found = [one for one in found if not _same(one.keys, listing.columns[label])] or found
+    if not found:
+        return []
+    coarsest = _coarsest(listing, found)
+    # Slides that are numbered anew for each patient are no ids.
+    finer = [one for one in found if one.ids != coarsest.ids and nests(one.keys, coarsest.keys)]
+    return [coarsest, *sorted(finer, key=lambda one: one.kind not in ("patient", "slide"))]
+
+
+def _coarsest(listing: Listing, found: Sequence[Found]) -> Found:
+    def size(one: Found) -> tuple[int, bool]:
+        return len(set(one.keys)), "patient" not in (one.ids.column or "")
+
+    if not (patients := [one for one in found if one.kind == "patient"]):
+        coarsest = min(found, key=size)
+        if all(nests(one.keys, coarsest.keys) for one in found):
+            return coarsest
+        return next((one for one in found if one.kind == "slide"), coarsest)
     if listing.lines is not None:
         patients += [one for one in found if one.kind == "group"]
-    rivals = patients or found
-    if not rivals:
-        return []
-    coarsest = min(rivals, key=lambda one: len(set(one.keys)))
-    crossing = [one for one in rivals if not nests(one.keys, coarsest.keys)]
-    if crossing and patients:
-        raise _which_ids(listing, coarsest, crossing[0])
-    if crossing:
-        coarsest = next((one for one in rivals if one.kind == "slide"), coarsest)
-    # Slides that are numbered anew for each patient are no ids.
-    finer = [one for one in found if one is not coarsest and nests(one.keys, coarsest.keys)]
-    return [coarsest, *sorted(finer, key=lambda one: one.kind not in ("patient", "slide"))]
+    coarsest = min(patients, key=size)
+    for other in patients:
+        if not nests(other.keys, coarsest.keys):
+            raise _which_ids(listing, coarsest, other)
+    for other in found:  # a tissue microarray holds many patients
+        if FEWEST_SLIDES <= size(other)[0] < size(coarsest)[0] and nests(coarsest.keys, other.keys):
+            return other._replace(kind="group")
+    return coarsest
+
+
+def _same(one: Sequence[str], other: Sequence[str]) -> bool:
+    return nests(one, other) and nests(other, one)
 
 
 def require_unmangled(table: str, ids: Sequence[str]) -> None:

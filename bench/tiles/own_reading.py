@@ -1,5 +1,6 @@
 """How a user's folder or table is read: where its labels, ids and split come from."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -11,13 +12,20 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles import own_folders, own_tables
 from bench.tiles.folders import entries
-from bench.tiles.ids import BARCODE, group_key, number_in, patient_in
-from bench.tiles.listing import Listing, template_fields
+from bench.tiles.ids import group_key, number_in, patient_in
+from bench.tiles.listing import Listing, nests, template_fields
 from bench.tiles.manifest import with_test_part
 from bench.tiles.masks import find_masks
 from bench.tiles.own_groups import Ids, find_ids, given_ids, require_unmangled
 from bench.tiles.own_splits import IN_PATH, find_split, read_splits
-from bench.tiles.possible_ids import Proposal, shared_across, shared_by_slides, shared_by_tiles
+from bench.tiles.possible_ids import (
+    FEW_TILES,
+    Proposal,
+    end_of,
+    shared_across,
+    shared_by_slides,
+    shared_by_tiles,
+)
 from bench.tiles.tables import tidy
 
 MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
@@ -132,10 +140,16 @@ def settle(path: Path, options: Options) -> Settled:
     used.update(own_tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
     _say(listing, reading, kind, samples, unread)
-    is_sure = kind == "patient" and (options.patients or group is None or group.pattern in (None, BARCODE))
-    if not options.group and not is_sure:
-        reading = _with_possible_ids(listing, reading, kind, samples, unread)
+    if not options.group and not _are_patients(reading, samples):
+        reading = _with_possible_ids(listing, reading, samples, unread)
     return Settled(root, reading, kind, samples)
+
+
+def _are_patients(reading: Reading, samples: Sequence[Sample]) -> bool:
+    """Beyond doubt. A patient may have several cases, and a name's `p12` may be a patch."""
+    if reading.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
+        return True
+    return bool(reading.group and own_tables.SURELY_PATIENT.search(reading.group.column or ""))
 
 
 def require_tiling_ended(folder: Path) -> None:
@@ -173,7 +187,7 @@ def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
 
 def _require_no_better_table(root: Path, reading: Reading, options: Options) -> None:
     """A table among the folders may hold the ids or the split that their names lack."""
-    for table in (file for file in entries(root) if file.suffix.lower() in (".csv", ".tsv")):
+    for table in (file for file in entries(root) if file.suffix.lower() in TABLE_SUFFIXES):
         roles, flags = own_tables.roles_in(table), []
         if roles & own_tables.ID_HEADINGS.keys() and not (reading.group or options.group):
             flags.append("--group")
@@ -184,7 +198,8 @@ def _require_no_better_table(root: Path, reading: Reading, options: Options) -> 
                 f"{table} gives patients, slides or a split that the folders do not. Give its path in place "
                 f"of the folder, or pass over it with {' '.join(f'{flag} {NONE}' for flag in flags)}."
             )
-        note(f"{table.name} is not read. To take labels from it, give its path.")
+        if table.suffix.lower() != ".txt":
+            note(f"{table.name} is not read. To take labels from it, give its path.")
 
 
 def _label(listing: Listing, options: Options) -> str | None:
@@ -249,20 +264,29 @@ def _say(
 
 
 def _with_possible_ids(
-    listing: Listing, reading: Reading, kind: str, samples: Sequence[Sample], unread: Sequence[str]
+    listing: Listing, reading: Reading, samples: Sequence[Sample], unread: Sequence[str]
 ) -> Reading:
-    if reading.group:
-        groups = [str(sample.group) for sample in samples]
-        found = shared_across(listing, unread, groups, reading.group.pattern)
-        if kind != "patient":
-            found += shared_by_slides(listing, unread, groups, [sample.label for sample in samples])
+    groups, cells = [str(s.group) for s in samples], [(s.label, s.split) for s in samples]
+    if not reading.group:
+        found = shared_by_tiles(listing, unread, cells)
     else:
-        found = shared_by_tiles(listing, unread, [(sample.label, sample.split) for sample in samples])
+        found = shared_across(listing, unread, groups, _end(listing, reading.group))
+        found += shared_by_slides(listing, unread, groups, [sample.label for sample in samples])
+        if not found and len(groups) < FEW_TILES * len(set(groups)):
+            found = [one for one in shared_by_tiles(listing, unread, cells) if not nests(one.values, groups)]
     if not found:
         return reading
     may_leak = _crosses(found[0].values, [sample.split for sample in samples])
     proposals = tuple(one.proposal() for one in found)
     return reading.model_copy(update={"possible_ids": proposals, "may_leak": may_leak})
+
+
+def _end(listing: Listing, group: Ids) -> float:
+    """Where the ids end in a path. A column stands before it, unless its heading says too little."""
+    if group.pattern:
+        return end_of(group.pattern, listing)
+    is_vague = listing.lines is not None and own_tables.kind_of(str(group.column)) in ("group", "specimen")
+    return math.inf if is_vague else 1
 
 
 def _crosses(ids: Sequence[str], splits: Sequence[Split | None]) -> bool:

@@ -4,15 +4,27 @@ import re
 
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Split
-from bench.tiles.folders import SPLITS
 from bench.tiles.listing import Listing
 from bench.tiles.own_tables import SPLIT_HEADINGS, filled
 
 IN_PATH = "/"
 """Stands for a column, where the folders in a table's paths give the split."""
-PART_HEADING = re.compile(r"(\w+_)?(split|partition|fold)s?(_?(\d+|id|no|nr|index|name))?|set|train_test")
-FLAG_HEADING = re.compile(r"(?:is|in|for)?_?(train|test|val|valid)(?:ing|ation)?(?:_?set)?")
+PART_HEADING = re.compile(r"(\w+_)?(split|partition|k?fold)s?(_?(\d+|id|no|nr|index|name))?|set|train_test")
+FLAG_HEADING = re.compile(
+    r"(?:is|in|for)?_?(train|test|val|valid|hold_?out|held_?out)(?:ing|ation)?(?:_?set)?"
+)
+PARTS: dict[Split, str] = {
+    "train": "train(ing)?",
+    "val": "val(id(ation)?)?|dev",
+    "test": "test(ing)?|h[eo]ld[-_ ]?out",
+}
+ENDING = r"([-_ ]?(set|data|images|imgs|tiles|patches|split|(19|20)\d\d))?"
 YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
+
+
+def split_of(name: str) -> Split | None:
+    """Of a folder or a cell such as `Training` or `test_set`."""
+    return next((part for part, words in PARTS.items() if re.fullmatch(f"(?i)({words}){ENDING}", name)), None)
 
 
 def find_split(listing: Listing, label: str | None) -> str | None:
@@ -21,7 +33,7 @@ def find_split(listing: Listing, label: str | None) -> str | None:
     columns.pop(label or "", None)
     if usual := next((name for name in SPLIT_HEADINGS if name in columns), None):
         return usual
-    found = [name for name, cells in columns.items() if len(cells) <= 8 and not cells.isdisjoint(SPLITS)]
+    found = [name for name, cells in columns.items() if len(cells) <= 8 and any(map(split_of, cells))]
     if not found:
         found = [name for name, cells in columns.items() if len(cells) > 1 and _may_be_parts(name, cells)]
     # `is_valid` may as well mark the tiles that passed a check.
@@ -45,13 +57,14 @@ def read_splits(listing: Listing, column: str) -> list[Split | None]:
     if _is_flag(column, set(cells)):
         marks_training = "train" in column
         return ["train" if (cell in YES) == marks_training else "test" for cell in cells]
+    splits = {cell: split_of(cell) for cell in set(cells)}
     for row, cell in enumerate(cells):
-        if cell not in SPLITS:
+        if not splits[cell]:
             raise BenchError(
                 f"{listing.root}, {listing.place(row)}: the {column} '{cell}' is not train, val or test. "
                 "Mend it, or add --split none to have splits drawn."
             )
-    return [SPLITS[cell] for cell in cells]
+    return [splits[cell] for cell in cells]
 
 
 def _may_be_parts(column: str, cells: set[str]) -> bool:
@@ -65,7 +78,7 @@ def _is_flag(column: str, cells: set[str]) -> bool:
 def _in_paths(listing: Listing) -> list[Split | None]:
     folders = [origin.rpartition("/")[0] for origin in listing.origins]
     splits = {
-        folder: next((SPLITS[name] for name in reversed(folder.lower().split("/")) if name in SPLITS), None)
+        folder: next(filter(None, map(split_of, reversed(folder.split("/")))), None)
         for folder in set(folders)
     }
     return [splits[folder] for folder in folders]

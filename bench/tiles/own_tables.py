@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from bench.errors import BenchError, some
@@ -19,9 +20,10 @@ def _id_heading(words: str) -> re.Pattern[str]:
     return re.compile(rf"(?:id_)?(?:{words})s?|(?:\w+_)?(?:{words}){_ENDING}+")
 
 
+SURELY_PATIENT = re.compile("patient(?:in)?|participant|subject|donor|individual|person|mrn|animal|mouse")
 ID_HEADINGS = {
     "group": _id_heading("group"),
-    "patient": _id_heading("patient|participant|subject|donor|individual|person|case|pat|pt|pid|mrn"),
+    "patient": _id_heading(f"{SURELY_PATIENT.pattern}|case|pat|pt|pid"),
     "slide": _id_heading("slide|wsi"),
     "specimen": _id_heading("specimen|sample|biopsy|accession|lesion"),
 }
@@ -33,7 +35,21 @@ def _spelt(*words: str) -> tuple[str, ...]:
     return tuple(word + ending for word in words for ending in endings)
 
 
-PATHS = ("path", "paths", "file_path", "filepath", "image_path", "filename", *_spelt("file", "image"))
+PATHS = (
+    "path",
+    "paths",
+    "file_path",
+    "filepath",
+    "image_path",
+    "filename",
+    *_spelt("file", "image"),
+    "tile_path",
+    "patch_path",
+    "img_path",
+    "tile",
+    "patch",
+    "img",
+)
 LABELS = _spelt("label", "class")
 SPLIT_HEADINGS = ("split", "splits", "partition", "subset")
 """Of several that a table fills, the first counts."""
@@ -51,12 +67,12 @@ def _role_of(column: str) -> str | None:
 
 
 def roles_in(table: Path) -> set[str | None]:
-    """Of its filled columns. Empty if it is no table of images."""
-    try:
-        rows = read_table(table, "path", _role_of)
-    except BenchError:
-        return set()
-    return {_role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
+    """Of its filled columns. Empty if it is no table of images, patients or slides."""
+    for key in ("path", "patient", "slide"):
+        with suppress(BenchError):
+            rows = read_table(table, key, _role_of)
+            return {_role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
+    return set()
 
 
 def read_listing(table: Path, template: str | None) -> Listing:

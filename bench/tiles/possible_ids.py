@@ -6,18 +6,20 @@ Nothing here decides a split. It finds what to ask the user before a score is gi
 import re
 import shlex
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from bench.interfaces.settings import Settings
-from bench.tiles.ids import BARCODE, slide_name
+from bench.tiles.ids import BARCODE, id_key, shared_ids, slide_name
 from bench.tiles.listing import Listing, nests
 
 LEAST_SHARED = 0.1
 """Of the tiles. Random names also agree now and then."""
 SLIDES_PER_PATIENT = 6
 """On average, at most. What more slides share is a year or a hospital."""
+FEW_TILES = 3
+"""Groups that have fewer on average may only number the tiles."""
 SAMPLED, MOST_PARTS, SHOWN = 200, 12, 3
 COORDINATES = re.compile(
     r"(?i)x[-_=]?\d+[-_, ]*y[-_=]?\d+|y[-_=]?\d+[-_, ]*x[-_=]?\d+|[whd]=\d+|(?<![a-z\d])\d\d?\d?x(?![a-z\d])"
@@ -26,10 +28,16 @@ COORDINATES = re.compile(
 )
 UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 NO_IDS = re.compile(
-    r"(\w+_)?(x|y|z|w|h|i|j|row|col|column|left|top|right|bottom|width|height|size|level|mpp|magnification"
-    r"|age|sex|gender|grade|stage|score|count|area|percent|label|class|diagnosis|type|subtype|organ|tissue"
-    r"|hospital|cent(re|er)|site|scanner|stain|year|notes?|comments?|tile|patch|index|idx)"
-    r"(_?(coord|min|max|px|pos|id|name|no|nr|number))?"
+    r"(\w+_)?(x|y|z|w|h|row|col|column|left|top|right|bottom|width|height|size|level|mpp|magnification|age|sex"
+    r"|gender|grade|stage|score|count|area|percent|diagnosis|(sub)?type|organ|tissue|year|notes?|comments?)"
+    r"(_?(coord|min|max|px|pos))?|i|j|index|idx"
+    r"|(\w+_)?(label|class|hospital|cent(re|er)|site|scanner|stain|tile|patch)(_?(id|name|no|nr|number|index|idx))?"
+)
+LETTERED = re.compile(r"(?<![^\W_])\d{4,}[A-Za-z]{1,3}(?![^\W_])")
+OCCASION = re.compile(r"(?i)(scan|batch|run|day).*|(19|20)\d\d([-_.]?\d\d){0,2}")
+"""Not a slide, which may well be scanned on several."""
+WITHIN_A_SLIDE = re.compile(
+    r"(?i)(tile|patch|crop|roi|region|fov|field|node|block|section|idx|[xyrc])[-_ ]?\d+"
 )
 
 
@@ -41,6 +49,8 @@ class Proposal(Settings):
 
     def __str__(self) -> str:
         found = f"{self.count:,} ids such as {', '.join(self.examples)}"
+        if self.count == 1:
+            found = f"the id {self.examples[0]}"
         if self.group:
             return f"--group {shlex.quote(self.group)}  for {found}"
         return f"a table with a column patient, or --patients FILE, for {found}"
@@ -79,10 +89,11 @@ class Candidate:
         few = len(self.distinct) < 4
         # Where names differ in length, a place holds unrelated parts, above all one counted from the end.
         sample = self.values[:: max(1, len(self.values) // SAMPLED)]
-        shapes = Counter((value[:1].isdigit(), value[-1:].isdigit()) for value in sample)
+        shapes = Counter(value[:1].isdigit() for value in sample)
         is_mixed = max(shapes.values()) < 0.85 * len(sample) and not UUID.search(sample[0])
         from_end = str(self.group).endswith("}$")
-        faults = "" in self.values, self.is_counter, few, is_mixed, not self.has_digits, from_end
+        is_occasion = all(map(OCCASION.fullmatch, self.distinct))
+        faults = "" in self.values, is_occasion, self.is_counter, few, is_mixed, not self.has_digits, from_end
         return *faults, self.end, len(self.distinct)
 
     def proposal(self) -> Proposal:
@@ -92,11 +103,12 @@ class Candidate:
 
 def shared_by_tiles(listing: Listing, unread: Sequence[str], cells: Sequence[Hashable]) -> list[Candidate]:
     """The likeliest first. Tiles of one of the `cells` have the same class and split."""
-    found = [one for one in _candidates(listing, unread) if _is_shared(one.values, cells)]
-    found.sort(key=lambda one: one.rank)
-    if found:
-        found.insert(0, _core_of(found[0], found))
-    return _different(found)
+    found = [
+        one
+        for one in _candidates(listing, unread)
+        if _is_shared(one.values, cells) or _recurs(one, listing.origins, cells)
+    ]
+    return _likeliest(found)
 
 
 def shared_by_slides(
@@ -113,18 +125,38 @@ def shared_by_slides(
 
 
 def shared_across(
-    listing: Listing, unread: Sequence[str], groups: Sequence[str], pattern: str | None
+    listing: Listing, unread: Sequence[str], groups: Sequence[str], end: float
 ) -> list[Candidate]:
-    """What stands before the groups and cuts across them, as the 1044 of `1044_slide_2` does."""
-    count, end = len(set(groups)), _found_by(pattern, listing.origins).end if pattern else 1
-    found = [
-        one
-        for one in _candidates(listing, unread)
-        if one.end < end and one.has_digits and len(one.distinct) >= 4
-        if not one.is_counter or count < min(len(one.distinct), SLIDES_PER_PATIENT)
-        if _is_shared(one.values, groups) and not nests(one.values, groups)
-    ]
-    return _different(sorted(found, key=lambda one: one.rank))
+    """What cuts across the groups, as the 1044 of `1044_slide_2` does. Their ids end at `end` in a path.
+
+    Bare numbers after that are the tile's place.
+    """
+    count, found = len(set(groups)), []
+    for one in _candidates(listing, unread):
+        places = sum(value.isdigit() or bool(WITHIN_A_SLIDE.fullmatch(value)) for value in one.values)
+        is_place = one.end >= end and places > len(one.values) / 2
+        is_index = one.is_counter and count >= min(len(one.distinct), SLIDES_PER_PATIENT)
+        is_id = one.has_digits and len(one.distinct) >= 4 and not is_place and not is_index
+        if is_id and _is_shared(one.values, groups) and not nests(one.values, groups):
+            found.append(one)
+    return _likeliest(found)
+
+
+def named_after(ids: Collection[str], origins: Sequence[str]) -> Proposal | None:
+    """The folders or file names that are another dataset's `ids`. Short numbers are classes or tiles."""
+    depth = min(origin.count("/") for origin in origins)
+    places = dict.fromkeys(_folder_patterns(depth, depth), r"\d\d\d|[^\W\d_]") | {
+        r"([^/]+)\.\w+$": r"[^\W\d_]"
+    }
+    for pattern, telling in places.items():
+        names = _found_by(pattern, origins).distinct
+        if shared := sorted(shared_ids(names, [name for name in ids if re.search(telling, id_key(name))])):
+            return Proposal(group=pattern, count=len(names), examples=tuple(shared[:2]))
+    return None
+
+
+def end_of(pattern: str, listing: Listing) -> float:
+    return _found_by(pattern, listing.origins).end
 
 
 def _candidates(listing: Listing, unread: Sequence[str]) -> Iterator[Candidate]:
@@ -144,7 +176,7 @@ def _candidates(listing: Listing, unread: Sequence[str]) -> Iterator[Candidate]:
 
 
 def _looks_like_ids(column: Candidate) -> bool:
-    if any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?", value) for value in column.distinct[:SAMPLED]):
+    if any(re.fullmatch(r"-?\d?[.,]\d*[1-9]\d*(e-?\d+)?", value) for value in column.distinct[:SAMPLED]):
         return False  # a measurement
     if column.has_digits and not column.numbers:
         return True
@@ -187,6 +219,8 @@ def _name_patterns(origins: Sequence[str]) -> Iterator[str]:
         yield r"([^/]+?)(?:[-_ ]\d+){1}\.\w+$"
         yield r"([^/]+?)(?:[-_ ]\d+){2}\.\w+$"
     yield r"(?i)([^/]+?)[-_ ]?(?:x[-_=]?\d+[-_, ]*y|tile|patch)[^/]*$"
+    if sum(map(bool, map(LETTERED.search, stems))) > len(stems) / 10:
+        yield r"(\d{4,})[^/]*$"  # a case's number, without the letters of its slides
     shapes = Counter(re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", stem)) for stem in stems)
     shape, count = shapes.most_common(1)[0]
     if count >= 0.9 * len(stems) and shape == "a9":
@@ -225,6 +259,22 @@ def _is_shared(values: Sequence[str], cells: Sequence[Hashable]) -> bool:
     repeated = {key: count for key, count in counts.items() if count > 1 and key[1]}
     divides_a_cell = len({cell for cell, _ in repeated}) < len(repeated)
     return divides_a_cell and sum(repeated.values()) >= LEAST_SHARED * len(values)
+
+
+def _recurs(one: Candidate, origins: Sequence[str], cells: Sequence[Hashable]) -> bool:
+    """In other classes or splits under other numbers: `B7_031` and `B7_412`, not `tumor_7` and `normal_7`."""
+    if not 4 <= len(one.distinct) <= (1 - LEAST_SHARED) * len(origins) or nests(cells, one.values):
+        return False
+    names = origins
+    if one.end:
+        names = [re.sub(r"\D+", " ", origin.rpartition("/")[2]).strip() for origin in origins]
+    counts = Counter(value for value, _ in set(zip(one.values, names, strict=True)) if value)
+    return sum(count for count in counts.values() if count > 1) >= LEAST_SHARED * len(origins)
+
+
+def _likeliest(found: Sequence[Candidate]) -> list[Candidate]:
+    ranked = sorted(found, key=lambda one: one.rank)
+    return _different([_core_of(ranked[0], ranked), *ranked]) if ranked else []
 
 
 def _core_of(best: Candidate, found: Sequence[Candidate]) -> Candidate:

@@ -36,6 +36,7 @@ def fields(patient, tile):
         "label": ["normal", "tumor"][tile % 2],
         "bit": tile % 2,
         "half": tile // 3,
+        "letter": "AB"[tile // 3],
         "name": SURNAMES[patient],
         "hex": random.bytes(8).hex(),
         "uuid": uuid.UUID(bytes=random.bytes(16)),
@@ -148,6 +149,9 @@ def test_plain_ids_in_paths_need_no_option(path):
         "{label}/{slide_uuid}_{x}_{t}.png",
         "{label}/SOB_M_DC-14-{id}AB-400-00{t}.png",
         "{label}/M{p} [d=2,x={x},y={t},w=448,h=448].png",
+        "{label}/batch{half}/S21-{id}_{t}.png",
+        "{label}/2021-03-0{half}/S21-{id}_{t}.png",
+        "{label}/{id}{letter}_{t}.png",
     ],
 )
 def test_a_shared_part_of_names_stops_scoring_and_the_proposed_group_is_the_patient(path):
@@ -157,11 +161,35 @@ def test_a_shared_part_of_names_stops_scoring_and_the_proposed_group_is_the_pati
     assert bench.describe_dataset("lab").question is None
 
 
-@pytest.mark.parametrize("path", ["{label}/{id}_slide_{half}_{hex}.png", "{label}/B{p}_case{half}_{hex}.png"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{label}/{id}_slide_{half}_{hex}.png",
+        "{label}/B{p}_case{half}_{hex}.png",
+        "{label}/p{n}_S21-{id}.png",
+        "{label}/case_2021_00{p}_{t}.png",
+    ],
+)
 def test_a_plain_id_that_is_numbered_anew_for_each_patient_is_asked_about(path):
     folder(path)
     bench.add_dataset("lab", "lab", group=proposed("--group"))
     assert_split_by_patient(manifest_of())
+
+
+def test_an_id_with_one_tile_in_each_class_is_asked_about():
+    for patient, tile in TILES:
+        save(f"lab/class{tile}/B{patient}_{100 + patient * EACH + tile}.png", [3, patient, tile], side=16)
+    bench.add_dataset("lab", "lab")
+    bench.add_dataset("lab", "lab", group=proposed("--group"))
+    assert_split_by_patient(manifest_of())
+
+
+def test_group_none_is_not_kept_for_other_data():
+    folder("{label}/{n}.png", group="none")
+    Path("lab").rename("earlier")
+    folder("{label}/patient_{p}_{t}.png", "new")
+    bench.add_dataset("lab", "new")
+    assert len(set(manifest_of().groups)) == PATIENTS
 
 
 def test_group_none_scores_by_tile_and_is_kept():
@@ -222,6 +250,7 @@ def test_kathers_own_names_lead_to_its_ten_slides():
         {"slide": "{name}{half}", "specimen_id": "{p}"},
         {"slide": "TCGA-AB-{id}-01Z-00-DX{half}.svs"},
         {"source": "TCGA.AB.{id}.01A"},
+        {"patient": "{p}-{half}", "slide": "TMA{p}"},
         {"slide": "{id}", "centre": "{site}", "x": "{x}", "age": "6{site}"},
     ],
 )
@@ -265,6 +294,8 @@ def test_slides_that_begin_alike_are_asked_about(slide):
         ({"subject": "{p}", "case": "{t}"}, "--group case or --group subject"),
         ({"patient": "1.2345{p}E+11"}, "rounded"),
         ({"patient": "{p}-Mar"}, "date"),
+        ({"patient": "Mar-2{p}"}, "date"),
+        ({"kfold": "{site}"}, "--split none"),
         ({"fold": "{site}"}, "--split none"),
         ({"is_valid": "{tested}"}, "--split is_valid"),
         ({"first": "{part}", "second": "{mixed}"}, "--split first"),
@@ -282,6 +313,8 @@ def test_a_table_with_two_readings_is_refused(columns, cause):
         ({"Group": "{part}"}, "{hex}.png", {}),
         ({"Verwendung": "{part}ing"}, "{hex}.png", {}),
         ({"is_test": "{tested}"}, "{hex}.png", {}),
+        ({"holdout": "{tested}"}, "{hex}.png", {}),
+        ({}, "{part}_set/{hex}.png", {}),
         ({"is_valid": "{tested}"}, "{hex}.png", {"split": "is_valid"}),
         ({"first": "{mixed}", "second": "{part}"}, "{hex}.png", {"split": "Second"}),
         ({}, "{part}/{hex}.png", {}),
@@ -293,7 +326,7 @@ def test_a_given_split_is_kept_under_any_heading(columns, path, options):
 
 
 @pytest.mark.parametrize("path", ["{part}/{label}/{hex}.png", "{label}/{part}/{hex}.png"])
-@pytest.mark.parametrize("held_out", ["val", "Validation"])
+@pytest.mark.parametrize("held_out", ["val", "Validation", "dev", "holdout", "test_set"])
 def test_val_is_the_test_part_where_there_is_no_other(path, held_out, monkeypatch):
     plain = fields
     monkeypatch.setitem(
@@ -356,7 +389,15 @@ def test_a_template_names_levels_joins_labels_and_leaves_out_the_rest():
 
 
 @pytest.mark.parametrize(
-    "names", [("p16_pos", "p16_neg"), ("pT1", "pT2"), ("0", "1"), ("label_0", "label_1")]
+    "names",
+    [
+        ("p16_pos", "p16_neg"),
+        ("pT1", "pT2"),
+        ("0", "1"),
+        ("label_0", "label_1"),
+        ("case_pos", "case_neg"),
+        ("8500", "8520"),
+    ],
 )
 def test_classes_with_numbers_stay_classes(names):
     for number, name in enumerate(names * 3):
@@ -380,6 +421,8 @@ def mask(path, number, mode):
         ("{label}/{n}.png", "{label}/{n}_mask.png", "L"),
         ("{label}/img_{n}.png", "{label}/gt_{n}.png", "RGB"),
         ("{label}/{n}.png", "{label}/{n}-m.bmp", "1"),
+        ("{label}/{n}.png", "{label}/{n}mask.png", "L"),
+        ("{label}/{n}.png", "{label}/{n}_mask_1.png", "L"),
         ("{label}/images/{n}.png", "{label}/labels/{n}.png", "RGB"),
         ("images/{label}/{n}.png", "Masks/{hex}.jpg", "RGB"),
         ("{label}/{hex}.png", "inst/{hex}.tif", "I;16"),
@@ -434,6 +477,7 @@ def test_a_pools_plain_ids_keep_test_patients_out_of_pretraining(theirs, ours):
         ("1200{p}", "12.00{p}"),
         ("s21/{id}", "S21-{id}"),
         ("A{p}", "A{p}-2"),
+        ("{id}123456789012", "{id}123456789010"),
     ],
 )
 def test_one_id_written_in_two_ways_is_one_patient(theirs, ours):
@@ -449,6 +493,15 @@ def test_a_pool_with_possible_ids_is_asked_about_only_within_a_cohort():
     bench.add_dataset("pool", "pool", cohort="elsewhere")
     assert pretrained_patients() == set(range(8))
     bench.add_dataset("pool", "pool", cohort="own", group=group)
+    assert pretrained_patients() == set(range(6))
+
+
+def test_a_pool_whose_files_are_named_after_the_targets_patients_is_asked_about():
+    table({"patient": "B{id}", "split": "{part}"})
+    for patient in range(PATIENTS):
+        save(f"pool/B{fields(patient, 0)['id']}.png", [4, patient, 0], side=16)
+    bench.add_dataset("pool", "pool")
+    bench.add_dataset("pool", "pool", group=proposed("--group", pretrained_patients))
     assert pretrained_patients() == set(range(6))
 
 
