@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bench.deployment.bundle import Model, Scale
 from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops
+from bench.deployment.stated_scale import described_mpp
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
@@ -104,6 +105,8 @@ def _is_slide(path: Path, scale: Scale, smallest: int) -> bool:
         longest, mpp = max(slide.dimensions), float(slide.properties.get("openslide.mpp-x", 0))
         if slide.level_count > 1 or slide.properties["openslide.vendor"] != "generic-tiff":
             return True
+        if described := described_mpp(path):
+            mpp = described[0]
         if is_plausible(mpp):
             return longest * mpp >= 2 * _largest(scale) * (scale.mpp or mpp)
         return longest >= smallest
@@ -128,7 +131,7 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
         """What was done to it, if that is worth telling, and its crops."""
         side = round(sqrt(image.width * image.height)) if model.about.format == 1 else min(image.size)
         is_usual = not own.size or low / MOST_SCALE_RATIO <= side <= high * MOST_SCALE_RATIO
-        mpp = known.of(file, image)
+        mpp = known.of(file)
         if mpp and scale.mpp and scale.size:
             if is_usual and scale is own and alike(mpp, scale.mpp):
                 return "", [image]

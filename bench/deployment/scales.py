@@ -9,10 +9,11 @@ from statistics import median
 from PIL import Image
 
 from bench.deployment.bundle import Scale
+from bench.deployment.stated_scale import described_mpp, resolution_mpp
 from bench.errors import BenchError
 from bench.registry import DATASETS
 from bench.slides.folder import TileFolder
-from bench.slides.job import MICRONS_PER_INCH, MOST_SCALE_RATIO, is_plausible
+from bench.slides.job import MOST_SCALE_RATIO, is_plausible
 from bench.tiles.catalogue import Holding
 from bench.tiles.folders import is_tile_folder
 from bench.tiles.images import load
@@ -24,7 +25,7 @@ MOST_CROPS_ACROSS = 4
 
 
 class KnownMpp:
-    """From `bench tile`, else from an added dataset, else as `given`, else from the image's resolution."""
+    """From `bench tile`, else from an added dataset, else as `given`, else as the file states."""
 
     def __init__(self, given: float | None = None) -> None:
         self._given = given
@@ -40,9 +41,9 @@ class KnownMpp:
                 else:
                     self._files |= {self._resolved(f.parent) / f.name: mpp for f in image_files(saved)}
 
-    def of(self, file: Path, image: Image.Image) -> float | None:
+    def of(self, file: Path) -> float | None:
         folder = self._resolved(file.parent)
-        return self._of_folder(folder) or self._files.get(folder / file.name) or self._given or _stated(image)
+        return self._of_folder(folder) or self._files.get(folder / file.name) or self._given or _stated(file)
 
     def _folder_mpp(self, folder: Path) -> float | None:
         above = [folder, *folder.parents]
@@ -52,9 +53,18 @@ class KnownMpp:
         return next((self._folders[place] for place in above if place in self._folders), None)
 
 
-def _stated(image: Image.Image) -> float | None:
-    with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
-        across, down = (MICRONS_PER_INCH / float(dpi) for dpi in image.info["dpi"])
+def _stated(file: Path) -> float | None:
+    """The description comes first, since the resolution tags beside it are often a default."""
+    if described := described_mpp(file):
+        across, down = described
+        if not alike(across, down):
+            raise BenchError(
+                f"The pixels of {file} are not square ({across:.3f} by {down:.3f} um). Export it with square "
+                "ones or, if the file is wrong, give its um/px with --slide-mpp."
+            )
+        return round(across, 4)
+    if resolution := resolution_mpp(file):
+        across, down = resolution
         if is_plausible(across) and alike(across, down):
             return round(across, 4)
     return None
@@ -66,12 +76,10 @@ def scale_of(holding: Holding) -> Scale:
     images, mpp = list(map(load, spaced)), holding.dataset.info.microns_per_pixel
     if mpp is None and images:
         known = KnownMpp()
-        found = [
-            known.of(sample.image, image) if isinstance(sample.image, Path) else None
-            for sample, image in zip(spaced, images, strict=True)
-        ]
-        if all(found) and alike(min(values := list(filter(None, found))), max(values)):
-            mpp = median(values)
+        with suppress(BenchError):  # pixels that are not square have no one scale
+            found = [known.of(sample.image) if isinstance(sample.image, Path) else None for sample in spaced]
+            if all(found) and alike(min(values := list(filter(None, found))), max(values)):
+                mpp = median(values)
     sizes = holding.manifest.sizes
     sides = [min(image.size) for image in images] if sizes is None else sizes.min(axis=1).tolist()
     if not sides:

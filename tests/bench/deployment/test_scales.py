@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import bench
@@ -47,6 +48,65 @@ def test_a_larger_tile_gives_the_mean_of_its_crops_at_the_model_s_scale(model):
     ):
         np.testing.assert_allclose(found, quarters.mean(axis=0, keepdims=True), atol=1e-5)
     assert not np.allclose(features(model, "bare.png"), found, atol=1e-2)
+
+
+def ome(across, down=None, unit=None, **options):
+    metadata = {"PhysicalSizeX": across, "PhysicalSizeY": down or across}
+    if unit:
+        metadata |= {"PhysicalSizeXUnit": unit, "PhysicalSizeYUnit": unit}
+    return {"ome": True, "metadata": metadata, **options}
+
+
+def imagej(size, unit):
+    return {"imagej": True, "resolution": (1 / size, 1 / size), "metadata": {"unit": unit}}
+
+
+def described(options, side=128):
+    pixels = scans.paint(side, side, (0, 0, side // 2, side // 2, scans.PURPLE), glass=scans.PINK)
+    Image.fromarray(pixels).save("bare.png")
+    tifffile.imwrite("a.tif", pixels, photometric="rgb", **options)
+    return "a.tif"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ome(0.5),
+        ome(0.5, unit="\u00b5m"),
+        ome(500, unit="nm"),
+        ome(0.5, resolution=(1e4, 1e4), resolutionunit="CENTIMETER"),
+        imagej(0.5, "micron"),
+        imagej(0.5, "\\u00B5m"),
+        imagej(0.0005, "mm"),
+    ],
+)
+def test_the_scale_in_a_tiff_s_description_is_used(model, options):
+    assert np.array_equal(features(model, described(options)), features(model, "bare.png", slide_mpp=0.5))
+
+
+def test_a_described_tile_that_is_saved_as_a_tiled_tiff_is_a_tile(model):
+    tile = described(ome(0.5, tile=(16, 16)), side=96)
+    assert np.array_equal(features(model, tile), features(model, "bare.png", slide_mpp=0.5))
+
+
+@pytest.mark.parametrize("options", [ome(0.25), ome(8), ome(1, 2), imagej(4, "um")])
+def test_a_described_scale_that_cannot_give_the_model_s_is_refused(cli, model, options):
+    tile = described(options, side=32)
+    assert cli("predict", model, tile, "--out", "out.csv").code == 2
+    assert cli("predict", model, tile, "--out", "out.csv", "--slide-mpp", 1).code == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"ome": True}, ome(352.8), imagej(1, "pixel"), {"description": "<?xml <OME></OME>", "metadata": None}],
+)
+def test_a_description_without_a_usable_scale_states_none(model, options):
+    assert np.array_equal(features(model, described(options)), features(model, "bare.png"))
+
+
+def test_an_image_with_transparency_keeps_its_resolution(model):
+    Image.open(described({})).convert("RGBA").save("clear.png", dpi=(50_800, 50_800))
+    assert np.array_equal(features(model, "clear.png"), features(model, "bare.png", slide_mpp=0.5))
 
 
 def test_an_added_dataset_tells_the_scale_of_its_images(model, real_data):
