@@ -13,7 +13,7 @@ import numpy as np
 
 from bench import Archive, BenchError, Dataset, DatasetInfo, Sample, SlideResult, Tiling, register
 from bench.errors import some
-from bench.interfaces.dataset import Fetcher, Split
+from bench.interfaces.dataset import Fetcher, Part
 from bench.progress import note
 from bench.slides.folder import TileFolder
 from bench.slides.job import NORMAL, TUMOR, Job
@@ -38,7 +38,7 @@ PARTLY_ANNOTATED = {"test_114"} | {
 class Camelyon16(Dataset):
     """Camelyon16: 270,000 lymph-node tiles with and without breast cancer metastases, cut from 399 slides."""
 
-    each_class: ClassVar[Mapping[Split, int]] = {"train": 108_000, "test": 27_000}
+    each_class: ClassVar[Mapping[Part, int]] = {"train": 108_000, "test": 27_000}
     info = DatasetInfo(
         disease="breast cancer",
         organ="lymph node",
@@ -121,7 +121,7 @@ class Camelyon16(Dataset):
     def samples(self, root: Path) -> Iterator[Sample]:
         """As many of each class, taken from the slides in turn, so that the large tumours do not fill it."""
         folder = TileFolder(root)
-        queues: dict[tuple[Split, str | None], dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        queues: dict[tuple[Part, str | None], dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
         for name in _slides(root):
             if not (record := folder.record(name)):
                 raise BenchError(f"{folder.record_file(name)} is missing or damaged. Cut the slides again.")
@@ -146,7 +146,7 @@ class Camelyon16(Dataset):
         ]
 
 
-def _split(slide: str) -> Split:
+def _split(slide: str) -> Part:
     return "test" if slide.startswith("test") else "train"
 
 

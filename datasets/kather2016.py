@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from bench import Archive, BenchError, Dataset, DatasetInfo, Sample, register
-from bench.interfaces.dataset import Split
+from bench.interfaces.dataset import Part
 from bench.tiles.folders import images_in, innermost, named_folders
 
 from .zenodo import NOT_THE_ARCHIVE, zenodo
@@ -52,7 +52,7 @@ class Kather2016(Dataset):
                 slide = re.search(r"CRC-Prim-HE-(\d\d)", path.name, re.IGNORECASE)
                 if not slide:
                     raise BenchError(f"{path} lacks CRC-Prim-HE-NN, which tells its slide. Restore its name.")
-                split: Split = "test" if slide[1] in TEST_SLIDES else "train"
+                split: Part = "test" if slide[1] in TEST_SLIDES else "train"
                 yield Sample(path.relative_to(root).as_posix(), path, label, slide[1], split)
 
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:

@@ -158,7 +158,7 @@ def _require_one_model(plan: Plan) -> None:
 def _classifier(study: Study, model: Pretrained, target: Target) -> tuple[Encoder, nn.Linear, dict[str, Any]]:
     [name] = study.plan.evaluations_of(study.protocol)
     if name == "finetune":
-        target = replace(target, draws=target.draws[:1])
+        target = replace(target, splits=target.splits[:1])
     if (found := study.evaluation(name, model, target)) is None:
         raise BenchError(f"{study.entrant.method.name} has no weights to fine-tune. Use --eval probe.")
     result = {"target": target.name, "evaluation": name, "test": found.scores.repeats[0].test}

@@ -14,7 +14,7 @@ from bench.errors import BenchError
 from bench.registry import DATASETS
 from bench.slides.folder import TileFolder
 from bench.slides.job import MOST_SCALE_RATIO, is_plausible
-from bench.tiles.catalogue import Holding
+from bench.tiles.catalogue import OpenedDataset
 from bench.tiles.folders import is_tile_folder
 from bench.tiles.images import load
 from bench.tiles.protected import image_files
@@ -70,17 +70,17 @@ def _stated(file: Path) -> float | None:
     return None
 
 
-def scale_of(holding: Holding) -> Scale:
+def scale_of(opened: OpenedDataset) -> Scale:
     """Of a dataset that a model is fitted on."""
-    spaced = holding.samples[:: 1 + len(holding.samples) // IMAGES_FOR_SCALE]
-    images, mpp = list(map(load, spaced)), holding.dataset.info.microns_per_pixel
+    spaced = opened.samples[:: 1 + len(opened.samples) // IMAGES_FOR_SCALE]
+    images, mpp = list(map(load, spaced)), opened.dataset.info.microns_per_pixel
     if mpp is None and images:
         known = KnownMpp()
         with suppress(BenchError):  # pixels that are not square have no one scale
             found = [known.of(sample.image) if isinstance(sample.image, Path) else None for sample in spaced]
             if all(found) and alike(min(values := list(filter(None, found))), max(values)):
                 mpp = median(values)
-    sizes = holding.manifest.sizes
+    sizes = opened.manifest.sizes
     sides = [min(image.size) for image in images] if sizes is None else sizes.min(axis=1).tolist()
     if not sides:
         return Scale(mpp=mpp)

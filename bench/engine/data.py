@@ -12,13 +12,13 @@ from bench.engine.plan import Plan
 from bench.engine.staining import normalised
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset, DatasetInfo
-from bench.tiles.catalogue import Holding, open_dataset, require_added
+from bench.tiles.catalogue import OpenedDataset, open_dataset, require_added
 from bench.tiles.ids import patient_in, shared_ids
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.overlap import copies_of_test, touches_test
 from bench.tiles.own import OwnDataset
 from bench.tiles.possible_ids import named_after
-from bench.tiles.splits import Draw, capped, monte_carlo, with_fixed_test
+from bench.tiles.splits import Split, capped, monte_carlo, with_fixed_test
 from bench.tiles.store import TileStore, tile_store
 from bench.training.hardware import Hardware
 
@@ -68,21 +68,23 @@ class Source(Tiles):
 
 @dataclass(frozen=True, eq=False)
 class Target(Tiles):
-    draws: tuple[Draw, ...]
+    splits: tuple[Split, ...]
 
     @cached_property
     def tested(self) -> Rows:
         """The rows that some repeat tests on."""
-        return np.unique(np.concatenate([draw.test for draw in self.draws]))
+        return np.unique(np.concatenate([split.test for split in self.splits]))
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers the draws, so equal fingerprints mean the same tiles on the same sides."""
-        return digest([self.store.manifest.fingerprint, fingerprint_of(self.draws)])
+        """Covers the splits, so equal fingerprints mean the same tiles on the same sides."""
+        return digest([self.store.manifest.fingerprint, fingerprint_of(self.splits)])
 
 
-def fingerprint_of(draws: Sequence[Draw]) -> str:
-    return digest([[rows.tolist() for rows in (draw.fit, draw.validation, draw.test)] for draw in draws])
+def fingerprint_of(splits: Sequence[Split]) -> str:
+    return digest(
+        [[rows.tolist() for rows in (split.train, split.validation, split.test)] for split in splits]
+    )
 
 
 def prepare_data(plan: Plan, hardware: Hardware) -> tuple[tuple[Source, ...], tuple[Target, ...]]:
@@ -97,7 +99,7 @@ class Data:
 
     def __init__(self, plan: Plan, hardware: Hardware, store: Callable[..., TileStore] = tile_store) -> None:
         self.plan, self.hardware, self.store = plan, hardware, store
-        self._holding: Callable[..., Holding] = cache(open_dataset)
+        self._holding: Callable[..., OpenedDataset] = cache(open_dataset)
         self._whole: Callable[..., Manifest] = cache(self._split)
         self._tiles: Callable[..., Tiles] = cache(self._store)
 
@@ -109,9 +111,9 @@ class Data:
         return _source(self._tiles(dataset), tested).stained(self.plan.suite.stain, self.hardware)
 
     def target(self, dataset: type[Dataset]) -> Target:
-        if (holding := self._holding(dataset)).may_leak and holding.manifest.classes:
+        if (opened := self._holding(dataset)).may_leak and opened.manifest.classes:
             raise BenchError(
-                f"{dataset.name} is not scored, since its score could be wrong. {holding.question}"
+                f"{dataset.name} is not scored, since its score could be wrong. {opened.question}"
             )
         return _target(self._tiles(dataset), self.plan).stained(self.plan.suite.stain, self.hardware)
 
@@ -123,31 +125,31 @@ class Data:
         return _stored(self._holding(dataset), self._whole(dataset), self.plan, self.store)
 
 
-def _stored(holding: Holding, whole: Manifest, plan: Plan, stored: Callable[..., TileStore]) -> Tiles:
-    name, suite, notes = holding.dataset.name, plan.suite, list(holding.caveats)
+def _stored(opened: OpenedDataset, whole: Manifest, plan: Plan, stored: Callable[..., TileStore]) -> Tiles:
+    name, suite, notes = opened.dataset.name, plan.suite, list(opened.caveats)
     copies = copies_of_test(whole)
     if copies.any():
         notes.append(f"{name}: {copies.sum():,} training tiles are copies of test tiles and were left out.")
     clean = whole.take(~copies)
     used = capped(clean, suite.max_training_tiles, suite.max_test_tiles, suite.split_seed)
     if len(used) < len(clean):
-        notes.append(f"{name}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
+        notes.append(f"{name}: the suite uses a seeded split of {len(used):,} of its {len(clean):,} tiles.")
     if not len(used):
         raise BenchError(f"{name} has no tiles to use. Add it again from a folder that has some.")
-    store_at = cache(partial(stored, holding, used))
+    store_at = cache(partial(stored, opened, used))
     store = store_at(suite.tile_size)
-    return Tiles(name, holding.dataset.info, used, store, tuple(notes), plain=store, store_at=store_at)
+    return Tiles(name, opened.dataset.info, used, store, tuple(notes), plain=store, store_at=store_at)
 
 
 def _target(tiles: Tiles, plan: Plan) -> Target:
     name, manifest, notes = tiles.name, tiles.store.manifest, list(tiles.notes)
-    draws = monte_carlo(name, manifest, plan.suite.repeats, plan.suite.split_seed)
+    splits = monte_carlo(name, manifest, plan.suite.repeats, plan.suite.split_seed)
     if manifest.is_test.any():
         notes.append(
-            f"{name}: all repeats share one test set of {len(draws[0].test):,} tiles, "
+            f"{name}: all repeats share one test set of {len(splits[0].test):,} tiles, "
             "so the deviation reflects only the choice of fit and validation tiles."
         )
-    if (different := len({draw.key for draw in draws})) < len(draws):
+    if (different := len({split.key for split in splits})) < len(splits):
         notes.append(
             f"{name}: its groups allow only {different} different splits, so some repeats are equal."
         )
@@ -156,17 +158,17 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
             f"{name}: no patient or slide ids are known, so drawn splits are by tile and may share slides."
         )
     for part, rows, consequence in [
-        ("test", [draw.test for draw in draws], "averages over classes leave it out"),
-        ("fit", [draw.fit for draw in draws], "it is never predicted"),
+        ("test", [split.test for split in splits], "averages over classes leave it out"),
+        ("fit", [split.train for split in splits], "it is never predicted"),
     ]:
         for number, label in enumerate(manifest.classes):
             if lacking := sum(number not in manifest.labels[side] for side in rows):
                 notes.append(
-                    f"{name}: {label} has no {part} tile in {lacking} of {len(draws)} repeats; {consequence}."
+                    f"{name}: {label} has no {part} tile in {lacking} of {len(splits)} repeats; {consequence}."
                 )
-    if lacking := sum(not len(draw.validation) for draw in draws):
+    if lacking := sum(not len(split.validation) for split in splits):
         notes.append(
-            f"{name}: {lacking} of {len(draws)} repeats can spare no validation part "
+            f"{name}: {lacking} of {len(splits)} repeats can spare no validation part "
             "and use the middle C, the middle k or the last epoch."
         )
     return Target(
@@ -175,13 +177,13 @@ def _target(tiles: Tiles, plan: Plan) -> Target:
         tiles.manifest,
         tiles.store,
         tuple(notes),
-        draws,
+        splits,
         plain=tiles.plain,
         store_at=tiles.store_at,
     )
 
 
-def _require_comparable_ids(source: Holding, target: Holding) -> None:
+def _require_comparable_ids(source: OpenedDataset, target: OpenedDataset) -> None:
     """Or the source could hold other tiles of a test patient, under an id that nothing matches."""
     ours, theirs = source.dataset, target.dataset
     if ours.name == theirs.name or ours.info.cohort is None or ours.info.cohort != theirs.info.cohort:
@@ -208,7 +210,7 @@ def _require_comparable_ids(source: Holding, target: Holding) -> None:
             )
 
 
-def _lacks_patients(side: Holding, other: Holding) -> bool:
+def _lacks_patients(side: OpenedDataset, other: OpenedDataset) -> bool:
     if other.dataset.info.group_kind != "patient" or all(map(patient_in, set(other.manifest.groups))):
         return False  # a slide of theirs would have a barcode
     kind, ids = side.dataset.info.group_kind, set(side.manifest.groups)

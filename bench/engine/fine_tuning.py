@@ -17,7 +17,7 @@ from bench.evaluation.finetune import classify, fine_tune
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.settings import Settings
 from bench.storage import buffered
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 from bench.training.checkpoint import load_weights, save_weights
 from bench.training.hardware import Hardware
 from bench.training.spread import feature_spread
@@ -38,7 +38,7 @@ class Outcome(Settings):
 def fine_tuned(
     weights: Weights,
     target: Target,
-    draws: Sequence[Draw],
+    splits: Sequence[Split],
     recipes: Sequence[FineTuneRecipe],
     batch_size: int,
     hardware: Hardware,
@@ -47,17 +47,17 @@ def fine_tuned(
 ) -> Evaluation:
     """Validation picks among `recipes`, which differ in layer decay. Only the first repeat keeps weights."""
     first = recipes[0]
-    draws = draws[: first.repeats]
+    splits = splits[: first.repeats]
 
-    def attempt(number: int, draw: Draw, recipe: FineTuneRecipe) -> Path:
+    def attempt(number: int, split: Split, recipe: FineTuneRecipe) -> Path:
         own_seed = int(digest([seed, number])[:8], 16)
-        heading = f"Fine-tuning {title} ({number + 1} of {len(draws)})"
+        heading = f"Fine-tuning {title} ({number + 1} of {len(splits)})"
 
         def build(folder: Path) -> None:
             tuning = fine_tune(
                 weights.encoder(),
                 target.store,
-                draw,
+                split,
                 recipe,
                 batch_size,
                 hardware,
@@ -65,10 +65,10 @@ def fine_tuned(
                 folder / CHECKPOINT,
                 heading,
             )
-            features, probabilities = classify(tuning.best, target.store, draw.test, hardware)
+            features, probabilities = classify(tuning.best, target.store, split.test, hardware)
             outcome = Outcome(
                 chosen={"epoch": int(tuning.best_epoch), "layer_decay": recipe.layer_decay},
-                validation=float(tuning.best_score) if len(draw.validation) else None,
+                validation=float(tuning.best_score) if len(split.validation) else None,
                 feature_spread=feature_spread(features),
                 has_drop_path=tuning.has_drop_path,
                 head=(tuning.best.head.out_features, tuning.best.head.in_features),
@@ -86,7 +86,7 @@ def fine_tuned(
             "pretraining": weights.key,
             "tiles": target.store.content,
             "data": target.store.manifest.fingerprint,
-            "draw": fingerprint_of([draw]),
+            "split": fingerprint_of([split]),
             "recipe": recipe.model_dump(exclude={"repeats"}),
             "batch_size": batch_size,
             "seed": own_seed,
@@ -96,15 +96,15 @@ def fine_tuned(
 
     entries = [
         max(
-            (attempt(number, draw, recipe) for recipe in recipes),
+            (attempt(number, split, recipe) for recipe in recipes),
             key=lambda entry: _outcome(entry).validation or 0,
         )
-        for number, draw in enumerate(draws)
+        for number, split in enumerate(splits)
     ]
     outcomes = list(map(_outcome, entries))
     answers = [
-        Answers(draw.test, np.load(entry / "probabilities.npy"), outcome.chosen, outcome.validation)
-        for draw, entry, outcome in zip(draws, entries, outcomes, strict=True)
+        Answers(split.test, np.load(entry / "probabilities.npy"), outcome.chosen, outcome.validation)
+        for split, entry, outcome in zip(splits, entries, outcomes, strict=True)
     ]
     spread = min(outcome.feature_spread for outcome in outcomes)
     notes = [

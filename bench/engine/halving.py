@@ -91,8 +91,8 @@ def passes(
 
 def _evaluated(probed: Evaluation, target: Target, rows: Rows, done: Pass) -> Evaluation:
     answers = []
-    for draw, logits, repeat in zip(target.draws, done.logits, probed.scores.repeats, strict=True):
-        own = np.isin(rows, draw.test)
+    for split, logits, repeat in zip(target.splits, done.logits, probed.scores.repeats, strict=True):
+        own = np.isin(rows, split.test)
         finite = logits.double().where(logits.isfinite(), torch.nan)  # softmax would hide minus infinity
         answers.append(Answers(rows[own], finite.softmax(dim=1).numpy()[own], repeat.chosen))
     return Evaluation.of("probe", target.store.manifest, answers, probed.scores.feature_spread)

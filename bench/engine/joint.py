@@ -20,8 +20,8 @@ from bench.interfaces.method import Method, Setup, division_of
 from bench.interfaces.settings import Settings
 from bench.plugin_files import PREFIX, execute
 from bench.tiles.store import TileStore
-from bench.training.feed import Feed
 from bench.training.hardware import Hardware
+from bench.training.loader import Loader
 from bench.training.loop import History, train
 
 TRAINED, HISTORY, FAILURE = ".trained.safetensors", ".history.json", ".failure.json"
@@ -55,8 +55,8 @@ class Job(BaseModel):
             )
         return method, config
 
-    def feed(self, labelled: bool) -> Feed:
-        return Feed(TileStore.open(self.store), np.array(self.rows), self.setup.batch_size, labelled)
+    def loader(self, labelled: bool) -> Loader:
+        return Loader(TileStore.open(self.store), np.array(self.rows), self.setup.batch_size, labelled)
 
 
 class Failure(BaseModel):
@@ -74,12 +74,12 @@ class WorkerFailed(ChildProcessError):
     pass
 
 
-def why_alone(method: type[Method], feed: Feed, devices: int) -> str | None:
+def why_alone(method: type[Method], loader: Loader, devices: int) -> str | None:
     """The reason why this pretraining cannot be shared, if there is one."""
     if division_of(method) is None:
         return "its losses are marked neither @bench.per_tile nor @bench.gathering"
-    if feed.batch_size % devices:
-        return f"its {feed.batch_size} tiles do not divide among {devices} devices"
+    if loader.batch_size % devices:
+        return f"its {loader.batch_size} tiles do not divide among {devices} devices"
     found: object = sys.modules.get(method.__module__)
     for name in method.__qualname__.split("."):
         found = getattr(found, name, None)
@@ -90,7 +90,7 @@ def why_alone(method: type[Method], feed: Feed, devices: int) -> str | None:
 
 def train_jointly(
     model: Method,
-    feed: Feed,
+    loader: Loader,
     hardware: Hardware,
     seed: int,
     checkpoint: Path,
@@ -98,7 +98,7 @@ def train_jointly(
     curve: Curve | None = None,
 ) -> History:
     """As `train` does. `checkpoint` lies in the unfinished cache entry, which all nodes must see."""
-    method, folder, tiles = type(model), checkpoint.parent.absolute(), feed.store.tiles
+    method, folder, tiles = type(model), checkpoint.parent.absolute(), loader.store.tiles
     assert isinstance(tiles, np.memmap) and tiles.filename
     file = sys.modules[method.__module__].__file__ if method.__module__.startswith(PREFIX) else None
     job = Job(
@@ -108,7 +108,7 @@ def train_jointly(
         stamp=_stamp(method, model.config),
         setup=model.setup,
         store=Path(tiles.filename).parent,
-        rows=feed.rows.tolist(),
+        rows=loader.rows.tolist(),
         hardware=hardware,
         seed=seed,
         checkpoint=folder / checkpoint.name,

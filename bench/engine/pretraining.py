@@ -28,8 +28,8 @@ from bench.suites.overrides import differences
 from bench.suites.suite import Budget
 from bench.tiles.manifest import UNLABELLED, Rows
 from bench.training.checkpoint import load_weights, save_weights
-from bench.training.feed import Feed
 from bench.training.hardware import Hardware
+from bench.training.loader import Loader
 from bench.training.loop import History, reseed, train
 from bench.weights.checkpoints import Mismatch, read_tensors
 
@@ -109,41 +109,41 @@ def pretrain(
     inputs: dict[str, object] = {"version": VERSION, "code": [code_digest(method), LOOP_CODE]}
     inputs |= {"method": method.name, "config": config, "seed": seed}
     inputs |= {"downloads": [content_hash(path) for path in method.downloads(config)]}
-    feed = None
+    loader = None
     if source:
-        feed = _feed(method, source, source.rows if rows is None else rows, budget.batch_size)
-        manifest = feed.store.manifest
-        steps = max(len(method.stages), round(length * budget.epochs * feed.steps_per_epoch))
+        loader = _feed(method, source, source.rows if rows is None else rows, budget.batch_size)
+        manifest = loader.store.manifest
+        steps = max(len(method.stages), round(length * budget.epochs * loader.steps_per_epoch))
         setup = setup.model_copy(
             update={
-                "tiles": len(feed.rows),
-                "classes": len(manifest.classes) if feed.labelled else 0,
-                "batch_size": feed.batch_size,
+                "tiles": len(loader.rows),
+                "classes": len(manifest.classes) if loader.labelled else 0,
+                "batch_size": loader.batch_size,
                 "steps": steps if budget.epochs else 0,
             }
         )
         inputs |= {
-            "tiles": feed.store.content,
-            "rows": manifest.take(feed.rows).fingerprint,
+            "tiles": loader.store.content,
+            "rows": manifest.take(loader.rows).fingerprint,
             "hardware": hardware.key,
         }
 
     def build(folder: Path) -> None:
         verdict = folder / VERDICT
         checkpoint, history, told = folder / CHECKPOINT, History(), setup
-        if feed:
-            mean, std = feed.store.statistics(feed.rows)
+        if loader:
+            mean, std = loader.store.statistics(loader.rows)
             told = setup.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
-        jointly = feed is not None and setup.steps > 0 and _shares(method, feed, hardware.devices, title)
+        jointly = loader is not None and setup.steps > 0 and _shares(method, loader, hardware.devices, title)
         with hardware.private_randomness(), watching(method, config, folder):
             reseed(seed)
             model = _start(method, config, told)
             try:
-                if feed and jointly:
-                    history = train_jointly(model, feed, hardware, seed, checkpoint, title, curve)
-                elif feed and told.steps:
+                if loader and jointly:
+                    history = train_jointly(model, loader, hardware, seed, checkpoint, title, curve)
+                elif loader and told.steps:
                     report = curve.write if curve else None
-                    history = train(model, feed, hardware, seed, checkpoint, title, report=report)
+                    history = train(model, loader, hardware, seed, checkpoint, title, report=report)
             except Diverged as error:
                 kept = f" The last good checkpoint is {checkpoint}." if checkpoint.exists() else ""
                 verdict.write_text(f"{error}. Lower method.learning_rate or use --precision fp32.{kept}")
@@ -182,8 +182,8 @@ def _try_encoder(model: Method) -> None:
         model.encoder().cpu().eval()(torch.zeros(2, 3, size, size, dtype=torch.uint8))
 
 
-def _shares(method: type[Method], feed: Feed, devices: int, title: str) -> bool:
-    if devices > 1 and (reason := why_alone(method, feed, devices)):
+def _shares(method: type[Method], loader: Loader, devices: int, title: str) -> bool:
+    if devices > 1 and (reason := why_alone(method, loader, devices)):
         note(f"{title}: on one device, since {reason}.")
         return False
     return devices > 1
@@ -218,11 +218,11 @@ def _start(method: type[Method], config: Settings, setup: Setup) -> Method:
     )
 
 
-def _feed(method: type[Method], source: Source, rows: Rows, batch_size: int) -> Feed:
+def _feed(method: type[Method], source: Source, rows: Rows, batch_size: int) -> Loader:
     if method.supervised:
         rows = rows[source.store.manifest.labels[rows] != UNLABELLED]
         if len(np.unique(source.store.manifest.labels[rows])) < 2:
             raise BenchError(
                 f"{method.name} trains on labels, and {source.name} has too few. Choose another source."
             )
-    return Feed(source.store, rows, min(batch_size, len(rows)), labelled=method.supervised)
+    return Loader(source.store, rows, min(batch_size, len(rows)), labelled=method.supervised)

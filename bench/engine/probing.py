@@ -21,7 +21,7 @@ from bench.evaluation.recipes import KnnRecipe
 from bench.progress import progress
 from bench.storage import buffered
 from bench.tiles.manifest import Rows
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 from bench.training.hardware import Hardware
 from bench.training.spread import feature_spread
 
@@ -69,26 +69,26 @@ def features(
 
 
 def probe(
-    features: Path, tiles: Tiles, draws: Sequence[Draw], cs: Sequence[float], hardware: Hardware, title: str
+    features: Path, tiles: Tiles, splits: Sequence[Split], cs: Sequence[float], hardware: Hardware, title: str
 ) -> Evaluation:
     manifest = tiles.store.manifest
 
     def build(folder: Path) -> None:
         values, answers, classifiers = _loaded(features, hardware), [], []
-        with progress(f"Probing {title}", len(draws)) as advance:
-            for draw in draws:
-                fitted = fit_probe(values, manifest.labels, len(manifest.classes), draw, cs)
-                probabilities = fitted.classifier.probabilities(values[draw.test]).cpu().numpy()
-                answers.append(Answers(draw.test, probabilities, {"c": fitted.c}, fitted.validation_score))
+        with progress(f"Probing {title}", len(splits)) as advance:
+            for split in splits:
+                fitted = fit_probe(values, manifest.labels, len(manifest.classes), split, cs)
+                probabilities = fitted.classifier.probabilities(values[split.test]).cpu().numpy()
+                answers.append(Answers(split.test, probabilities, {"c": fitted.c}, fitted.validation_score))
                 classifiers.append(fitted.classifier)
                 advance()
-        Evaluation.of("probe", manifest, answers, feature_spread(values[draws[0].fit])).save(folder)
+        Evaluation.of("probe", manifest, answers, feature_spread(values[splits[0].train])).save(folder)
         stacks = {
             part: torch.stack([getattr(c, part) for c in classifiers]).cpu() for part in ("weight", "bias")
         }
         (folder / "classifiers.safetensors").write_bytes(save(stacks))
 
-    inputs = _inputs(features, tiles, draws) | {"code": PROBE_CODE, "cs": sorted(cs)}
+    inputs = _inputs(features, tiles, splits) | {"code": PROBE_CODE, "cs": sorted(cs)}
     return Evaluation.load(cached("probe", inputs, build, subject=title))
 
 
@@ -100,22 +100,22 @@ def classifiers_of(probed: Evaluation) -> list[Classifier]:
 
 
 def neighbours(
-    features: Path, tiles: Tiles, draws: Sequence[Draw], recipe: KnnRecipe, hardware: Hardware, title: str
+    features: Path, tiles: Tiles, splits: Sequence[Split], recipe: KnnRecipe, hardware: Hardware, title: str
 ) -> Evaluation:
     manifest = tiles.store.manifest
 
     def build(folder: Path) -> None:
         values, answers = _loaded(features, hardware), []
-        with progress(f"Neighbours of {title}", len(draws)) as advance:
-            for draw in draws:
-                found = classify_by_neighbours(values, manifest.labels, len(manifest.classes), draw, recipe)
+        with progress(f"Neighbours of {title}", len(splits)) as advance:
+            for split in splits:
+                found = classify_by_neighbours(values, manifest.labels, len(manifest.classes), split, recipe)
                 answers.append(
-                    Answers(draw.test, found.probabilities, {"k": found.k}, found.validation_score)
+                    Answers(split.test, found.probabilities, {"k": found.k}, found.validation_score)
                 )
                 advance()
-        Evaluation.of("knn", manifest, answers, feature_spread(values[draws[0].fit])).save(folder)
+        Evaluation.of("knn", manifest, answers, feature_spread(values[splits[0].train])).save(folder)
 
-    inputs = _inputs(features, tiles, draws) | {"code": KNN_CODE, "recipe": recipe}
+    inputs = _inputs(features, tiles, splits) | {"code": KNN_CODE, "recipe": recipe}
     return Evaluation.load(cached("knn", inputs, build, subject=title))
 
 
@@ -124,6 +124,6 @@ def _loaded(features: Path, hardware: Hardware) -> Tensor:
     return torch.from_numpy(np.load(features)).to("cuda" if hardware.device == "cuda" else "cpu")
 
 
-def _inputs(features: Path, tiles: Tiles, draws: Sequence[Draw]) -> dict[str, object]:
-    data = {"data": tiles.store.manifest.fingerprint, "draws": fingerprint_of(draws)}
+def _inputs(features: Path, tiles: Tiles, splits: Sequence[Split]) -> dict[str, object]:
+    data = {"data": tiles.store.manifest.fingerprint, "splits": fingerprint_of(splits)}
     return {"version": VERSION, "features": features.parent.name, **data}

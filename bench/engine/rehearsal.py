@@ -23,7 +23,7 @@ from bench.interfaces.method import Method
 from bench.interfaces.protocol import EvaluationName, Protocol
 from bench.interfaces.settings import Settings
 from bench.results.boards import assignments
-from bench.tiles.catalogue import Holding, how_to_get, is_ready
+from bench.tiles.catalogue import OpenedDataset, how_to_get, is_ready
 from bench.tiles.manifest import Manifest
 from bench.tiles.store import TileStore
 from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
@@ -263,7 +263,7 @@ def _walk(study: Rehearsal) -> bool:
     return applies
 
 
-def _unstored(holding: Holding, manifest: Manifest, size: int) -> TileStore:
+def _unstored(opened: OpenedDataset, manifest: Manifest, size: int) -> TileStore:
     """Enough of a store to draw the splits."""
     return TileStore(np.empty((0, 3, size, size), np.uint8), manifest, "")
 

@@ -15,8 +15,8 @@ from bench.engine.probing import classifiers_of
 from bench.engine.scoring import Answers, Evaluation
 from bench.evaluation.features import extract_features
 from bench.tiles.manifest import Rows
-from bench.training.feed import to_device
 from bench.training.hardware import Hardware
+from bench.training.loader import to_device
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.perturbation import Chance, Perturbation
 
@@ -49,11 +49,11 @@ def retest(
                 weights.encoder(), target.store.tiles, hardware.device, title, rows, change, precision
             )
         answers = []
-        for draw, classifier, repeat in zip(
-            target.draws, classifiers_of(probed), probed.scores.repeats, strict=True
+        for split, classifier, repeat in zip(
+            target.splits, classifiers_of(probed), probed.scores.repeats, strict=True
         ):
-            features = torch.from_numpy(values[np.searchsorted(rows, draw.test)])
-            answers.append(Answers(draw.test, classifier.probabilities(features).numpy(), repeat.chosen))
+            features = torch.from_numpy(values[np.searchsorted(rows, split.test)])
+            answers.append(Answers(split.test, classifier.probabilities(features).numpy(), repeat.chosen))
         Evaluation.of("probe", manifest, answers, probed.scores.feature_spread).save(folder)
 
     assert probed.folder

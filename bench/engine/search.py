@@ -15,7 +15,7 @@ from bench.progress import note
 from bench.registry import METHODS
 from bench.results.record import RateSearch
 from bench.suites.suite import Suite
-from bench.tiles.splits import validation_draws
+from bench.tiles.splits import validation_splits
 from bench.training.hardware import Hardware
 from bench.training.spread import COLLAPSED_BELOW
 
@@ -46,11 +46,11 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware, *, 
     if RATE in tried.given:  # the suite fixes the rate that this method shares
         return Tuned(entrant.config.model_copy(update={RATE: getattr(tried.config, RATE)}))
 
-    draws = validation_draws(source.store.manifest, source.rows, suite.search.repeats, suite.split_seed)
-    if not draws or not reads_labels:
+    splits = validation_splits(source.store.manifest, source.rows, suite.search.repeats, suite.split_seed)
+    if not splits or not reads_labels:
         factor = factors[(len(factors) - 1) // 2]
         cause = f"{source.name} has no validation labels for the search"
-        if draws:
+        if splits:
             cause = (
                 f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
             )
@@ -58,7 +58,7 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware, *, 
             _scaled(entrant.config, factor), notes=(f"{cause}; rates are {factor:g} times the recipe's.",)
         )
     # Trials leave out the validation tiles if they would learn their labels.
-    draws, rows = (draws[:1], draws[0].fit) if tried.method.supervised else (draws, source.rows)
+    splits, rows = (splits[:1], splits[0].train) if tried.method.supervised else (splits, source.rows)
 
     def trial(factor: float) -> float | None:
         title = f"{tried.method.name} on {source.name} (trial at rate x{factor:g})"
@@ -79,7 +79,7 @@ def tune(entrant: Entrant, source: Source, suite: Suite, hardware: Hardware, *, 
             note(f"Pretraining {title}: diverged")
             return None
         values = features(weights, source, hardware, title, source.rows)
-        scores = probe(values, source, draws, suite.probe.cs, hardware, title).scores
+        scores = probe(values, source, splits, suite.probe.cs, hardware, title).scores
         if scores.feature_spread < COLLAPSED_BELOW:
             return None
         return fmean(repeat.validation or 0 for repeat in scores.repeats)

@@ -124,7 +124,7 @@ class Study:
     def _shares_labels(self, source: Source, target: Target) -> bool:
         if is_one_cohort(source, target):
             return True
-        copies = copies_among(target.manifest.take(target.draws[0].fit), source.manifest.take(source.rows))
+        copies = copies_among(target.manifest.take(target.splits[0].train), source.manifest.take(source.rows))
         return bool(copies.mean() > SHARED_BY_CHANCE)
 
     def evaluate(self, model: Pretrained, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
@@ -155,10 +155,10 @@ class Study:
     ) -> Evaluation | None:
         suite, weights, title = self.plan.suite, model.weights, self._cell(model, target, fraction)
         target = self.as_seen_by(model, target)
-        draws, notes = target.draws, []
+        splits, notes = target.splits, []
         if fraction < 1:
-            draws = with_fewer_labels(target.manifest, draws, fraction, suite.split_seed)
-            fit, held = (np.mean([len(getattr(d, part)) for d in draws]) for part in ("fit", "validation"))
+            splits = with_fewer_labels(target.manifest, splits, fraction, suite.split_seed)
+            fit, held = (np.mean([len(getattr(d, part)) for d in splits]) for part in ("train", "validation"))
             notes = [
                 f"{target.name}: {100 * fraction:g}% is {fit:,.0f} fit and {held:,.0f} validation tiles."
             ]
@@ -167,15 +167,15 @@ class Study:
             features = probing.features(weights, target, self.hardware, cell, precision=precision)
             notes += [f"Features are {precision} unless that turns them too far."] * (precision != "fp32")
             if name == "probe":
-                found = probing.probe(features, target, draws, suite.probe.cs, self.hardware, title)
+                found = probing.probe(features, target, splits, suite.probe.cs, self.hardware, title)
             else:
-                found = probing.neighbours(features, target, draws, suite.knn, self.hardware, title)
+                found = probing.neighbours(features, target, splits, suite.knn, self.hardware, title)
         elif weights.outcome.parameters:
             recipes = [suite.finetune]
             if not self._has_learnt(model):  # layer decay may hold it back, and a floor must be fair
                 recipes.append(changed(suite.finetune, {"layer_decay": 1}))
             run = suite.batch_size, self.hardware, self.plan.seed, title
-            found = fine_tuned(weights, target, draws, recipes, *run)
+            found = fine_tuned(weights, target, splits, recipes, *run)
         else:
             self.skip("It has no weights to fine-tune.")
             return None

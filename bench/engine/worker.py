@@ -24,11 +24,11 @@ def work(file: Path, local_rank: int) -> None:
     method, config = job.method_and_config()
     fabric = fabric_for(job.hardware, job.hardware.devices, local_rank)
     reseed(job.seed)
-    feed = job.feed(method.supervised)
+    loader = job.loader(method.supervised)
     report = job.curve.write if job.curve else None
     with watching(method, config, file.parent):
         model = method(config, job.setup)
-        history = train(model, feed, job.hardware, job.seed, job.checkpoint, job.title, fabric, report)
+        history = train(model, loader, job.hardware, job.seed, job.checkpoint, job.title, fabric, report)
     if fabric.is_global_zero:
         save_weights(file.with_name(TRAINED), model)
         file.with_name(HISTORY).write_text(history.model_dump_json())

@@ -13,8 +13,8 @@ from bench.evaluation.folding import folded
 from bench.interfaces.encoder import Encoder
 from bench.progress import note, progress
 from bench.tiles.manifest import Rows
-from bench.training.feed import prefetched
 from bench.training.hardware import Hardware, keep_freed_memory, tf32
+from bench.training.loader import prefetched
 
 BATCH_SIZE = 128
 CPU_BATCH_SIZE = 32

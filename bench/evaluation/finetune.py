@@ -19,11 +19,11 @@ from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Batch, Method, Setup, per_tile
 from bench.tiles.manifest import Rows
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 from bench.tiles.store import TileStore
-from bench.training.feed import Feed
 from bench.training.hardware import Hardware
 from bench.training.layers import decayed_groups, set_drop_path
+from bench.training.loader import Loader
 from bench.training.loop import reseed, train
 from bench.training.momentum import frozen_copy
 from bench.training.optim import warmup_cosine
@@ -107,7 +107,7 @@ class FineTuning(Method):
 def fine_tune(
     encoder: Encoder,
     store: TileStore,
-    draw: Draw,
+    split: Split,
     recipe: FineTuneRecipe,
     batch_size: int,
     hardware: Hardware,
@@ -118,27 +118,27 @@ def fine_tune(
     """Trains `encoder` in place. It reads no test row."""
 
     def judge(classifier: TileClassifier) -> float:
-        if not len(draw.validation):
+        if not len(split.validation):
             return 0.0
-        _, probabilities = classify(classifier, store, draw.validation, hardware)
-        return balanced_accuracy(store.manifest.labels[draw.validation], probabilities.argmax(axis=1))
+        _, probabilities = classify(classifier, store, split.validation, hardware)
+        return balanced_accuracy(store.manifest.labels[split.validation], probabilities.argmax(axis=1))
 
-    feed = Feed(store, draw.fit, min(batch_size, len(draw.fit)), labelled=True)
-    epochs = max(recipe.epochs, math.ceil(recipe.least_steps / feed.steps_per_epoch))
+    loader = Loader(store, split.train, min(batch_size, len(split.train)), labelled=True)
+    epochs = max(recipe.epochs, math.ceil(recipe.least_steps / loader.steps_per_epoch))
     recipe = recipe.model_copy(update={"epochs": epochs})
-    mean, std = store.statistics(draw.fit)
+    mean, std = store.statistics(split.train)
     facts = {
         "tile_size": store.tiles.shape[-1],
         "classes": len(store.manifest.classes),
         "mean": mean,
         "std": std,
     }
-    facts |= {"batch_size": feed.batch_size, "steps": recipe.epochs * feed.steps_per_epoch}
+    facts |= {"batch_size": loader.batch_size, "steps": recipe.epochs * loader.steps_per_epoch}
     with hardware.private_randomness():
         reseed(seed)
         tuning = FineTuning(recipe, Setup().model_copy(update=facts), encoder, judge)
         try:
-            train(tuning, feed, hardware, seed, checkpoint, title)
+            train(tuning, loader, hardware, seed, checkpoint, title)
         except (Diverged, NotFinite) as error:
             raise Diverged(f"{error}. Lower finetune.learning_rate or use --precision fp32.") from None
     return tuning

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from bench.evaluation.metrics import Labels, balanced_accuracy
 from bench.evaluation.recipes import KnnRecipe
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 
 SIMILARITIES_AT_ONCE = 2**26
 
@@ -25,22 +25,24 @@ class Neighbours:
 
 
 def classify_by_neighbours(
-    features: Tensor, labels: Labels, classes: int, draw: Draw, recipe: KnnRecipe
+    features: Tensor, labels: Labels, classes: int, split: Split, recipe: KnnRecipe
 ) -> Neighbours:
     """The k with the best balanced accuracy on validation; of equals, the smallest.
 
     Features are centred on the fit tiles' mean. A large common part would otherwise bring all cosines so
     near to 1 that the temperature meant something else for each encoder.
     """
-    ks = sorted({min(k, len(draw.fit)) for k in recipe.ks})
-    unit = F.normalize(features - features[draw.fit].mean(dim=0), dim=1)
-    known = F.one_hot(torch.from_numpy(labels[draw.fit]), classes).to(features.device)
+    ks = sorted({min(k, len(split.train)) for k in recipe.ks})
+    unit = F.normalize(features - features[split.train].mean(dim=0), dim=1)
+    known = F.one_hot(torch.from_numpy(labels[split.train]), classes).to(features.device)
     k, validation = ks[(len(ks) - 1) // 2], None
-    if len(draw.validation):
-        votes = vote(unit[draw.fit], known, unit[draw.validation], ks, recipe.temperature)
-        scores = [balanced_accuracy(labels[draw.validation], shares.argmax(axis=1)) for shares in votes]
+    if len(split.validation):
+        votes = vote(unit[split.train], known, unit[split.validation], ks, recipe.temperature)
+        scores = [balanced_accuracy(labels[split.validation], shares.argmax(axis=1)) for shares in votes]
         k, validation = ks[int(np.argmax(scores))], max(scores)
-    return Neighbours(k, validation, vote(unit[draw.fit], known, unit[draw.test], [k], recipe.temperature)[0])
+    return Neighbours(
+        k, validation, vote(unit[split.train], known, unit[split.test], [k], recipe.temperature)[0]
+    )
 
 
 def vote(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench.evaluation.logistic import Classifier, fit_path
 from bench.evaluation.metrics import balanced_accuracy
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,21 +21,23 @@ class Probe:
 
 
 def fit_probe(
-    features: Tensor, labels: NDArray[np.int64], classes: int, draw: Draw, cs: Sequence[float]
+    features: Tensor, labels: NDArray[np.int64], classes: int, split: Split, cs: Sequence[float]
 ) -> Probe:
     """The C with the best balanced accuracy on validation; of equals, the smallest. Reads no test row."""
     cs = sorted(cs)
-    if not len(draw.validation):
+    if not len(split.validation):
         cs = [cs[(len(cs) - 1) // 2]]
     path = list(
-        fit_path(features[draw.fit], torch.from_numpy(labels[draw.fit]).to(features.device), classes, cs)
+        fit_path(
+            features[split.train], torch.from_numpy(labels[split.train]).to(features.device), classes, cs
+        )
     )
-    if not len(draw.validation):
+    if not len(split.validation):
         return Probe(path[0], cs[0], None)
-    held_out = features[draw.validation]
+    held_out = features[split.validation]
     scores = [
         balanced_accuracy(
-            labels[draw.validation], classifier.probabilities(held_out).argmax(dim=1).cpu().numpy()
+            labels[split.validation], classifier.probabilities(held_out).argmax(dim=1).cpu().numpy()
         )
         for classifier in path
     ]

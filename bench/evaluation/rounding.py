@@ -16,8 +16,8 @@ from bench.evaluation.features import BATCH_SIZE
 from bench.interfaces.encoder import Encoder
 from bench.progress import progress
 from bench.tiles.manifest import Rows
-from bench.training.feed import to_device
 from bench.training.hardware import tf32
+from bench.training.loader import to_device
 
 
 @dataclass(frozen=True, eq=False)

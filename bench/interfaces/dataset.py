@@ -11,7 +11,7 @@ from pydantic import Field
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 
-Split = Literal["train", "val", "test"]
+Part = Literal["train", "val", "test"]
 
 
 class Download(Settings):
@@ -80,7 +80,7 @@ class Sample:
     image: Path | Callable[[], Image]
     label: str | None = None
     group: str | None = None
-    split: Split | None = None
+    split: Part | None = None
     """The official split, if there is one."""
     container: Path | None = None
     """The file from which a callable `image` reads, so that a change of it is noticed."""

@@ -148,6 +148,10 @@ class Record(Described):
     setting: dict[str, Value]
     sweep: Sweep | None = None
     metrics: dict[str, Metric]
+    main_metric: str = RANKED_BY
+    """The one that tables show and rank by."""
+    validation: Metric | None = None
+    """The score on the validation tiles, on which the settings in `chosen` were picked."""
     interval: Interval | None = None
     recall: dict[str, Metric] = Field(default_factory=dict)
     """By class."""

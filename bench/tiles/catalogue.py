@@ -34,7 +34,7 @@ SPOT_CHECKS = 32
 
 
 @dataclass(frozen=True)
-class Holding:
+class OpenedDataset:
     """A dataset as it is on this machine."""
 
     dataset: type[Dataset]
@@ -116,17 +116,17 @@ def _add_own(name: str, path: Path, options: Options) -> None:
     _keep_own(_read_own(name, path, own.with_earlier(name, options, moved=moved)))
 
 
-def _read_own(name: str, path: Path, options: Options) -> Holding:
+def _read_own(name: str, path: Path, options: Options) -> OpenedDataset:
     settled = settle(path, options)
     dataset = own.describe(name, settled, options)
     _require_some(dataset, settled.root, settled.samples)
-    return Holding(dataset, scan(dataset, settled.samples), (), settled.root, settled.samples)
+    return OpenedDataset(dataset, scan(dataset, settled.samples), (), settled.root, settled.samples)
 
 
-def _keep_own(holding: Holding) -> None:
-    assert issubclass(holding.dataset, own.OwnDataset)
-    _save(holding.dataset, holding.root, holding.samples, holding.manifest)
-    own.remember(holding.dataset)
+def _keep_own(opened: OpenedDataset) -> None:
+    assert issubclass(opened.dataset, own.OwnDataset)
+    _save(opened.dataset, opened.root, opened.samples, opened.manifest)
+    own.remember(opened.dataset)
 
 
 def _is_own(name: str) -> bool:
@@ -165,7 +165,7 @@ def require_added(datasets: Iterable[type[Dataset]]) -> None:
         )
 
 
-def open_dataset(dataset: type[Dataset]) -> Holding:
+def open_dataset(dataset: type[Dataset]) -> OpenedDataset:
     if dataset.info.synthetic:
         return _generated(dataset)
     require_added([dataset])
@@ -176,7 +176,7 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
     if is_gone(root):
         require_tiling_ended(root.parent)
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
-        return Holding(dataset, manifest, saved.caveats, root, ())
+        return OpenedDataset(dataset, manifest, saved.caveats, root, ())
     if issubclass(dataset, own.OwnDataset) and dataset.description.reading is None:
         return _migrated(dataset, saved)
     samples = _list(dataset, root)
@@ -186,25 +186,25 @@ def open_dataset(dataset: type[Dataset]) -> Holding:
             raise _changed(dataset, root, {str(row[0]) for row in _rows(now) ^ _rows(manifest)})
         manifest = now
         _save(dataset, root, samples, manifest)
-    return Holding(dataset, manifest, tuple(dataset().caveats(samples)), root, samples)
+    return OpenedDataset(dataset, manifest, tuple(dataset().caveats(samples)), root, samples)
 
 
-def _migrated(dataset: type[own.OwnDataset], saved: Registration) -> Holding:
+def _migrated(dataset: type[own.OwnDataset], saved: Registration) -> OpenedDataset:
     """Version 1 passed over ids, splits and masks. Its images are read anew, if they are still the same."""
     note(f"{dataset.name} was added by an earlier version, and is read again.")
     try:
-        holding = _read_own(dataset.name, saved.root, dataset.description.options)
+        opened = _read_own(dataset.name, saved.root, dataset.description.options)
     except BenchError as error:
-        return Holding(dataset, saved.manifest, saved.caveats, saved.root, (), refusal=str(error))
-    assert issubclass(holding.dataset, own.OwnDataset) and holding.dataset.description.reading
-    before, now = (_pictures(manifest) for manifest in (saved.manifest, holding.manifest))
-    changed = {origin for origin, _ in before ^ now} - set(holding.dataset.description.reading.masks)
+        return OpenedDataset(dataset, saved.manifest, saved.caveats, saved.root, (), refusal=str(error))
+    assert issubclass(opened.dataset, own.OwnDataset) and opened.dataset.description.reading
+    before, now = (_pictures(manifest) for manifest in (saved.manifest, opened.manifest))
+    changed = {origin for origin, _ in before ^ now} - set(opened.dataset.description.reading.masks)
     if saved.root.is_file() and not changed:
-        changed = _relabelled(saved.manifest, holding.manifest)
+        changed = _relabelled(saved.manifest, opened.manifest)
     if changed:
         raise _changed(dataset, saved.root, changed)
-    _keep_own(holding)
-    return holding
+    _keep_own(opened)
+    return opened
 
 
 def _pictures(manifest: Manifest) -> set[tuple[str, str]]:
@@ -229,7 +229,7 @@ def _changed(dataset: type[Dataset], root: Path, origins: set[str]) -> BenchErro
     )
 
 
-def _generated(dataset: type[Dataset]) -> Holding:
+def _generated(dataset: type[Dataset]) -> OpenedDataset:
     samples = _list(dataset, Path())
 
     def build(folder: Path) -> None:
@@ -243,7 +243,7 @@ def _generated(dataset: type[Dataset]) -> Holding:
     }
     entry = cached("generated", inputs, build, subject=dataset.name)
     manifest = Manifest.from_json(json.loads((entry / "manifest.json").read_bytes()))
-    return Holding(dataset, manifest, tuple(dataset().caveats(samples)), Path(), samples)
+    return OpenedDataset(dataset, manifest, tuple(dataset().caveats(samples)), Path(), samples)
 
 
 def _expects(dataset: type[Dataset]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.cache import cache_folder
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Split
+from bench.interfaces.dataset import Part
 from bench.outputs import RECEIPT, is_unedited, written_in
 from bench.storage import home
 from bench.tiles.drawn import is_drawn
@@ -17,7 +17,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 SLIDE_SUFFIXES = (".bif", ".czi", ".mrxs", ".ndpi", ".scn", ".svs", ".svslide", ".tif", ".tiff", ".vms")
 SYSTEM_FOLDERS = frozenset({"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"})
-SPLITS: dict[str, Split] = {
+SPLITS: dict[str, Part] = {
     "train": "train",
     "training": "train",
     "val": "val",

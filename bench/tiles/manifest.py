@@ -13,7 +13,7 @@ from PIL import Image
 
 from bench.cache import digest
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Dataset, Sample, Split
+from bench.interfaces.dataset import Dataset, Part, Sample
 from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
 from bench.tiles.ids import group_key
 from bench.tiles.images import decode_all, pixel_hash
@@ -145,7 +145,7 @@ def _check(dataset: type[Dataset], samples: Sequence[Sample]) -> None:
         raise BenchError(
             f"{name} has the labels {some(sorted(map(repr, strange)))}. Add them to its classes."
         )
-    if splits := {sample.split for sample in samples} - {None, *get_args(Split)}:
+    if splits := {sample.split for sample in samples} - {None, *get_args(Part)}:
         raise BenchError(f"{name} has the splits {some(sorted(map(repr, splits)))}. Use train, val or test.")
     ungrouped = [sample.origin for sample in samples if not _text(sample.group)]
     if 0 < len(ungrouped) < len(samples):

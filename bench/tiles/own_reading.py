@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Sample, Split
+from bench.interfaces.dataset import Part, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles import own_folders, own_tables
@@ -289,7 +289,7 @@ def _end(listing: Listing, group: Ids) -> float:
     return math.inf if is_vague else 1
 
 
-def _crosses(ids: Sequence[str], splits: Sequence[Split | None]) -> bool:
+def _crosses(ids: Sequence[str], splits: Sequence[Part | None]) -> bool:
     """Whether an id can lie in the test part and outside it."""
     parts = with_test_part([split or "" for split in splits])
     placed = {(group_key(name), part == "test") for name, part in set(zip(ids, parts, strict=True)) if name}

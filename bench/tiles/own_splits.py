@@ -3,7 +3,7 @@
 import re
 
 from bench.errors import BenchError, some
-from bench.interfaces.dataset import Split
+from bench.interfaces.dataset import Part
 from bench.tiles.listing import Listing
 from bench.tiles.own_tables import SPLIT_HEADINGS, filled
 
@@ -13,7 +13,7 @@ PART_HEADING = re.compile(r"(\w+_)?(split|partition|k?fold)s?(_?(\d+|id|no|nr|in
 FLAG_HEADING = re.compile(
     r"(?:is|in|for)?_?(train|test|val|valid|hold_?out|held_?out)(?:ing|ation)?(?:_?set)?"
 )
-PARTS: dict[Split, str] = {
+PARTS: dict[Part, str] = {
     "train": "train(ing)?",
     "val": "val(id(ation)?)?|dev",
     "test": "test(ing)?|h[eo]ld[-_ ]?out",
@@ -22,7 +22,7 @@ ENDING = r"([-_ ]?(set|data|images|imgs|tiles|patches|split|(19|20)\d\d))?"
 YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
 
 
-def split_of(name: str) -> Split | None:
+def split_of(name: str) -> Part | None:
     """Of a folder or a cell such as `Training` or `test_set`."""
     return next((part for part, words in PARTS.items() if re.fullmatch(f"(?i)({words}){ENDING}", name)), None)
 
@@ -50,7 +50,7 @@ def find_split(listing: Listing, label: str | None) -> str | None:
     return None
 
 
-def read_splits(listing: Listing, column: str) -> list[Split | None]:
+def read_splits(listing: Listing, column: str) -> list[Part | None]:
     if column == IN_PATH:
         return _in_paths(listing)
     cells = [cell.lower() for cell in filled(listing, column)]
@@ -75,7 +75,7 @@ def _is_flag(column: str, cells: set[str]) -> bool:
     return bool(FLAG_HEADING.fullmatch(column)) and cells <= {*YES, *NO}
 
 
-def _in_paths(listing: Listing) -> list[Split | None]:
+def _in_paths(listing: Listing) -> list[Part | None]:
     folders = [origin.rpartition("/")[0] for origin in listing.origins]
     splits = {
         folder: next(filter(None, map(split_of, reversed(folder.split("/")))), None)

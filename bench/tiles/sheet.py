@@ -29,14 +29,12 @@ def write_contact_sheet(
     name: str | type[Dataset], path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> Path:
     """Shows the first tiles in the order of their pixel hashes, which is as good as a random draw."""
-    file, holding = Path(path).expanduser(), open_dataset(DATASETS.get(name))
+    file, opened = Path(path).expanduser(), open_dataset(DATASETS.get(name))
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise BenchError(f"A contact sheet is a picture. Give {file} the ending .png or .jpg.")
-    if not holding.samples:
-        raise BenchError(
-            f"The images of {holding.dataset.name} are no longer in {holding.root}. Add it again."
-        )
-    manifest, by_origin = holding.manifest, {sample.origin: sample for sample in holding.samples}
+    if not opened.samples:
+        raise BenchError(f"The images of {opened.dataset.name} are no longer in {opened.root}. Add it again.")
+    manifest, by_origin = opened.manifest, {sample.origin: sample for sample in opened.samples}
     strips = []
     for number, label in [*enumerate(manifest.classes[:MOST_CLASSES]), (UNLABELLED, "No label")]:
         origins = manifest.origins[manifest.labels == number]
@@ -51,8 +49,8 @@ def write_contact_sheet(
             return old.size == new.size and old.tobytes() == new.tobytes()
         return False
 
-    outputs = Outputs("data info", holding.dataset.name, overwrite, looks_the_same)
-    images = (sample.image for sample in holding.samples if isinstance(sample.image, Path))
+    outputs = Outputs("data info", opened.dataset.name, overwrite, looks_the_same)
+    images = (sample.image for sample in opened.samples if isinstance(sample.image, Path))
     outputs.claim([file], chain(images, dataset_files([file])))
     (tags := PngInfo()).add_text("Software", MAKER)
     with outputs.writing(file) as temporary:

@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from bench.errors import BenchError
 from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 
-TEST_SHARE = 0.2
-VALIDATION_SHARE = 0.2
+TEST_FRACTION = 0.2
+VALIDATION_FRACTION = 0.2
 ATTEMPTS = 200
 # Each kind of draw has its own random stream.
 FIXED_TEST, CAP, REPEAT, LABELS = range(4)
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class Split:
     """Rows of one repeat."""
 
-    fit: Rows
+    train: Rows
     validation: Rows
     test: Rows
 
@@ -38,7 +38,7 @@ def with_fixed_test(manifest: Manifest, seed: int) -> Manifest:
     labelled = np.flatnonzero(manifest.labels != UNLABELLED)
     if manifest.is_test.any() or not len(labelled):
         return manifest
-    rows = _hold_out(manifest, labelled, TEST_SHARE, default_rng([seed, FIXED_TEST]), every_class=True)
+    rows = _hold_out(manifest, labelled, TEST_FRACTION, default_rng([seed, FIXED_TEST]), every_class=True)
     test = np.isin(np.arange(len(manifest)), rows)
     if manifest.is_grouped:
         test = np.isin(manifest.group_numbers, manifest.group_numbers[rows])  # with their unlabelled tiles
@@ -64,70 +64,70 @@ def stratified_order(manifest: Manifest, rows: Rows, random: Generator) -> Rows:
 
 
 def with_fewer_labels(
-    manifest: Manifest, draws: Sequence[Draw], fraction: float, seed: int
-) -> tuple[Draw, ...]:
-    """That fraction of fit and of validation. Each keeps all its classes, and holds any smaller fraction."""
+    manifest: Manifest, splits: Sequence[Split], fraction: float, seed: int
+) -> tuple[Split, ...]:
+    """That fraction of training and validation tiles. Each part keeps its classes, and holds any smaller."""
 
     def cut(rows: Rows, repeat: int, part: int) -> Rows:
         count = max(round(fraction * len(rows)), len(np.unique(manifest.labels[rows])))
         return np.sort(stratified_order(manifest, rows, default_rng([seed, LABELS, repeat, part]))[:count])
 
     return tuple(
-        Draw(cut(draw.fit, repeat, 0), cut(draw.validation, repeat, 1), draw.test)
-        for repeat, draw in enumerate(draws)
+        Split(cut(split.train, repeat, 0), cut(split.validation, repeat, 1), split.test)
+        for repeat, split in enumerate(splits)
     )
 
 
-def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Draw, ...]:
-    """Each repeat redraws fit and validation, and the test part too unless that is fixed."""
+def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Split, ...]:
+    """Each repeat redraws train and validation, and the test part too unless that is fixed."""
     labelled = np.flatnonzero(manifest.labels != UNLABELLED)
 
-    def draw(random: Generator) -> Draw:
+    def split(random: Generator) -> Split:
         if manifest.is_test.any():
             test = labelled[manifest.is_test[labelled]]
         else:
-            test = _hold_out(manifest, labelled, TEST_SHARE, random, every_class=True)
+            test = _hold_out(manifest, labelled, TEST_FRACTION, random, every_class=True)
         rest = _apart_from(manifest, labelled, test)
         if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
             raise BenchError(
                 f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
                 "training tiles of two or more classes. Add labelled tiles or choose another target."
             )
-        return replace(_fit_and_validation(manifest, rest, random), test=test)
+        return replace(_train_and_validation(manifest, rest, random), test=test)
 
-    return _different(draw, repeats, seed)
+    return _different(split, repeats, seed)
 
 
-def validation_draws(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Draw, ...]:
-    """Draws within `rows` that have no test part, for choosing settings. Empty if the labels allow none."""
+def validation_splits(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Split, ...]:
+    """Splits within `rows` that have no test part, for choosing settings. Empty if the labels allow none."""
     labelled = rows[manifest.labels[rows] != UNLABELLED]
     if len(np.unique(manifest.labels[labelled])) < 2:
         return ()
-    draws = _different(partial(_fit_and_validation, manifest, labelled), repeats, seed)
-    return tuple(draw for draw in draws if len(draw.validation))
+    splits = _different(partial(_train_and_validation, manifest, labelled), repeats, seed)
+    return tuple(split for split in splits if len(split.validation))
 
 
-def _different(draw: Callable[[Generator], Draw], repeats: int, seed: int) -> tuple[Draw, ...]:
+def _different(split: Callable[[Generator], Split], repeats: int, seed: int) -> tuple[Split, ...]:
     """With few groups chance repeats a split, which then counts twice. Each is used as rarely as can be."""
-    draws: list[Draw] = []
+    splits: list[Split] = []
     uses: Counter[bytes] = Counter()
     allowed = 1
     for repeat in range(repeats):
         random = default_rng([seed, REPEAT, repeat])
         for _ in range(ATTEMPTS):
-            if uses[(candidate := draw(random)).key] < allowed:
+            if uses[(candidate := split(random)).key] < allowed:
                 break
         else:
             allowed += 1
         uses[candidate.key] += 1
-        draws.append(candidate)
-    return tuple(draws)
+        splits.append(candidate)
+    return tuple(splits)
 
 
-def _fit_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Draw:
-    validation = _hold_out(manifest, rows, VALIDATION_SHARE, random, every_class=False)
-    fit = np.setdiff1d(rows, validation)
-    return Draw(fit, _apart_from(manifest, validation, fit), rows[:0])
+def _train_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Split:
+    validation = _hold_out(manifest, rows, VALIDATION_FRACTION, random, every_class=False)
+    train = np.setdiff1d(rows, validation)
+    return Split(train, _apart_from(manifest, validation, train), rows[:0])
 
 
 def _apart_from(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
@@ -135,8 +135,10 @@ def _apart_from(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
     return rows[~np.isin(manifest.copies[rows], manifest.copies[others])]
 
 
-def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *, every_class: bool) -> Rows:
-    """About `share` of `rows`, in whole groups or with their copies. What stays keeps every class."""
+def _hold_out(
+    manifest: Manifest, rows: Rows, fraction: float, random: Generator, *, every_class: bool
+) -> Rows:
+    """About `fraction` of `rows`, in whole groups or with their copies. What stays keeps every class."""
     if not len(rows):
         return rows
     _, labels = np.unique(manifest.labels[rows], return_inverse=True)
@@ -145,7 +147,7 @@ def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *
         classes = [
             random.permutation(rows[first][labels[first] == label]) for label in np.unique(labels[first])
         ]
-        held = [tiles[: min(len(tiles) - 1, max(1, round(share * len(tiles))))] for tiles in classes]
+        held = [tiles[: min(len(tiles) - 1, max(1, round(fraction * len(tiles))))] for tiles in classes]
         return rows[np.isin(manifest.copies[rows], manifest.copies[np.concatenate(held)])]
     _, groups = np.unique(manifest.group_numbers[rows], return_inverse=True)
     counts = np.zeros((groups.max() + 1, labels.max() + 1), dtype=np.int64)  # (groups, classes)
@@ -153,7 +155,7 @@ def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *
     splittable = ((counts > 0).sum(axis=0) > 1).sum()
     best, most_classes = np.zeros(len(counts), dtype=bool), 0
     for _ in range(ATTEMPTS if every_class else 1):
-        chosen = _choose_groups(counts, share, random, every_class)
+        chosen = _choose_groups(counts, fraction, random, every_class)
         if (covered := (counts[chosen].sum(axis=0) > 0).sum()) > most_classes:
             best, most_classes = chosen, covered
         if most_classes == splittable:
@@ -161,7 +163,7 @@ def _hold_out(manifest: Manifest, rows: Rows, share: float, random: Generator, *
     return rows[best[groups]]
 
 
-def _choose_groups(counts: Rows, share: float, random: Generator, every_class: bool) -> NDArray[np.bool_]:
+def _choose_groups(counts: Rows, fraction: float, random: Generator, every_class: bool) -> NDArray[np.bool_]:
     total, held = counts.sum(axis=0), np.zeros(counts.shape[1], dtype=np.int64)
     chosen = np.zeros(len(counts), dtype=bool)
 
@@ -177,6 +179,6 @@ def _choose_groups(counts: Rows, share: float, random: Generator, every_class: b
                     break
                 take(group)
     for group in random.permutation(len(counts)):
-        if not held.any() or held.sum() + counts[group].sum() / 2 <= share * total.sum():
+        if not held.any() or held.sum() + counts[group].sum() / 2 <= fraction * total.sum():
             take(group)
     return chosen

@@ -14,7 +14,7 @@ from PIL import Image
 from bench.cache import cached
 from bench.errors import BenchError
 from bench.storage import require_format, require_space
-from bench.tiles.catalogue import Holding
+from bench.tiles.catalogue import OpenedDataset
 from bench.tiles.images import CHUNK, decode_all, pixel_hash, square
 from bench.tiles.manifest import Manifest, Rows
 
@@ -49,9 +49,9 @@ class TileStore:
         return mean.tolist(), np.maximum(deviation, 1 / 255).tolist()
 
 
-def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
+def tile_store(opened: OpenedDataset, manifest: Manifest, size: int) -> TileStore:
     """The store of the rows in `manifest`, the central square of each image resized to `size` x `size`."""
-    name = holding.dataset.name
+    name = opened.dataset.name
 
     def shrink(image: Image.Image) -> tuple[str, bytes]:
         tile = np.asarray(square(image, size))
@@ -59,9 +59,9 @@ def tile_store(holding: Holding, manifest: Manifest, size: int) -> TileStore:
 
     def tiles() -> Iterator[bytes]:
         again = f"Run `bench data add {name} PATH`."
-        if not holding.samples:
-            raise BenchError(f"The images of {name} are no longer in {holding.root}. {again}")
-        by_origin = {sample.origin: sample for sample in holding.samples}
+        if not opened.samples:
+            raise BenchError(f"The images of {name} are no longer in {opened.root}. {again}")
+        by_origin = {sample.origin: sample for sample in opened.samples}
         samples = [by_origin[origin] for origin in manifest.origins]
         for row, (pixels, tile) in enumerate(decode_all(f"Storing {name}", samples, shrink)):
             if pixels != manifest.pixels[row]:

@@ -36,8 +36,8 @@ class DatasetSummary(Settings):
 
 
 def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
-    holding = open_dataset(DATASETS.get(name))
-    manifest = holding.manifest
+    opened = open_dataset(DATASETS.get(name))
+    manifest = opened.manifest
     parts = {
         split or "unassigned": manifest.labels[manifest.splits == split]
         for split in ("train", "val", "test", "")
@@ -46,7 +46,7 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
     numbered = list(enumerate(manifest.classes))
     splits_of_picture = Counter(copy for copy, _ in set(zip(manifest.copies, manifest.splits, strict=True)))
     return DatasetSummary(
-        name=holding.dataset.name,
+        name=opened.dataset.name,
         tiles=len(manifest),
         classes={label: int((manifest.labels == number).sum()) for number, label in numbered},
         unlabelled=int((manifest.labels == UNLABELLED).sum()),
@@ -60,10 +60,10 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
         duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
         copies_of_test_tiles=int(copies_of_test(manifest).sum()),
         sizes=_sizes(manifest),
-        question=holding.question,
+        question=opened.question,
         fingerprint=manifest.fingerprint,
-        caveats=holding.caveats,
-        info=holding.dataset.info,
+        caveats=opened.caveats,
+        info=opened.dataset.info,
     )
 
 

@@ -19,11 +19,11 @@ from bench.interfaces.method import Method, Stage
 from bench.progress import note, progress
 from bench.training.batch_norm import share_batch_norm
 from bench.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from bench.training.feed import Feed, to_device
 from bench.training.hardware import Hardware
+from bench.training.loader import Loader, to_device
 from bench.training.sharing import differing_state, mean_over_processes, processes, rank
 from bench.training.spread import feature_spread
-from bench.training.step import Stepper, accumulates, out_of_memory
+from bench.training.step import TrainStep, accumulates, out_of_memory
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -65,7 +65,7 @@ def stage_steps(stages: Sequence[Stage], steps: int) -> Iterator[tuple[Stage, ra
 
 def train(
     method: Method,
-    feed: Feed,
+    loader: Loader,
     hardware: Hardware,
     seed: int,
     checkpoint: Path,
@@ -80,7 +80,7 @@ def train(
     """
     from bench.training.fabric import fabric_for
 
-    run = _Run(method, feed, hardware, seed, checkpoint, fabric or fabric_for(hardware), report)
+    run = _Run(method, loader, hardware, seed, checkpoint, fabric or fabric_for(hardware), report)
     if run.done and not rank():
         note(f"{title}: resuming after step {run.done:,} of {method.setup.steps:,}")
     if hardware.accumulate > 1 and not accumulates(method) and not rank():
@@ -106,14 +106,14 @@ class _Run:
     def __init__(
         self,
         method: Method,
-        feed: Feed,
+        loader: Loader,
         hardware: Hardware,
         seed: int,
         checkpoint: Path,
         fabric: "Fabric",
         report: Report | None,
     ) -> None:
-        self.method, self.feed, self.hardware, self.seed = method, feed, hardware, seed
+        self.method, self.loader, self.hardware, self.seed = method, loader, hardware, seed
         self.checkpoint, self.fabric, self.report = checkpoint, fabric, report
         self.saved = saved = load_checkpoint(checkpoint)
         self.done = saved.step if saved else 0
@@ -122,10 +122,10 @@ class _Run:
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS
 
     def train_stage(self, stage: Stage, steps: range, advance: Callable[..., None]) -> None:
-        method, feed = self.method, self.feed
+        method, loader = self.method, self.loader
         reseed(self.seed, STAGE, steps.start)
         method.start_stage(stage)
-        take_step = Stepper(method, self.fabric, self.hardware)
+        take_step = TrainStep(method, self.fabric, self.hardware)
         if self.saved and self.done - 1 in steps:
             method.load_state_dict(self.saved.method)
             take_step.optimiser.load_state_dict(self.saved.optimiser)
@@ -136,19 +136,19 @@ class _Run:
         window: list[Mapping[str, Tensor]] = []  # read now and then, since reading waits for the device
         remaining = range(max(self.done, steps.start), steps.stop)
         for step, batch in zip(
-            remaining, feed.batches(remaining, self.seed, self.fabric.device), strict=True
+            remaining, loader.batches(remaining, self.seed, self.fabric.device), strict=True
         ):
             reseed(self.seed, STEP, step)
             window.append(take_step(batch, (step - steps.start + 0.5) / len(steps)))
             self.done = done = step + 1
-            epoch_ends = done % feed.steps_per_epoch == 0 or done == steps.stop
+            epoch_ends = done % loader.steps_per_epoch == 0 or done == steps.stop
             if not epoch_ends and done % STEPS_BETWEEN_LOGS:
                 advance()
                 continue
             means = _mean_losses(window, done)
             window.clear()
             entry = {"step": done, "stage": stage.name, "rate": take_step.optimiser.param_groups[0]["lr"]}
-            spread = {"spread": _spread(method, feed, self.hardware)} if epoch_ends else {}
+            spread = {"spread": _spread(method, loader, self.hardware)} if epoch_ends else {}
             self.history.log.append(entry | {"losses": means} | spread)
             advance(status=" ".join(f"{name} {value:.3f}" for name, value in means.items()))
             if done == steps.stop or done <= steps.start + STEPS_BETWEEN_LOGS:
@@ -210,10 +210,10 @@ def _finite_state(method: Method, step: int) -> dict[str, Tensor]:
 
 
 @torch.no_grad()
-def _spread(method: Method, feed: Feed, hardware: Hardware) -> float:
-    tiles = to_device(feed.store.tiles[feed.rows[:TILES_FOR_SPREAD]], torch.device(hardware.device))
+def _spread(method: Method, loader: Loader, hardware: Hardware) -> float:
+    tiles = to_device(loader.store.tiles[loader.rows[:TILES_FOR_SPREAD]], torch.device(hardware.device))
     encoder = method.encoder().to(tiles.device).eval()
     with hardware.autocast():
-        features = torch.cat([encoder(part) for part in tiles.split(max(1, feed.batch_size // 4))])
+        features = torch.cat([encoder(part) for part in tiles.split(max(1, loader.batch_size // 4))])
     method.train()
     return feature_spread(features)

@@ -22,7 +22,7 @@ def accumulates(method: Method) -> bool:
     return division_of(type(method)) == "per tile" and not has_batch_norm(method)
 
 
-class Stepper:
+class TrainStep:
     """Trains the method's present stage.
 
     Every process makes the views of the whole batch and takes its own share of them, so that a run is the

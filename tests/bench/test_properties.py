@@ -38,9 +38,9 @@ def test_fractions_are_nested_keep_every_class_and_leave_the_test_tiles(counts, 
     [whole] = draws = monte_carlo("x", manifest, 1, seed)
     cuts = [with_fewer_labels(manifest, draws, fraction, seed)[0] for fraction in sorted(fractions)]
     for fewer, more in pairwise([*cuts, whole]):
-        assert set(fewer.fit) <= set(more.fit)
+        assert set(fewer.train) <= set(more.train)
         assert set(fewer.validation) <= set(more.validation)
-        assert set(manifest.labels[fewer.fit]) == set(range(len(counts)))
+        assert set(manifest.labels[fewer.train]) == set(range(len(counts)))
         assert np.array_equal(fewer.test, whole.test)
 
 

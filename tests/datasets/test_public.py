@@ -42,9 +42,11 @@ def test_breakhis_from_its_real_names(real_data):
         draws = monte_carlo(name, manifest, 10, 0)
         assert len({draw.key for draw in draws}) == 10
         for draw in draws:
-            sides = [set(cases[rows]) for rows in (draw.fit, draw.validation, draw.test)]
+            sides = [set(cases[rows]) for rows in (draw.train, draw.validation, draw.test)]
             assert sum(map(len, sides)) == len(set(cases))
-            assert len(set(manifest.labels[draw.fit])) == len(set(manifest.labels[draw.test])) == len(counts)
+            assert (
+                len(set(manifest.labels[draw.train])) == len(set(manifest.labels[draw.test])) == len(counts)
+            )
     for power, count in [(40, 1995), (100, 2081), (200, 2013)]:
         for name in (f"breakhis-{power}x", f"breakhis-{power}x-binary"):
             assert len(list(DATASETS.get(name)().samples(root))) == count
@@ -87,8 +89,8 @@ def test_real_nct_crc_tiles_take_their_label_from_the_folder(real_data):
 
 def test_pcam_from_hdf5_has_its_pixels_labels_and_slides():
     tiles = layouts.pcam("h5")
-    holding = held("pcam", "h5")
-    store = tile_store(holding, holding.manifest, 32)
+    opened = held("pcam", "h5")
+    store = tile_store(opened, opened.manifest, 32)
     for tile, origin, label in zip(store.tiles, store.manifest.origins, store.manifest.labels, strict=True):
         part, row = origin.split("/")
         assert np.array_equal(tile.transpose(1, 2, 0), tiles[part][int(row)])
@@ -111,25 +113,25 @@ def test_kathers_original_and_its_copy_differ():
     original, copy = (held("kather2016", kather(suffix, suffix)) for suffix in ("tif", "jpg"))
     assert sorted(original.manifest.groups) == ["01", "07", "10"]
     assert original.manifest.fingerprint != copy.manifest.fingerprint
-    assert ["re-encoded" in holding.caveats[0] for holding in (original, copy)] == [False, True]
+    assert ["re-encoded" in opened.caveats[0] for opened in (original, copy)] == [False, True]
 
 
 def test_camelyon16_is_balanced_split_by_slide_and_the_same_from_both_layouts():
-    holding = held("camelyon16", layouts.camelyon16("s3"))
+    opened = held("camelyon16", layouts.camelyon16("s3"))
     assert bench.describe_dataset("camelyon16").classes_by_split == {
         "train": {"normal": 5, "tumor": 5},
         "test": {"normal": 2, "tumor": 2},
     }
-    for sample in holding.samples:
+    for sample in opened.samples:
         picture = np.asarray(Image.open(sample.image))
         assert picture.shape == (224, 224, 3)
         assert np.ptp(picture[..., 0]) < 8  # of one colour, so neither resampled nor across an edge
         assert (picture[0, 0, 0] < 170) == (sample.label == "tumor")
         assert (sample.split == "test") == sample.group.startswith("test")
         assert (sample.group, sample.label) != ("tumor_010", "normal")
-    shutil.copytree(holding.root, "carried")
+    shutil.copytree(opened.root, "carried")
     for root in (layouts.camelyon16("old", old=True), "carried"):
-        assert held("camelyon16", root).manifest.fingerprint == holding.manifest.fingerprint
+        assert held("camelyon16", root).manifest.fingerprint == opened.manifest.fingerprint
 
 
 def test_camelyon16_takes_its_quota_from_the_slides_in_turn(monkeypatch):

@@ -126,7 +126,7 @@ def test_fine_tuning_sees_only_the_fraction(monkeypatch):
         fine_tuning,
         "fine_tune",
         lambda encoder, store, draw, *rest: (
-            sizes.add((len(draw.fit), len(draw.validation))) or original(encoder, store, draw, *rest)
+            sizes.add((len(draw.train), len(draw.validation))) or original(encoder, store, draw, *rest)
         ),
     )
     toys.run(

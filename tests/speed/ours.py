@@ -21,13 +21,13 @@ from bench.registry import DATASETS
 from bench.storage import home
 from bench.suites.suite import load_suite
 from bench.tiles.catalogue import open_dataset
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 from bench.tiles.store import TileStore, tile_store
 from bench.training.fabric import fabric_for
-from bench.training.feed import Feed
 from bench.training.hardware import Hardware, keep_freed_memory
+from bench.training.loader import Loader
 from bench.training.loop import train
-from bench.training.step import Stepper
+from bench.training.step import TrainStep
 from bench.transforms.preprocess import IMAGENET, Preprocess
 
 SMALL = load_suite("small")[1]
@@ -56,8 +56,8 @@ def steps(name, suite, folder, hardware, bank, count):
     method = toys.build(name, suite, facts={"tiles": bank, "batch_size": size}).to(fabric.device)
     if hardware.compile == "on":
         method.compile(dynamic=False)
-    take_step, feed = Stepper(method, fabric, hardware), Feed(store, np.arange(len(store.tiles)), size)
-    batches, losses = feed.batches(range(10**9), 0, fabric.device), []
+    take_step, loader = TrainStep(method, fabric, hardware), Loader(store, np.arange(len(store.tiles)), size)
+    batches, losses = loader.batches(range(10**9), 0, fabric.device), []
 
     def work():
         with hardware.tuned_for_training():
@@ -68,15 +68,17 @@ def steps(name, suite, folder, hardware, bank, count):
 
 
 def stored(dataset, side):
-    holding = open_dataset(DATASETS.get(dataset))
-    return tile_store(holding, holding.manifest, side)
+    opened = open_dataset(DATASETS.get(dataset))
+    return tile_store(opened, opened.manifest, side)
 
 
 def one_epoch(name, store, hardware):
-    feed = Feed(store, np.arange(len(store.tiles)), SMALL.batch_size)
-    facts = {"tiles": len(feed.rows), "batch_size": feed.batch_size, "steps": feed.steps_per_epoch}
+    loader = Loader(store, np.arange(len(store.tiles)), SMALL.batch_size)
+    facts = {"tiles": len(loader.rows), "batch_size": loader.batch_size, "steps": loader.steps_per_epoch}
     with tempfile.TemporaryDirectory() as folder:
-        history = train(toys.build(name, "small", facts=facts), feed, hardware, 0, Path(folder, "last"), name)
+        history = train(
+            toys.build(name, "small", facts=facts), loader, hardware, 0, Path(folder, "last"), name
+        )
     return history.log[-1]["step"]
 
 
@@ -103,7 +105,7 @@ def probe(device):
         predicted = fitted.classifier.probabilities(features[draw.test]).argmax(dim=1).cpu().numpy()
         return (predicted == labels[draw.test]).mean()
 
-    return lambda: np.mean([repeat(Draw(*draw)) for draw in draws])
+    return lambda: np.mean([repeat(Split(*draw)) for draw in draws])
 
 
 def features(name, dataset, device, precision):

@@ -13,7 +13,7 @@ from bench.training.hardware import Hardware
 from bench.training.layers import set_drop_path
 from bench.training.loop import STEP, reseed
 from bench.training.sharing import differing_state, mean_over_processes, processes, rank
-from bench.training.step import Stepper
+from bench.training.step import TrainStep
 
 CPU = Hardware("cpu", "fp32")
 
@@ -33,7 +33,7 @@ def stepped(name, hardware=CPU, fabric=None, change=lambda method: None):
     )
     for stage in method.stages:
         method.start_stage(stage)
-        take_step = Stepper(method, fabric or fabric_for(hardware), hardware)
+        take_step = TrainStep(method, fabric or fabric_for(hardware), hardware)
         for step in range(2):
             reseed(0, STEP, step)
             losses = take_step(toys.batch(32)._replace(indices=torch.randperm(64)[:32]), 0.5)

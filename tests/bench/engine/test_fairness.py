@@ -11,7 +11,7 @@ import pytest
 import bench
 import toys
 from bench.tiles.store import TileStore
-from bench.training.feed import Feed
+from bench.training.loader import Loader
 
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 1}
 
@@ -36,9 +36,9 @@ def test_training_sees_the_training_tiles_and_no_other():
 
 def test_the_feed_refuses_one_test_tile():
     store = TileStore(np.zeros((3, 3, 4, 4), np.uint8), toys.manifest([0, 1, 0], splits=["", "", "test"]), "")
-    assert Feed(store, np.arange(2), 2).steps_per_epoch == 1
+    assert Loader(store, np.arange(2), 2).steps_per_epoch == 1
     with pytest.raises(RuntimeError, match="test tile"):
-        Feed(store, np.arange(3), 2)
+        Loader(store, np.arange(3), 2)
 
 
 def test_other_test_tiles_change_no_weight_and_no_choice():

@@ -104,7 +104,7 @@ def test_no_choice_moves_with_labels_that_the_cell_lacks(monkeypatch):
         def cut(rows):
             return rows[[origin.split("/")[1] in "01" for origin in manifest.origins[rows]]]
 
-        return [dataclasses.replace(d, fit=cut(d.fit), validation=cut(d.validation)) for d in draws]
+        return [dataclasses.replace(d, train=cut(d.train), validation=cut(d.validation)) for d in draws]
 
     def turned(sample):
         group, tile = map(int, sample.origin.split("/"))

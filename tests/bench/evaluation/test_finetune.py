@@ -11,13 +11,13 @@ from bench import Setup
 from bench.evaluation import finetune
 from bench.evaluation.finetune import FineTuning, classify, fine_tune
 from bench.evaluation.recipes import FineTuneRecipe
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 from bench.tiles.store import TileStore
 from bench.training import loop
 from bench.training.hardware import Hardware
 
 CPU = Hardware("cpu", "fp32")
-DRAW = Draw(np.arange(32), np.arange(32, 48), np.arange(48, 64))
+DRAW = Split(np.arange(32), np.arange(32, 48), np.arange(48, 64))
 
 
 def store():
@@ -95,7 +95,7 @@ def test_test_tiles_shape_nothing_and_without_validation_the_last_epoch_counts()
     other = store()
     other.tiles[DRAW.test], other.manifest.labels[DRAW.test] = 0, 0
     assert same(*(tuned(toys.build("mae").encoder(), tiles) for tiles in (store(), other)))
-    method = tuned(toys.build("mae").encoder(), draw=Draw(DRAW.fit, np.arange(0), DRAW.test))
+    method = tuned(toys.build("mae").encoder(), draw=Split(DRAW.train, np.arange(0), DRAW.test))
     assert method.best_epoch == 3
     assert same(method.best, method.classifier)
 
@@ -115,7 +115,7 @@ def test_a_killed_run_resumes_with_its_best_epoch(monkeypatch):
 
 def test_few_tiles_get_more_epochs():
     method = tuned(
-        toys.build("mae").encoder(), draw=Draw(np.arange(5), np.arange(0), DRAW.test), least_steps=7
+        toys.build("mae").encoder(), draw=Split(np.arange(5), np.arange(0), DRAW.test), least_steps=7
     )
     assert (method.setup.steps, method.best_epoch) == (7, 7)
 

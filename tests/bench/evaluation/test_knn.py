@@ -6,9 +6,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from bench.evaluation import knn
 from bench.evaluation.recipes import KnnRecipe
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 
-DRAW = Draw(np.arange(300), np.arange(300, 450), np.arange(450, 600))
+DRAW = Split(np.arange(300), np.arange(300, 450), np.arange(450, 600))
 
 
 def problem():
@@ -20,13 +20,13 @@ def problem():
 def test_it_agrees_with_scikit_learn_and_picks_k_on_validation(monkeypatch, device):
     monkeypatch.setattr(knn, "SIMILARITIES_AT_ONCE", 300 * 64)
     features, labels = problem()
-    centred = (features - features[DRAW.fit].mean(dim=0)).double().numpy()
+    centred = (features - features[DRAW.train].mean(dim=0)).double().numpy()
     theirs = {
         k: KNeighborsClassifier(k, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07))
         for k in (1, 7, 40)
     }
     for model in theirs.values():
-        model.fit(centred[DRAW.fit], labels[DRAW.fit])
+        model.fit(centred[DRAW.train], labels[DRAW.train])
     scores = {
         k: balanced_accuracy_score(labels[DRAW.validation], model.predict(centred[DRAW.validation]))
         for k, model in theirs.items()
@@ -45,6 +45,6 @@ def test_it_agrees_with_scikit_learn_and_picks_k_on_validation(monkeypatch, devi
 def test_it_works_with_fewer_tiles_than_neighbours_and_no_validation():
     features, labels = problem()
     found = knn.classify_by_neighbours(
-        features, labels, 4, Draw(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe()
+        features, labels, 4, Split(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe()
     )
     assert (found.k, found.probabilities.argmax(axis=1).tolist()) == (3, [0, 1, 2])

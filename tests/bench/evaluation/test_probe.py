@@ -12,10 +12,10 @@ from bench.evaluation.logistic import fit_path
 from bench.evaluation.metrics import calibration_error, recalls, score
 from bench.evaluation.probe import fit_probe
 from bench.evaluation.recipes import ProbeRecipe
-from bench.tiles.splits import Draw
+from bench.tiles.splits import Split
 
 CS = ProbeRecipe().cs
-DRAW = Draw(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
+DRAW = Split(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
 
 
 def problem(classes):
@@ -26,14 +26,16 @@ def problem(classes):
 
 def reference(features, labels, c):
     regression = LogisticRegression(C=c, tol=1e-10, max_iter=10_000)
-    return make_pipeline(StandardScaler(), regression).fit(features[DRAW.fit].double(), labels[DRAW.fit])
+    return make_pipeline(StandardScaler(), regression).fit(features[DRAW.train].double(), labels[DRAW.train])
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("classes", [2, 5])
 def test_probabilities_agree_with_scikit_learn(classes, device):
     features, labels = problem(classes)
-    path = fit_path(features[DRAW.fit].to(device), torch.from_numpy(labels[DRAW.fit]).to(device), classes, CS)
+    path = fit_path(
+        features[DRAW.train].to(device), torch.from_numpy(labels[DRAW.train]).to(device), classes, CS
+    )
     for c, ours in zip(CS, path, strict=True):
         theirs = reference(features, labels, c).predict_proba(features[DRAW.test].double())
         assert np.abs(ours.probabilities(features[DRAW.test].to(device)).cpu().numpy() - theirs).max() < 1e-3

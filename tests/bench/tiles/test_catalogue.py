@@ -25,8 +25,8 @@ def folder():
 
 
 def test_the_store_holds_each_image_beside_its_label(folder):
-    holding = open_dataset(DATASETS.get("pcam"))
-    store = tile_store(holding, holding.manifest, 32)
+    opened = open_dataset(DATASETS.get("pcam"))
+    store = tile_store(opened, opened.manifest, 32)
     assert isinstance(store.tiles, np.memmap)
     for tile, origin, label in zip(store.tiles, store.manifest.origins, store.manifest.labels, strict=True):
         number = int(Path(origin).stem)

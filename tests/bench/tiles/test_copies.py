@@ -78,7 +78,7 @@ def test_copies_within_a_dataset_stay_on_one_side():
     pictures = np.array([int(Path(origin).stem) % 24 for origin in manifest.origins])
     assert bench.describe_dataset("lab").duplicates == 48
     for draw in monte_carlo("lab", manifest, 3, 0):
-        sides = [set(pictures[rows]) for rows in (draw.fit, draw.validation, draw.test)]
+        sides = [set(pictures[rows]) for rows in (draw.train, draw.validation, draw.test)]
         assert all(sides) and sum(map(len, sides)) == 24
 
 

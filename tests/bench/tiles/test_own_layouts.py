@@ -88,7 +88,7 @@ def assert_split_by_patient(manifest):
     assert len(set(zip(patients, manifest.group_numbers, strict=True))) == PATIENTS
     assert len(set(manifest.group_numbers)) == PATIENTS
     for draw in monte_carlo("lab", manifest, 3, 0):
-        assert not set(patients[draw.test]) & set(patients[np.concatenate([draw.fit, draw.validation])])
+        assert not set(patients[draw.test]) & set(patients[np.concatenate([draw.train, draw.validation])])
 
 
 def scored(source=toys.TOY):

@@ -21,10 +21,10 @@ GROUPED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=60)
 @given(GROUPED, st.integers(0, 100))
 def test_groups_stay_on_one_side_and_every_class_is_fitted_and_tested(manifest, seed):
     for draw in monte_carlo("x", manifest, 3, seed):
-        parts = (draw.fit, draw.validation, draw.test)
+        parts = (draw.train, draw.validation, draw.test)
         assert sorted(np.concatenate(parts)) == list(range(len(manifest)))
         assert not any(set(manifest.groups[a]) & set(manifest.groups[b]) for a, b in combinations(parts, 2))
-        assert set(manifest.labels[draw.fit]) == set(manifest.labels[draw.test]) == {0, 1, 2}
+        assert set(manifest.labels[draw.train]) == set(manifest.labels[draw.test]) == {0, 1, 2}
 
 
 def test_a_fixed_test_part_stays_and_the_rest_is_redrawn():
@@ -33,14 +33,14 @@ def test_a_fixed_test_part_stays_and_the_rest_is_redrawn():
         draws = monte_carlo("x", manifest, 10, 0)
         assert len({tuple(draw.test) for draw in draws}) == test_sets
         assert len({tuple(draw.validation) for draw in draws}) == 10
-        assert {(len(draw.fit), len(draw.validation), len(draw.test)) for draw in draws} == {(128, 32, 40)}
+        assert {(len(draw.train), len(draw.validation), len(draw.test)) for draw in draws} == {(128, 32, 40)}
 
 
 def test_copies_of_a_drawn_test_tile_are_not_fitted_on():
     manifest = toys.manifest([0, 1] * 50)
     manifest.pixels[50:] = manifest.pixels[:50]
     for draw in monte_carlo("x", manifest, 3, 0):
-        assert not set(manifest.pixels[draw.test]) & set(manifest.pixels[[*draw.fit, *draw.validation]])
+        assert not set(manifest.pixels[draw.test]) & set(manifest.pixels[[*draw.train, *draw.validation]])
 
 
 def test_a_cap_keeps_proportions_rare_classes_and_sides():
@@ -70,7 +70,7 @@ def test_fractions_are_stratified_nested_and_keep_every_class():
     draws = monte_carlo("toy", manifest, 2, 0)
     cuts = [with_fewer_labels(manifest, draws, fraction, 0) for fraction in (0.001, 0.1, 0.5, 1)]
     for repeat, draw in enumerate(draws):
-        for part in ("fit", "validation"):
+        for part in ("train", "validation"):
             least, tenth, half, whole = (getattr(cut[repeat], part) for cut in cuts)
             assert set(least) < set(tenth) < set(half) < set(whole)
             assert np.array_equal(whole, getattr(draw, part))

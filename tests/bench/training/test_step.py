@@ -19,7 +19,7 @@ from bench.interfaces.method import division_of
 from bench.methods.gcmae import GCMAE
 from bench.training.fabric import fabric_for
 from bench.training.hardware import Hardware
-from bench.training.step import Stepper, accumulates
+from bench.training.step import TrainStep, accumulates
 
 ACCUMULATING = ["dino", "gcmae", "gcmae-released", "mae", "vit-supervised"]
 
@@ -151,7 +151,7 @@ def test_a_step_reads_nothing_from_the_device(name, monkeypatch):
 def test_a_step_does_not_wait_for_the_gpu(name):
     hardware = Hardware("cuda", "bf16")
     for method, batch in stages_on(name, "cuda"):
-        take_step = Stepper(method, fabric_for(hardware), hardware)
+        take_step = TrainStep(method, fabric_for(hardware), hardware)
         take_step(batch, 0.5)
         torch.cuda.set_sync_debug_mode("error")
         try:

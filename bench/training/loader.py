@@ -44,7 +44,7 @@ def prefetched(tiles: NDArray[np.uint8], batches: Iterable[Rows], device: torch.
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
+class Loader:
     """The only way for tiles to reach a method. Each epoch has a new order and drops its part batch."""
 
     store: TileStore
