@@ -22,19 +22,6 @@ KEY_VERSION = 1
 """Raising it gives every entry another name."""
 INDEX = "entry.json"
 """Its time of modification is when the entry was last used."""
-STEPS = (
-    "generated",
-    "tiles",
-    "normalised",
-    "pretraining",
-    "cost",
-    "features",
-    "probe",
-    "knn",
-    "fine-tuning",
-    "retest",
-    "halving",
-)
 DAYS_KEPT = 30
 """By `bench cache prune`, after the last use."""
 CHECKPOINT = "checkpoint.pt"
@@ -45,6 +32,10 @@ VERDICT = "diverged.txt"
 
 class NotCached(Exception):
     """Raised within `only_looking` in place of any work."""
+
+
+class Busy(Exception):
+    """Another process is building the entry."""
 
 
 _looking = ContextVar("looking", default=False)
@@ -84,6 +75,12 @@ def lock_of(entry: Path) -> FileLock:
     return FileLock(entry.with_suffix(".lock"))
 
 
+def is_locked(entry: Path) -> bool:
+    with suppress(Timeout), lock_of(entry).acquire(timeout=0):
+        return False
+    return True
+
+
 def cached(
     step: str,
     inputs: Mapping[str, object],
@@ -91,6 +88,7 @@ def cached(
     *,
     resumes: bool = False,
     subject: str = "",
+    waits: bool = True,
 ) -> Path:
     """The folder that `build` fills for these inputs; its name is their hash.
 
@@ -113,6 +111,8 @@ def cached(
         try:
             lock.acquire(timeout=1)
         except Timeout:
+            if not waits:
+                raise Busy from None
             note(f"Waiting for another process that is computing the same {step} step.")
             lock.acquire()
         try:

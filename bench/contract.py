@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench.engine.plan import enter
+from bench.engine.plan import specify
 from bench.errors import some
 from bench.interfaces.method import Batch, Method, Setup, Stage, division_of
 from bench.progress import note
@@ -30,7 +30,7 @@ def check_method(
     `method` is a class, a name or a Python file, and `settings` are keys of its Config.
     """
     kind, budget = METHODS.get(method), load_suite(suite)[1]
-    config = enter(kind, budget, settings or {}).config
+    config = specify(kind, budget, settings or {}).config
     classes = CLASSES if kind.supervised else 0
     setup = Setup(
         **dict(budget.architecture), tiles=4 * batch_size, classes=classes, batch_size=batch_size, steps=100

@@ -20,6 +20,14 @@ class Diverged(Exception):
     """A loss or a weight is no longer finite."""
 
 
+class Skipped(Exception):
+    """A step does not apply to this method. Its message says why."""
+
+
+EXPECTED = (BenchError, Diverged, OSError)
+"""Failures whose message says it all, without a traceback."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> BenchError:
     choices = sorted(known)
     nearest = get_close_matches(name.lower(), choices, n=1)

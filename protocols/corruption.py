@@ -12,7 +12,7 @@ from .robustness import Robustness
 Kind = Literal["stain-shift", "defocus", "jpeg", "brightness", "scale"]
 LEVELS = {
     "stain-shift": (StainShift, "each stain times 1 ±", (0.1, 0.2, 0.4)),
-    "defocus": (Defocus, "deviation in 224ths of the side", (1.5, 3, 6)),
+    "defocus": (Defocus, "std in 224ths of the side", (1.5, 3, 6)),
     "jpeg": (Jpeg, "quality", (60, 30, 10)),
     "brightness": (Brightness, "times 1 ±", (0.05, 0.1, 0.2)),
     "scale": (Scale, "in or out by", (1.1, 1.25, 1.5)),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bench import Protocol, Record, Settings, Study, Sweep, register
+from bench import Cell, Protocol, Settings, Study, Sweep, register
 
 
 @register("data-fraction")
@@ -26,7 +26,7 @@ class DataFraction(Protocol):
 
     config: Config
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         for model, target in study.pairs():
             if study.saw_labels(model, target):
                 study.skip(

@@ -1,9 +1,49 @@
-"""The paper's reduction of a model to 16 bits."""
+"""The paper's reduction of a model to 16 bits. It shows how a plug-in adds a step of its own."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
 
-from bench import Protocol, Record, Study, register
-from bench.evaluation.recipes import RoundingCheck
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bench import Cell, Context, Encoder, Node, Protocol, Settings, Step, Study, register
+from bench.evaluation.classifier import head_of, not_finite, stored_as, without_preprocessing
+from bench.evaluation.features import BATCH_SIZE
+from bench.evaluation.logistic import Classifier
+from bench.evaluation.metrics import balanced_accuracy
+from bench.progress import progress
+from bench.results.record import Rounding
+from bench.steps.evaluate import Evaluate, Outputs, RepeatOutput
+from bench.tiles.manifest import Rows
+from bench.tiles.splits import stratified_order
+from bench.training.hardware import tf32
+from bench.training.loader import to_device
+
+PASSES = {  # the type of the file, and that of the arithmetic
+    "fp32": (torch.float32, torch.float32),
+    "fp16-stored": (torch.float16, torch.float32),
+    "fp16-computed": (torch.float16, torch.float16),
+}
+
+
+class Tolerances(Settings):
+    """How far a pass in 16 bits may be from the one in fp32."""
+
+    max_score_change: NonNegativeFloat = 0.005
+    """Of balanced accuracy, either way. A sample is too small to be judged by it."""
+    min_agreement: Annotated[float, Field(gt=0, le=1)] = 0.99
+    min_cosine: Annotated[float, Field(gt=0, le=1)] = 0.999
+    cpu_sample: PositiveInt = 256
+    """Test tiles for half-precision arithmetic on a CPU, where it is slow."""
 
 
 @register("fp16")
@@ -13,15 +53,20 @@ class HalfPrecision(Protocol):
     version = 1
     evaluations = ("probe",)
 
-    class Config(RoundingCheck):
+    class Config(Tolerances):
         pass
 
     config: Config
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         for model, target in study.pairs():
-            for precision, evaluation in study.in_16_bits(model, target, self.config).items():
-                yield study.record(model, target, evaluation, {"precision": precision})
+            evaluation = study.probe(model, target, exact=True)
+            [probe] = evaluation.folds
+            assert isinstance(probe, Evaluate)
+            passes = Passes(probe, self.config.cpu_sample, target.suite.split_seed)
+            for name in PASSES:
+                judged = replace(evaluation, folds=(Verdict(passes, name, self.config),))
+                yield study.record(model, target, judged, {"precision": name})
 
     def notes(self) -> Sequence[str]:
         check = self.config
@@ -30,3 +75,169 @@ class HalfPrecision(Protocol):
             f"a cosine of {check.min_cosine:g} for every tile and, except on a sample, "
             f"a change of at most {100 * check.max_score_change:g} points."
         ]
+
+
+@dataclass(frozen=True)
+class Passes(Step[Mapping[str, tuple[Outputs, Rounding]]]):
+    """One for each of `PASSES`, all with the same probes."""
+
+    kind = verb = "fp16"
+
+    probe: Evaluate
+    cpu_sample: int
+    seed: int
+
+    def depends_on(self, context: Context) -> Mapping[str, object]:
+        return {"device": context.chip.description}
+
+    def run(self, context: Context, folder: Path) -> None:
+        probed, splits = context.get(self.probe), context.get(self.probe.splits)
+        weights, store = context.get(self.probe.features.model), context.get(self.probe.features.store)
+        device, tested, sample = torch.device(context.hardware.device), splits.tested, splits.tested
+        if device.type == "cpu":
+            shuffled = stratified_order(splits.manifest, tested, np.random.default_rng(self.seed))
+            sample = np.sort(shuffled[: self.cpu_sample])
+        exact = None
+        for name, (stored, computed) in PASSES.items():
+            encoder = weights.encoder()
+            heads = [head_of(Classifier(**probed.weights(number))) for number in range(len(probed.repeats))]
+            file, everything = folder / "model.safetensors", nn.ModuleList([encoder, *heads])
+            with without_preprocessing(encoder):
+                size = reload_from_file(everything[:2], stored, file)  # what one deploys
+            reload_from_file(everything[2:], stored, file)
+            file.unlink()
+            rows, title = tested if computed == torch.float32 else sample, context.title(self, f"{name} pass of")
+            done = infer(encoder, heads, store.tiles, rows, computed, device, title)
+            exact = exact or done
+            places = np.searchsorted(tested, rows)
+            ours, theirs = _outputs(probed, rows, done.logits), _outputs(probed, rows, exact.logits[:, places])
+            before, after = (_score(one, splits.manifest.labels) for one in (theirs, ours))
+            cosine = _lowest_cosine(done.features, exact.features[places])
+            results = {"features": done.features, "logits": done.logits}
+            rounding = Rounding(
+                device=context.hardware.description,
+                tiles=len(rows),
+                sampled=len(rows) < len(tested),
+                file_bytes=size,
+                score_change=None if before is None or after is None else after - before,
+                agreement=float((_predicted(ours) == _predicted(theirs)).mean()),
+                cosine=cosine if np.isfinite(cosine) else None,
+                non_finite=sum(not_finite(everything.state_dict() | results).values()),
+                tiles_per_second=len(rows) / max(done.seconds, 1e-6),
+                peak_bytes=done.peak_bytes,
+            )
+            ours.save(folder, name)
+            (folder / f"{name}-check.json").write_text(rounding.model_dump_json())
+
+    def load(self, context: Context, folder: Path) -> Mapping[str, tuple[Outputs, Rounding]]:
+        checks = {name: (folder / f"{name}-check.json").read_bytes() for name in PASSES}
+        return {name: (Outputs.load(folder, name), Rounding.model_validate_json(checks[name])) for name in PASSES}
+
+
+@dataclass(frozen=True)
+class Verdict(Node[Outputs]):
+    passes: Passes
+    name: str
+    tolerances: Tolerances
+
+    def compute(self, context: Context) -> Outputs:
+        (outputs, found), check = context.get(self.passes)[self.name], self.tolerances
+        beyond = {
+            "non-finite": found.non_finite > 0,
+            "score": not found.sampled and abs(found.score_change or 0) > check.max_score_change,
+            "agreement": found.agreement < check.min_agreement,
+            "cosine": (found.cosine or 0) < check.min_cosine,
+        }
+        exceeded = tuple(name for name, fails in beyond.items() if fails)
+        judged = found.model_copy(update={"exceeded": exceeded, "passed": not exceeded})
+        return replace(outputs, fields={"rounding": judged})
+
+
+def _outputs(probed: Outputs, rows: Rows, logits: Tensor) -> Outputs:
+    repeats = []
+    for clean, own_logits in zip(probed.repeats, logits, strict=True):
+        own = np.isin(rows, clean.rows)
+        finite = own_logits.double().where(own_logits.isfinite(), torch.nan)  # softmax would hide minus infinity
+        repeats.append(RepeatOutput(rows[own], finite.softmax(dim=1).numpy()[own], clean.chosen))
+    return Outputs(repeats, probed.feature_spread)
+
+
+def _predicted(outputs: Outputs) -> NDArray[np.int64]:
+    probabilities = np.concatenate([repeat.probabilities for repeat in outputs.repeats])
+    return np.where(np.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), -1)
+
+
+def _score(outputs: Outputs, labels: NDArray[np.int64]) -> float | None:
+    if (_predicted(outputs) < 0).any():
+        return None
+    tested = [repeat for repeat in outputs.repeats if len(repeat.rows)]
+    return fmean(balanced_accuracy(labels[one.rows], one.probabilities.argmax(axis=1)) for one in tested)
+
+
+def _lowest_cosine(ours: Tensor, theirs: Tensor) -> float:
+    cosines = F.cosine_similarity(ours.double(), theirs.double())
+    return torch.where((ours == theirs).all(dim=1), 1, cosines).min().item()  # two zero vectors agree
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Over some tiles. The tensors are fp32, on the CPU."""
+
+    features: Tensor
+    logits: Tensor
+    """(heads, tiles, classes)."""
+    seconds: float
+    peak_bytes: int | None
+    """On a CUDA device, with the weights."""
+
+
+def reload_from_file(module: nn.Module, dtype: torch.dtype, path: Path) -> int:
+    """Stores the module in `dtype`, fills it from that file, and returns the file's size."""
+    path.write_bytes(save(stored_as(module.state_dict(), dtype)))
+    module.load_state_dict(load_file(path))
+    return path.stat().st_size
+
+
+@torch.no_grad()
+def infer(
+    encoder: Encoder,
+    heads: Sequence[nn.Module],
+    tiles: NDArray[np.uint8],
+    rows: Rows,
+    dtype: torch.dtype,
+    device: torch.device,
+    title: str,
+) -> Pass:
+    """With weights and arithmetic in `dtype`, without autocast. Only the preprocessing stays in fp32."""
+    cuda = device.type == "cuda"
+    others = torch.cuda.memory_allocated() if cuda else 0
+    modules = nn.ModuleList([encoder, *heads])
+    with without_preprocessing(encoder):
+        modules.to(dtype)
+    modules.to(device).eval()
+
+    def cast(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(part.to(dtype) if part.is_floating_point() else part for part in inputs)
+
+    def step(taken: Rows) -> tuple[Tensor, Tensor]:
+        features = encoder(to_device(tiles[taken], device)).to(dtype)
+        logits = torch.stack([head(features) for head in heads])
+        return features.to("cpu", torch.float32, copy=True), logits.to("cpu", torch.float32)
+
+    with (
+        tf32(allowed=False),
+        encoder.network.register_forward_pre_hook(cast),
+        progress(title, len(rows)) as advance,
+    ):
+        if cuda:
+            step(rows[:BATCH_SIZE])  # loads the kernels, which is not to be timed
+            torch.cuda.reset_peak_memory_stats()
+        parts, started = [], time.monotonic()
+        for start in range(0, len(rows), BATCH_SIZE):
+            parts.append(step(rows[start : start + BATCH_SIZE]))
+            advance(len(parts[-1][0]))
+        seconds = time.monotonic() - started
+    peak = torch.cuda.max_memory_allocated() - others if cuda else None
+    modules.cpu()
+    features, logits = zip(*parts, strict=True)
+    return Pass(torch.cat(features), torch.cat(logits, dim=1), seconds, peak)

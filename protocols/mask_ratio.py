@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from bench import Protocol, Record, Settings, Study, Sweep, register
+from bench import Cell, Protocol, Settings, Study, Sweep, register
 
 
 @register("mask-ratio")
@@ -23,7 +23,7 @@ class MaskRatio(Protocol):
 
     config: Config
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         if study.is_floor:
             for model, target in study.pairs():
                 for evaluation in study.evaluate(model, target):

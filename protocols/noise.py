@@ -12,10 +12,10 @@ from .robustness import Robustness
 
 Kind = Literal["gaussian", "poisson", "salt-and-pepper", "speckle", "uniform"]
 LEVELS = {
-    "gaussian": (Gaussian, "deviation", (0.04, 0.08, 0.16)),
+    "gaussian": (Gaussian, "std", (0.04, 0.08, 0.16)),
     "poisson": (Poisson, "photons at white", (250, 60, 15)),
-    "salt-and-pepper": (SaltAndPepper, "share of pixels", (0.01, 0.04, 0.12)),
-    "speckle": (Speckle, "relative deviation", (0.06, 0.12, 0.24)),
+    "salt-and-pepper": (SaltAndPepper, "fraction of pixels", (0.01, 0.04, 0.12)),
+    "speckle": (Speckle, "relative std", (0.06, 0.12, 0.24)),
     "uniform": (Uniform, "within ±", (0.07, 0.14, 0.28)),
 }
 

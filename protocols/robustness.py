@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from bench import Protocol, Record, Study, Sweep
+from bench import Cell, Protocol, Study, Sweep
 from bench.transforms.perturbation import Perturbation
 
 
@@ -16,7 +16,7 @@ class Robustness(Protocol):
     """By kind: its perturbation, what its amount means, and the amount at each severity."""
     config: Any
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         for model, target in study.pairs():
             yield study.record(model, target, study.probe(model, target), {"kind": None, "severity": 0})
             for kind in dict.fromkeys(self.config.kinds):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from bench import Protocol, Record, Settings, Study, Sweep, register
+from bench import Cell, Protocol, Settings, Study, Sweep, register
 
 
 @register("stain")
@@ -22,7 +22,7 @@ class Stain(Protocol):
 
     config: Config
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         for normalisation in (None, *dict.fromkeys(self.config.normalisations)):
             stained = study.stained(normalisation)
             for model, target in stained.pairs():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bench import Protocol, Record, Study, register
+from bench import Cell, Protocol, Study, register
 
 
 @register("transfer")
@@ -11,7 +11,7 @@ class Transfer(Protocol):
 
     version = 1
 
-    def run(self, study: Study) -> Iterator[Record]:
+    def run(self, study: Study) -> Iterator[Cell]:
         for model, target in study.pairs():
             for evaluation in study.evaluate(model, target):
                 yield study.record(model, target, evaluation)

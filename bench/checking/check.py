@@ -6,17 +6,17 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
 from bench.checking.adapters import listed_in, place_of
 from bench.checking.figures import figures_of
 from bench.checking.references import Moved, Reference, References
-from bench.engine.data import prepare_data
-from bench.engine.plan import Entrant, Wanted, make_plan
-from bench.engine.study import EXPECTED, Study
-from bench.errors import BenchError, ImportFailed, some
+from bench.engine.graph import Graph
+from bench.engine.step import Context
+from bench.engine.plan import MethodSpec, Wanted, make_plan
+from bench.engine.study import Study
+from bench.errors import EXPECTED, BenchError, ImportFailed, some
 from bench.interfaces.method import Method
 from bench.interfaces.settings import Settings
 from bench.progress import console, note
@@ -57,17 +57,17 @@ def check(
     """
     with _empty_home():
         plan = make_plan(
-            _everything(references) if method is None else method, None, str(SUITE), None, None, {}, 0
+            _everything(references) if method is None else method, None, str(SUITE), None, None
         )
         if plan.broken:
             raise ImportFailed("\n".join(map(str, plan.broken.values())))
-        entrants = [e for e in plan.entrants if not e.implied and (e.trains or not e.optional)]
-        files = [Path(references or (BUILT_IN if _is_built_in(e.method) else OWN)) for e in entrants]
-        _require_references(entrants, files, update)
-        data = prepare_data(plan, HARDWARE)
+        specs = [e for e in plan.methods if not e.implied and (e.trains or not e.optional)]
+        files = [Path(references or (BUILT_IN if _is_built_in(e.method) else OWN)) for e in specs]
+        _require_references(specs, files, update)
+        graph = Graph(plan, Context.on(HARDWARE))
         return [
-            _checked(Study(plan, plan.protocols[0], entrant, HARDWARE, *data), file, update)
-            for entrant, file in zip(entrants, files, strict=True)
+            _checked(graph.study(plan.protocols[0], spec, 0), file, update)
+            for spec, file in zip(specs, files, strict=True)
         ]
 
 
@@ -88,16 +88,20 @@ def _is_built_in(method: type[Method]) -> bool:
 def _empty_home() -> Iterator[None]:
     if os.environ.get(RUNNING):  # a script that defines a method may also update its references
         raise BenchError('A checked file starts the check. Put that call under `if __name__ == "__main__"`.')
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-        patch.dict(os.environ, {"BENCH_HOME": home, RUNNING: "1"}),
-    ):
-        yield
+    before = os.environ.get("BENCH_HOME")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        os.environ.update({"BENCH_HOME": home, RUNNING: "1"})
+        try:
+            yield
+        finally:
+            del os.environ["BENCH_HOME"], os.environ[RUNNING]
+            if before is not None:
+                os.environ["BENCH_HOME"] = before
 
 
-def _require_references(entrants: Sequence[Entrant], files: Sequence[Path], update: bool) -> None:
+def _require_references(specs: Sequence[MethodSpec], files: Sequence[Path], update: bool) -> None:
     for file in dict.fromkeys(files):
-        names = [entrant.method.name for entrant, own in zip(entrants, files, strict=True) if own == file]
+        names = [spec.method.name for spec, own in zip(specs, files, strict=True) if own == file]
         if (lacking := sorted(set(names) - References.load(file).methods.keys())) and not update:
             raise BenchError(
                 f"{file} has no references for {some(lacking)}. Add --update once, and commit that file."
@@ -105,16 +109,18 @@ def _require_references(entrants: Sequence[Entrant], files: Sequence[Path], upda
 
 
 def _checked(study: Study, file: Path, update: bool) -> Checked:
-    name, known = study.entrant.method.name, References.load(file)
+    name, known = study.spec.method.name, References.load(file)
     note(f"Checking {name}")
+    was_quiet, console.quiet = console.quiet, True
     try:
-        with patch.object(console, "quiet", True):
-            figures = figures_of(study)
-        version, place = torch.__version__.partition("+")[0], place_of(study.entrant.method, file)
+        figures = figures_of(study)
+        version, place = torch.__version__.partition("+")[0], place_of(study.spec.method, file)
         found = Reference(torch=version, file=place, figures=figures)
     except Exception as error:  # the other methods are still worth checking
-        reason = str(error) if isinstance(error, EXPECTED) else traceback.format_exc()
+        reason = str(error) if isinstance(error, EXPECTED) else "".join(traceback.format_exception(error))
         return Checked(method=name, references=str(file), error=reason)
+    finally:
+        console.quiet = was_quiet
     before = known.methods.get(name)
     moved = tuple(known.moved(name, figures)) if before else ()
     if file == BUILT_IN and before and not moved and before.figures.keys() == figures.keys():

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from bench.engine.pretraining import Weights
+from bench.steps.pretrain import Pretrain, Weights
 from bench.engine.study import Study
 from bench.evaluation.features import extract_features
 from bench.interfaces.method import Method
@@ -23,27 +23,27 @@ SCHEDULE_POINTS = 100
 
 def figures_of(study: Study) -> dict[str, Figure]:
     """By names that start with their kind."""
-    [source], [target] = study.sources, study.targets
+    [source], [target], context = study.sources, study.targets, study.context
+    model, tiles = study.pretrain(source), context.get(target.store).tiles
     steps: list[dict[str, float]] = []
     with register_optimizer_step_pre_hook(lambda optimiser, *_: steps.append(_hyperparameters(optimiser))):
-        model = study.pretrain(source)
-    figures: dict[str, Figure] = dict(_losses(model.weights))
-    defaults = _numbers(dict(flat(study.entrant.method.Config().model_dump())))
+        weights = context.get(model.step)
+    figures: dict[str, Figure] = dict(_losses(weights))
+    defaults = _numbers(dict(flat(study.spec.method.Config().model_dump())))
     figures |= {f"setting: {key}": value for key, value in defaults.items()}
-    features = extract_features(model.weights.encoder(), target.store.tiles, "cpu", None)
-    if source:
-        untrained = replace(study.plan, suite=study.plan.suite.model_copy(update={"epochs": 0}))
-        start = replace(study, plan=untrained).pretrain(source).weights
-        figures |= _movements(start, model.weights)
+    features = extract_features(weights.encoder(), tiles, "cpu", None)
+    if isinstance(model.step, Pretrain):
+        start = context.get(replace(model.step, config=study.spec.config, epochs=0, lr=None))
+        figures |= _movements(start, weights)
         # A few small steps hardly show a weight decay or a schedule, so those are read directly.
-        figures |= _by_step(steps[-model.weights.outcome.setup.steps :])  # the search's trial came first
+        figures |= _by_step(steps[-weights.steps :])  # the search's trial came first
         figures |= _schedules(start.load())
-        features -= extract_features(start.encoder(), target.store.tiles, "cpu", None)
+        features -= extract_features(start.encoder(), tiles, "cpu", None)
     # What training changed, and not the features themselves, which a few steps hardly turn.
     random = np.random.RandomState(0)
     rows, columns = (random.standard_normal((size, DIRECTIONS)) for size in features.shape)
     figures["features: sketch"] = tuple(map(float, (rows * (features @ columns)).mean(axis=0)))
-    repeats = study.probe(model, target).scores.repeats
+    repeats = context.get(study.probe(model, target).score)[0].repeats
     for name in (RANKED_BY, "auc"):
         figures[f"score: {name}"] = Metric.of([repeat.test[name] for repeat in repeats]).mean or 0
     return figures

@@ -16,11 +16,11 @@ from bench.cli.options import Changes, Device, Names, Precision, Suite
 from bench.cli.output import Json, print_json, stdout
 
 if TYPE_CHECKING:
-    from bench.engine.rehearsal import Step
+    from bench.engine.run import PlannedStep
 
 SCALE = "For large runs"
 PLUG_INS = "Names with commas, 'all', or a Python file."
-DATASETS = names_of("datasets")
+DATASET_NAMES = names_of("datasets")
 
 
 def command(
@@ -32,16 +32,19 @@ def command(
     ] = None,
     suite: Suite = "demo",
     source: Annotated[
-        Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASETS)
+        Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASET_NAMES)
     ] = None,
     target: Annotated[
-        Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.", autocompletion=DATASETS)
+        Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.", autocompletion=DATASET_NAMES)
     ] = None,
     evaluation: Annotated[
         Names,
-        Option("--eval", metavar="NAMES", help="probe, knn, finetune or 'all'. Default: the protocol's."),
+        Option("--eval", metavar="NAMES", help="probe, knn, finetune, 'all' or a Python file."),
     ] = None,
     settings: Changes = None,
+    sweep: Annotated[
+        Names, Option(metavar="KEY=A,B", help="Run a method's key at each of these values. Repeatable.")
+    ] = None,
     seed: Annotated[
         Names,
         Option(metavar="N,N", help="Of training, one or several. Default: 0. The suite fixes the splits."),
@@ -53,7 +56,7 @@ def command(
         Option(metavar="N", help="Share each pretraining's batches among so many.", rich_help_panel=SCALE),
     ] = 1,
     accumulate: Annotated[
-        int, Option(metavar="N", help="Take a batch in so many parts, to save memory.", rich_help_panel=SCALE)
+        int, Option(metavar="N", help="Micro-batches in a batch, to save memory.", rich_help_panel=SCALE)
     ] = 1,
     compile: Annotated[
         str, Option(help="torch.compile: on, off, or auto for long runs.", rich_help_panel=SCALE)
@@ -77,11 +80,14 @@ def command(
     json: Json = False,
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
-    from bench.engine.team import launch
     from bench.progress import note
-    from bench.results.terminal import print_boards
+    from bench.registry import DATASETS, METHODS, PROTOCOLS
     from bench.suites.overrides import parse_assignments
 
+    # Before torch is imported, so that a mistyped name is told at once.
+    for registry, names in [(METHODS, method), (PROTOCOLS, protocol), (DATASETS, source), (DATASETS, target)]:
+        for text in names or ():
+            registry.require_known(text)
     request: dict[str, Any] = {
         "method": method or None,
         "protocol": protocol or None,
@@ -90,6 +96,7 @@ def command(
         "target": target or None,
         "evaluation": evaluation or None,
         "settings": parse_assignments(settings or []),
+        "sweep": parse_assignments(sweep or [], "--sweep"),
         "seed": _seeds(seed or ["0"]),
         "device": device,
         "precision": precision,
@@ -100,7 +107,7 @@ def command(
         "slurm": parse_assignments(slurm or [], "--slurm"),
     }
     if dry_run:
-        _rehearse(request, json)
+        _dry_run(request, json)
         return
     failure = None
     try:
@@ -108,12 +115,17 @@ def command(
             results = bench.run(**request, out=out, tensorboard=tensorboard)
     except bench.RunFailed as error:
         results, failure = error.results, error
-    if (team := launch()) and team.rank:
-        return  # the first process has the results
+    from bench.engine.distributed import process_group
+    from bench.results.terminal import print_pooled, print_validation
+
+    if (group := process_group()) and group.rank:
+        return  # rank 0 has the results
     if json:
         print_json([record.to_json() for record in results])
     else:
-        print_boards(stdout(), results)
+        print_pooled(stdout(), results, out)
+        if sweep:
+            print_validation(stdout(), results)
     for name, reason in results.skipped.items():
         print(f"- Skipped {name}: {reason}", file=sys.stderr if json else sys.stdout)
     note(f"\nWrote {len(results)} records to {out}.")
@@ -132,7 +144,7 @@ def _seeds(texts: list[str]) -> list[int]:
     return list(map(int, words))
 
 
-def _rehearse(request: dict[str, Any], json: bool) -> None:
+def _dry_run(request: dict[str, Any], json: bool) -> None:
     with redirect_stdout(sys.stderr):
         steps = bench.dry_run(**request)
     if json:
@@ -143,7 +155,7 @@ def _rehearse(request: dict[str, Any], json: bool) -> None:
         raise typer.Exit(2)
 
 
-def _print_steps(steps: list["Step"]) -> None:
+def _print_steps(steps: list["PlannedStep"]) -> None:
     console, table = stdout(), Table("State", "Step", "Of", box=None, pad_edge=False)
     for step in steps:
         table.add_row(step.state, step.step, step.subject)

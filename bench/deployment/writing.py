@@ -23,7 +23,7 @@ from bench.deployment.bundle import (
 )
 from bench.deployment.plain_timm import in_timm, timm_config
 from bench.errors import BenchError, some
-from bench.evaluation.rounding import not_finite, stored_as
+from bench.evaluation.classifier import not_finite, stored_as
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method
 from bench.outputs import Outputs

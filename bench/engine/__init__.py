@@ -1,1 +1,1 @@
-"""From a request to records, by way of cached steps."""
+"""Plans a run as a graph of steps, and runs it here, on several devices or as cluster jobs."""

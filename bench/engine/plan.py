@@ -1,35 +1,42 @@
 """Turns names and overrides into classes and settings, so that mistakes are found before any work starts."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import product
+from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
+from bench.cache import digest
 from bench.codehash import code_digest
 from bench.errors import BenchError, ImportFailed, unknown
+from bench.evaluation.metrics import FROM_LABELS
 from bench.interfaces.dataset import Dataset
+from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.method import Method
 from bench.interfaces.plugin import Plugin
-from bench.interfaces.protocol import EvaluationName, Protocol
+from bench.interfaces.protocol import Protocol
 from bench.interfaces.settings import Settings
 from bench.plugin_files import as_shared
 from bench.progress import note
-from bench.registry import DATASETS, METHODS, PROTOCOLS, Registry
-from bench.suites.overrides import changed, differences, keys_of, validated
-from bench.suites.suite import BUILT_IN, Suite, load_suite
+from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
+from bench.suites.overrides import changed, differences, flat, keys_of, validated
+from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
 
-RATE = "learning_rate"
+LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")
 """Settings that hold the weights of one method."""
 P = TypeVar("P", bound=Plugin)
 Wanted = str | os.PathLike[str] | type[P] | Sequence[str | os.PathLike[str] | type[P]]
 """Names (also joined by commas), `all`, Python files or classes."""
+Configurable = type[Method] | type[Protocol] | type[Evaluator]
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MethodSpec:
     """A method with its settings."""
 
     method: type[Method]
@@ -42,10 +49,18 @@ class Entrant:
     """The keys that the suite or the user set, even if to their defaults."""
     asked: frozenset[str] = frozenset()
     """Those that the user set."""
+    swept: frozenset[str] = frozenset()
+    """Those of `--sweep`."""
     optional: bool = False
     """It came with `all`, so it is skipped if it is unavailable."""
     implied: bool = False
     """A floor that nobody asked for."""
+
+    @property
+    def name(self) -> str:
+        """Tells it from the run's other methods."""
+        swept = [f"{key}={value}" for key, value in flat(self.config.model_dump()) if key in self.swept]
+        return f"{self.method.name} ({', '.join(swept)})" if swept else self.method.name
 
     @property
     def trains(self) -> bool:
@@ -57,71 +72,85 @@ class Plan:
     suite_name: str
     suite: Suite
     changes: Mapping[str, Any]
-    """What `--set` changed of the suite and the protocols."""
-    entrants: tuple[Entrant, ...]
+    """What `--set` changed of the suite, the protocols and the evaluators."""
+    methods: tuple[MethodSpec, ...]
     protocols: tuple[Protocol, ...]
+    evaluators: Mapping[str, Evaluator]
+    """By name, all that the run may use."""
+    evaluations: tuple[str, ...]
+    """Those of `--eval`. None: each protocol's default."""
     sources: tuple[type[Dataset], ...]
     targets: tuple[type[Dataset], ...]
-    seed: int
+    held_out: tuple[type[Dataset], ...]
+    """The datasets whose test tiles are not pretrained on. In a run, its targets."""
+    seeds: tuple[int, ...]
     broken: Mapping[str, ImportFailed]
     """Methods' files that did not import."""
-    evaluations: tuple[EvaluationName, ...]
-    """None: each protocol's default."""
     flags: Mapping[str, str]
     """The suite and any datasets that the user named, as another person would type them."""
 
-    def evaluations_of(self, protocol: Protocol) -> tuple[EvaluationName, ...]:
-        if not self.evaluations:
-            return tuple(name for name in protocol.default_evaluations if name in protocol.evaluations)
-        return tuple(name for name in self.evaluations if name in protocol.evaluations)
+    def evaluators_of(self, protocol: Protocol) -> list[Evaluator]:
+        names = self.evaluations or protocol.default_evaluations
+        return [self.evaluators[name] for name in names if _offers(protocol, name)]
+
+    def changes_for(self, protocol: Protocol, evaluator: Evaluator) -> dict[str, Any]:
+        keys = {*keys_of(Suite), *(f"{evaluator.name}.{key}" for key in keys_of(evaluator.Config))}
+        own = differences(_suite_config(type(protocol), self.suite.protocols, "protocols"), protocol.config)
+        changes = {key: value for key, value in self.changes.items() if key in keys}
+        return changes | {f"protocol.{key}": value for key, value in own.items()}
 
 
 def make_plan(
     method: Wanted[Method] | None,
     protocol: Wanted[Protocol] | None,
-    suite: str,
+    suite: str | os.PathLike[str],
     source: Wanted[Dataset] | None,
     target: Wanted[Dataset] | None,
-    settings: Mapping[str, object],
-    seed: int,
-    evaluation: str | Sequence[str] | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | Iterable[int] = 0,
+    evaluation: Wanted[Evaluator] | None = None,
     *,
+    sweep: Mapping[str, object] | None = None,
     has_targets: bool = True,
 ) -> Plan:
-    if seed < 0:
-        raise BenchError(f"--seed {seed} is negative. Use 0 or more.")
-    name, original = load_suite(suite)
+    seeds, (name, original) = _seeds(seed), load_suite(os.fspath(suite))
     method = original.default_methods if method is None else method
     protocol = original.default_protocols if protocol is None else protocol
     broken: dict[str, ImportFailed] = {}
     methods, protocols = resolve(METHODS, method, broken=broken), resolve(PROTOCOLS, protocol)
-    settings, named = _split_by_method(settings, methods)
-    _check_keys(settings, methods, protocols, any_method_key=bool(broken))
-    _check_tables(original, methods, protocols)
+    asked = _evaluators(evaluation, protocols) if evaluation else []
+    defaults = ["probe", *(name for kind in protocols for name in kind.default_evaluations if not asked)]
+    evaluators = list({kind.name: kind for kind in (*resolve(EVALUATORS, defaults), *asked)}.values())
+    settings, named = _split_by_name(settings or {}, [*methods, *protocols, *evaluators])
+    _check_keys(settings, methods, protocols, evaluators, any_method_key=bool(broken))
+    _check_tables(original, methods, protocols, evaluators)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
     changes = differences(original, final)
 
-    configured = []
+    configured_protocols = []
     for kind in protocols:
         config = _suite_config(kind, final.protocols, "protocols")
-        configured.append(kind(changed(config, _scoped(settings, "protocol"), "protocol.")))
-        changes |= {
-            f"protocol.{key}": value for key, value in differences(config, configured[-1].config).items()
-        }
+        configured_protocols.append(kind(changed(config, _scoped(settings, "protocol") | named[kind], "protocol.")))
+    configured = {}
+    for evaluator in evaluators:
+        if evaluator.name in Suite.model_fields:
+            config = getattr(final, evaluator.name)
+        else:
+            usual = _suite_config(evaluator, final.evaluators, "evaluators")
+            config = changed(usual, named[evaluator], f"{evaluator.name}.")
+            changes |= {f"{evaluator.name}.{key}": value for key, value in differences(usual, config).items()}
+        configured[evaluator.name] = evaluator(config)
 
-    floors = [kind for kind in METHODS.installed.values() if kind.floor and kind not in methods]
-    asked = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
-    implied = METHODS.installed.keys() - asked if "all" in asked else set()
-    entrants = []
+    typed = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
+    specs, swept = [], _sweeps(sweep or {}, methods)
     for chosen in methods:
-        own = _scoped(settings, "method") | named[chosen.name]
-        entrants.append(replace(enter(chosen, final, own), optional=chosen.name in implied))
-    from_checkpoint = any(getattr(entrant.config, "checkpoint", None) for entrant in entrants)
+        optional = "all" in typed and chosen.name in METHODS.names and chosen.name not in typed
+        for spec in _swept(chosen, final, _scoped(settings, "method") | named[chosen], swept[chosen]):
+            specs.append(replace(spec, optional=optional))
+    from_checkpoint = any(getattr(spec.config, "checkpoint", None) for spec in specs)
     if from_checkpoint and "vit.width" in changes and "vit.heads" not in settings:
-        raise BenchError(
-            "No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads."
-        )
-    entrants += [replace(enter(kind, final, {}), implied=True) for kind in floors]
+        raise BenchError("No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads.")
+    specs += [replace(specify(kind, final, {}), implied=True) for kind in METHODS.floors if kind not in methods]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
@@ -135,42 +164,100 @@ def make_plan(
     flags = {"suite": name if name.lower() in BUILT_IN else Path(suite).name}
     if source is not None:
         flags["source"] = ",".join(map(as_shared, sources))
-    if not any(entrant.trains for entrant in entrants):
+    if not any(spec.trains for spec in specs):
         sources = ()
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
     targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
     if target is not None:
         flags["target"] = ",".join(map(as_shared, targets))
-    rest = sources, targets, seed, broken, _evaluations(evaluation or (), protocols), flags
-    return Plan(name, final, changes, tuple(entrants), tuple(configured), *rest)
+    return Plan(
+        suite_name=name,
+        suite=final,
+        changes=changes,
+        methods=tuple(specs),
+        protocols=tuple(configured_protocols),
+        evaluators=configured,
+        evaluations=tuple(kind.name for kind in asked),
+        sources=sources,
+        targets=targets,
+        held_out=targets,
+        seeds=seeds,
+        broken=broken,
+        flags=flags,
+    )
 
 
-def _evaluations(
-    wanted: str | Sequence[str], protocols: Sequence[type[Protocol]]
-) -> tuple[EvaluationName, ...]:
-    known: tuple[EvaluationName, ...] = get_args(EvaluationName)
-    text = wanted if isinstance(wanted, str) else ",".join(wanted)
-    names = text.lower().replace(",", " ").split()
-    for name in names:
-        if name not in (*known, "all"):
-            raise unknown("evaluation", name, known)
-        if name != "all" and not any(name in protocol.evaluations for protocol in protocols):
-            first, offered = protocols[0].name, ",".join(protocols[0].evaluations)
-            raise BenchError(f"The protocol {first} has no evaluation {name}. Use --eval {offered}.")
-    return tuple(name for name in known if {name, "all"} & set(names))
+def _seeds(wanted: int | Iterable[int]) -> tuple[int, ...]:
+    seeds = list(wanted) if isinstance(wanted, Iterable) else [wanted]
+    if not seeds or not all(isinstance(seed, Integral) and seed >= 0 for seed in seeds):
+        raise BenchError(f"{wanted!r} is no seed or list of seeds. Use whole numbers of 0 or more.")
+    return tuple(dict.fromkeys(map(int, seeds)))
 
 
-def enter(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> Entrant:
+def _offers(protocol: Protocol | type[Protocol], evaluation: str) -> bool:
+    return protocol.evaluations is None or evaluation in protocol.evaluations
+
+
+def _evaluators(wanted: Wanted[Evaluator], protocols: Sequence[type[Protocol]]) -> list[type[Evaluator]]:
+    """The built-in ones first, in the order of the suite's keys."""
+    parts: list[str | type[Evaluator]] = []
+    for part in _parts(wanted):
+        parts += part.split() if isinstance(part, str) and not part.endswith(".py") else [part]
+    found, order = resolve(EVALUATORS, parts, "eval"), list(Budget.model_fields)
+    for kind in found:
+        if "all" not in map(str.lower, map(str, parts)) and not any(_offers(one, kind.name) for one in protocols):
+            first, offered = protocols[0].name, ",".join(protocols[0].evaluations or ())
+            raise BenchError(f"The protocol {first} has no evaluation {kind.name}. Use --eval {offered}.")
+        if kind.main_metric not in FROM_LABELS:
+            raise unknown(f"main metric of {kind.name}:", kind.main_metric, FROM_LABELS)
+        if kind.name in (*Suite.model_fields, "method", "protocol") and not kind.__module__.startswith("bench."):
+            raise BenchError(f"{kind.name} is a key of --set. Register the evaluator under another name.")
+    return sorted(found, key=lambda kind: order.index(kind.name) if kind.name in order else len(order))
+
+
+def _sweeps(sweep: Mapping[str, object], methods: Sequence[type[Method]]) -> dict[type[Method], dict[str, object]]:
+    """For each method, the values of those swept keys that it has."""
+    general, named = _split_by_name(sweep, methods)
+    known = {f"{scope}.{key}" for kind in methods for scope in ("method", kind.name) for key in keys_of(kind.Config)}
+    for key in sorted(general.keys() - known):
+        raise unknown("--sweep key", key, known)
+    shared = _scoped(general, "method")
+    return {
+        kind: {key: shared[key] for key in shared if key in keys_of(kind.Config)} | named[kind] for kind in methods
+    }
+
+
+def _swept(
+    method: type[Method], suite: Suite, settings: Mapping[str, object], sweep: Mapping[str, object]
+) -> list[MethodSpec]:
+    """One for each combination of the values."""
+    lists = []
+    for key, values in sweep.items():
+        if key in settings:
+            raise BenchError(f"{key} of {method.name} is given by both --set and --sweep. Keep one.")
+        if isinstance(values, str):
+            values = [part.strip() for part in re.split(r",(?![^[]*\])", values) if part.strip()]
+        if not isinstance(values, Iterable) or not (listed := list(values)):
+            raise BenchError(f"--sweep gives {key} no list of values. Write it as in method.{key}=a,b,c.")
+        lists.append(listed)
+    specs = {}
+    for combination in product(*lists):
+        spec = specify(method, suite, {**settings, **dict(zip(sweep, combination, strict=True))})
+        specs[digest(spec.config)] = replace(spec, swept=frozenset(sweep))
+    return list(specs.values())
+
+
+def specify(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> MethodSpec:
     table = _method_table(method, suite)
     config = changed(_suite_config(method, {method.name: table}, "methods"), settings, "method.")
     if lacking := settings.keys() - keys_of(method.Config).keys():
         note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
     given = frozenset({*settings, *table} - lacking)
-    # A given rate is not searched, so even the default makes another row.
-    shown = config.model_dump(mode="json", include={*method.always_shown, *given & {RATE}})
+    # A given learning rate is not searched, so even the default makes another row.
+    shown = config.model_dump(mode="json", include={*method.always_shown, *given & {LR}})
     variant = shown | differences(method.Config(), config)
-    return Entrant(method, config, variant, code_digest(method), given, given.intersection(settings))
+    return MethodSpec(method, config, variant, code_digest(method), given, given.intersection(settings))
 
 
 def _method_table(method: type[Method], suite: Suite) -> dict[str, Any]:
@@ -222,25 +309,23 @@ def _scoped(settings: Mapping[str, object], scope: str) -> dict[str, object]:
     return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{scope}.")}
 
 
-def _split_by_method(
-    settings: Mapping[str, object], methods: Sequence[type[Method]]
-) -> tuple[dict[str, object], dict[str, dict[str, object]]]:
-    """The general settings, and by method those given as NAME.KEY. A name may itself hold dots."""
-    owners = {
-        f"{kind.name}.{key}".lower(): (kind.name, key) for kind in methods for key in keys_of(kind.Config)
-    }
+def _split_by_name(
+    settings: Mapping[str, object], plugins: Sequence[Configurable]
+) -> tuple[dict[str, object], dict[Configurable, dict[str, object]]]:
+    """The general settings, and by plug-in those given as NAME.KEY. A name may itself hold dots."""
+    owners = {f"{kind.name}.{key}".lower(): (kind, key) for kind in plugins for key in keys_of(kind.Config)}
     general: dict[str, object] = {}
-    named: dict[str, dict[str, object]] = {kind.name: {} for kind in methods}
+    named: dict[Configurable, dict[str, object]] = {kind: {} for kind in plugins}
     for typed, value in settings.items():
-        if typed.lower() in owners and typed not in keys_of(Suite):
-            name, key = owners[typed.lower()]
-            named[name][key] = value
+        if typed.lower() in owners and typed.lower() not in keys_of(Suite):
+            kind, key = owners[typed.lower()]
+            named[kind][key] = value
         else:
             general[typed] = value
     return general, named
 
 
-def _suite_config(plugin: type[Method] | type[Protocol], tables: Mapping[str, Any], section: str) -> Settings:
+def _suite_config(plugin: Configurable, tables: Mapping[str, Any], section: str) -> Settings:
     model: type[Settings] = plugin.Config
     return validated(model, tables.get(plugin.name, {}), "in the suite", f"{section}.{plugin.name}.")
 
@@ -249,6 +334,7 @@ def _check_keys(
     settings: Mapping[str, object],
     methods: Sequence[type[Method]],
     protocols: Sequence[type[Protocol]],
+    evaluators: Sequence[type[Evaluator]],
     *,
     any_method_key: bool,
 ) -> None:
@@ -262,6 +348,7 @@ def _check_keys(
     }
     known |= {f"method.{key}" for kind in methods for key in keys_of(kind.Config)}
     known |= {f"protocol.{key}" for kind in protocols for key in keys_of(kind.Config)}
+    plugins: list[Configurable] = [*methods, *protocols, *evaluators]
     for key in sorted(settings.keys() - known):
         if key in ("eval", "evaluation"):
             raise BenchError(f"{key} is no --set key. Use --eval.")
@@ -270,13 +357,13 @@ def _check_keys(
         if any_method_key and key.startswith("method."):
             continue
         name = key.rpartition(".")[0]
-        if (name in METHODS.installed or ":" in name) and name not in (kind.name for kind in methods):
+        if (name in METHODS.names or ":" in name) and name not in (kind.name for kind in methods):
             names = ", ".join(kind.name for kind in methods)
             raise BenchError(
                 f"--set {key} is for {name}, but --method names {names}. Use one of those names."
             )
         if name not in ("method", ""):
-            known |= {f"{kind.name}.{own}" for kind in methods for own in keys_of(kind.Config)}
+            known |= {f"{kind.name}.{own}" for kind in plugins for own in keys_of(kind.Config)}
         raise unknown("--set key", key, known)
     for key in WHOLE_MODELS:
         takers = [kind.name for kind in methods if key in kind.Config.model_fields]
@@ -287,11 +374,14 @@ def _check_keys(
             )
 
 
-def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]]) -> None:
+def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]], evaluators: Sequence[type[Evaluator]]) -> None:
     """A misspelt name would leave its settings unused."""
+    for name in sorted(suite.evaluators.keys() & Suite.model_fields.keys()):
+        raise BenchError(f"The suite has a table [evaluators.{name}]. Write it as [{name}].")
     for what, names, known in [
-        ("method", suite.methods, {*METHODS.installed, *METHODS.broken, *(kind.name for kind in methods)}),
-        ("protocol", suite.protocols, {*PROTOCOLS.installed, *(kind.name for kind in protocols)}),
+        ("method", suite.methods, {*METHODS.names, *METHODS.broken, *(kind.name for kind in methods)}),
+        ("protocol", suite.protocols, {*PROTOCOLS.names, *(kind.name for kind in protocols)}),
+        ("evaluator", suite.evaluators, {*EVALUATORS.names, *(kind.name for kind in evaluators)}),
     ]:
         for name in sorted(names.keys() - known):
             if get_close_matches(name.lower(), known, cutoff=0.75):

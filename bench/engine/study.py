@@ -1,243 +1,301 @@
-"""What a protocol works with."""
+"""What a protocol works with. It adds steps to the run's graph, and computes none."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from bench.cache import digest
-from bench.engine import probing
-from bench.engine.data import Source, Target, Tiles
-from bench.engine.fine_tuning import fine_tuned
-from bench.engine.halving import passes
-from bench.engine.output import Output
-from bench.engine.plan import Entrant, Plan
-from bench.engine.pretraining import pretrain
-from bench.engine.reconstructing import draw_reconstructions
-from bench.engine.recording import Pretrained, make_record
-from bench.engine.resolution import native_side
-from bench.engine.retesting import retest
-from bench.engine.scoring import Evaluation
-from bench.engine.search import Tuned, is_searched, tune
-from bench.errors import BenchError, Diverged, unknown
-from bench.evaluation.recipes import RoundingCheck
-from bench.interfaces.protocol import EvaluationName, Protocol, Value
+from bench.cache import NotCached, digest
+from bench.engine.handles import Evaluation, Model, Source, Target
+from bench.engine.plan import LR, MethodSpec, Plan, specify
+from bench.engine.step import Context, Node
+from bench.errors import BenchError, unknown
+from bench.interfaces.evaluator import Evaluator
+from bench.interfaces.protocol import Protocol, Value
+from bench.registry import METHODS
 from bench.results.boards import assignments
-from bench.results.files import Results, file_stem
-from bench.results.record import Record
+from bench.results.files import file_stem
+from bench.steps.data import SharesTiles, TestTiles
+from bench.steps.evaluate import BestOfEach, Evaluate, Outputs, Train
+from bench.steps.features import Features
+from bench.steps.pretrain import Initialise, Pretrain, Trial
+from bench.steps.reconstruct import Reconstruct
+from bench.steps.record import Cell
+from bench.steps.retest import Retest
+from bench.steps.search import LrSearch, TrainingPart, ValidationSplits
+from bench.steps.splits import FewerLabels, HoldOut, Repeat, Splits
 from bench.suites.overrides import changed, keys_of
-from bench.tiles.overlap import copies_among
-from bench.tiles.splits import with_fewer_labels
-from bench.training.hardware import Hardware, fastest_precision
 from bench.transforms.perturbation import Perturbation
 
-EXPECTED = (BenchError, Diverged, OSError)
-"""Failures whose message says it all, without a traceback."""
-SHARED_BY_CHANCE = 0.01
-"""Unrelated datasets may have a few tiles in common, such as blank ones."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One method under one protocol. Steps are cached, so protocols that ask for the same one share it."""
+    """One method with one seed under one protocol. Protocols that ask for the same step share it."""
 
     plan: Plan
     protocol: Protocol
-    entrant: Entrant
-    hardware: Hardware
+    spec: MethodSpec
+    seed: int
     all_sources: Sequence[Source] = field(repr=False)
     targets: Sequence[Target] = field(repr=False)
-    results: Results = field(default_factory=Results, repr=False)
-    """Is told of what is skipped or drawn."""
-    output: Output | None = None
+    context: Context = field(repr=False)
+    """For facts of the data alone, which decide what steps there are."""
+    skipped: list[str] = field(default_factory=list)
+    pictures: dict[str, Reconstruct] = field(default_factory=dict)
+    """By the start of their files' names."""
 
     @property
     def sources(self) -> Sequence[Source | None]:
         """A method that does not train has the one source `None`."""
-        return self.all_sources if self.entrant.trains else [None]
+        return self.all_sources if self.spec.trains else [None]
 
     @property
     def is_floor(self) -> bool:
-        return self.entrant.method.floor
+        return self.spec.method.floor
+
+    @property
+    def epochs(self) -> int:
+        """Of a pretraining."""
+        return self.plan.suite.epochs
 
     def trains_with(self, setting: str) -> bool:
         """Whether the method pretrains here, and has this setting."""
-        return self.entrant.trains and setting in type(self.entrant.config).model_fields
+        return self.spec.trains and setting in type(self.spec.config).model_fields
 
     def skip(self, reason: str) -> None:
         """Tells the user why the method gets no record, or not all."""
-        if not self.entrant.implied:
-            self.results.skip(f"{self.entrant.method.name} under {self.protocol.name}", reason)
+        self.skipped.append(reason)
 
     def stained(self, stain: str | None) -> Self:
         """The study on tiles with this stain normalisation, or none, whatever the suite's is."""
-        sources = [source.stained(stain, self.hardware) for source in self.all_sources]
-        targets = [target.stained(stain, self.hardware) for target in self.targets]
-        return replace(self, all_sources=sources, targets=targets)
+        sources = [replace(source, stain=stain) for source in self.all_sources]
+        return replace(self, all_sources=sources, targets=[replace(one, stain=stain) for one in self.targets])
 
-    def pretrain(self, source: Source | None, **settings: Value) -> Pretrained:
+    def pretrain(self, source: Source | None, **settings: Value) -> Model:
         """`settings` replace the method's own, once its learning rate has been chosen.
 
         A floor ignores those that it lacks, and so stands beside every value.
         """
-        known = keys_of(type(self.entrant.config))
+        known = keys_of(type(self.spec.config))
         if (lacking := settings.keys() - known.keys()) and not self.is_floor:
-            error = unknown(f"setting of {self.entrant.method.name} in study.pretrain:", min(lacking), known)
+            error = unknown(f"setting of {self.spec.method.name} in study.pretrain:", min(lacking), known)
             raise BenchError(f"{error} To skip methods that lack a setting, ask study.trains_with first.")
-        return self._pretrain(source, settings, reads_labels=True)
+        if both := settings.keys() & self.spec.swept:
+            raise BenchError(f"{self.protocol.name} sets {min(both)} itself. Leave it out of --sweep.")
+        return self._model(source, settings)
 
-    def _pretrain(
-        self, source: Source | None, settings: Mapping[str, Value], *, reads_labels: bool
-    ) -> Pretrained:
-        method, suite, tuned = self.entrant.method, self.plan.suite, Tuned(self.entrant.config)
-        if source:
-            tuned = tune(self.entrant, source, suite, self.hardware, reads_labels=reads_labels)
-        if settings:
-            tuned = replace(tuned, config=changed(tuned.config, settings, "method."))
-        title = f"Pretraining {self._subject(source, settings)}"
-        seed, curve = self.plan.seed, None
-        if self.output and source:
-            key = digest(
-                [suite.budget, tuned.config, source.store.content, self.hardware.key, self.entrant.code]
-            )[:6]
-            words = (f"{name}-{value}" for name, value in settings.items())
-            stem = file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{seed}", key)
-            curve = self.output.curve(stem)
-        weights = pretrain(method, tuned.config, source, suite, self.hardware, seed, title=title, curve=curve)
-        return Pretrained(source, weights, tuned, settings)
+    def snapshots(self, source: Source, epochs: Iterable[int]) -> dict[int, Model]:
+        """One pretraining, as it is after each of these epochs. 0 is its start."""
+        epochs = tuple(sorted(set(epochs)))
+        if not epochs or epochs[0] < 0 or epochs[-1] > self.epochs:
+            raise BenchError(f"The suite has {self.epochs} epochs. Ask for snapshots from 0 to {self.epochs}.")
+        model = self._model(source, {}, snapshots=epochs)
+        return {epoch: replace(model, epoch=epoch) for epoch in epochs}
 
-    def pairs(self) -> Iterator[tuple[Pretrained, Target]]:
+    def pairs(self) -> Iterator[tuple[Model, Target]]:
         """The model of each source, with each target."""
         for source in self.sources:
             model = self.pretrain(source)
             for target in self.targets:
                 yield model, target
 
-    def saw_labels(self, model: Pretrained, target: Target) -> bool:
+    def saw_labels(self, model: Model, target: Target) -> bool:
         """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
-        if not (self.entrant.method.supervised and model.source and model.weights.outcome.setup.steps):
-            return False
-        return self._shares_labels(model.source, target)
+        return self.spec.method.supervised and model.has_learnt and self._shares_labels(model, target)
 
-    def _shares_labels(self, source: Source, target: Target) -> bool:
-        if is_one_cohort(source, target):
-            return True
-        copies = copies_among(target.manifest.take(target.splits[0].train), source.manifest.take(source.rows))
-        return bool(copies.mean() > SHARED_BY_CHANCE)
+    def evaluate(self, model: Model, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
+        """Each evaluation that the run asks for.
 
-    def evaluate(self, model: Pretrained, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
-        """Each evaluation that the run asks for, from that fraction of the training labels."""
-        for name in self.plan.evaluations_of(self.protocol):
-            if evaluation := self.evaluation(name, model, target, fraction):
-                yield evaluation
-
-    def evaluation(
-        self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
-    ) -> Evaluation | None:
-        """With a `fraction` below 1, nothing that it rests on has seen the target's other labels."""
+        With a `fraction` below 1, nothing that it rests on has seen the target's other training labels.
+        """
         if not 0 < fraction <= 1:
             raise BenchError(f"{fraction} is no fraction of the labels. Use one above 0 and at most 1.")
-        if fraction == 1 or not model.source:
-            return self._evaluation(name, model, target, fraction)
-        if self.saw_labels(model, target):
+        if fraction < 1 and self.saw_labels(model, target):
             self.skip(f"It was trained on the labels of {target.name} or its cohort, and gets no cell there.")
-            return None
-        if not (is_searched(self.entrant, self.plan.suite) and self._shares_labels(model.source, target)):
-            return self._evaluation(name, model, target, fraction)
-        twin = self._pretrain(model.source, model.settings, reads_labels=False)
-        found = self._evaluation(name, twin, target, fraction)
-        return replace(found, without_search=True) if isinstance(found, Evaluation) else found
+            return
+        for evaluator in self.plan.evaluators_of(self.protocol):
+            yield self._evaluation(evaluator, model, target, fraction, fast=self.plan.suite.fast_features)
 
-    def _evaluation(
-        self, name: EvaluationName, model: Pretrained, target: Target, fraction: float = 1
-    ) -> Evaluation | None:
-        suite, weights, title = self.plan.suite, model.weights, self._cell(model, target, fraction)
-        target = self.as_seen_by(model, target)
-        splits, notes = target.splits, []
-        if fraction < 1:
-            splits = with_fewer_labels(target.manifest, splits, fraction, suite.split_seed)
-            fit, held = (np.mean([len(getattr(d, part)) for d in splits]) for part in ("train", "validation"))
-            notes = [
-                f"{target.name}: {100 * fraction:g}% is {fit:,.0f} fit and {held:,.0f} validation tiles."
-            ]
-        if name != "finetune":
-            cell, precision = self._cell(model, target), self._feature_precision
-            features = probing.features(weights, target, self.hardware, cell, precision=precision)
-            notes += [f"Features are {precision} unless that turns them too far."] * (precision != "fp32")
-            if name == "probe":
-                found = probing.probe(features, target, splits, suite.probe.cs, self.hardware, title)
-            else:
-                found = probing.neighbours(features, target, splits, suite.knn, self.hardware, title)
-        elif weights.outcome.parameters:
-            recipes = [suite.finetune]
-            if not self._has_learnt(model):  # layer decay may hold it back, and a floor must be fair
-                recipes.append(changed(suite.finetune, {"layer_decay": 1}))
-            run = suite.batch_size, self.hardware, self.plan.seed, title
-            found = fine_tuned(weights, target, splits, recipes, *run)
-        else:
-            self.skip("It has no weights to fine-tune.")
-            return None
-        return replace(found, notes=(*found.notes, *notes))
+    def probe(
+        self, model: Model, target: Target, under: Perturbation | None = None, *, exact: bool = False
+    ) -> Evaluation:
+        """Logistic regression on the frozen features of clean tiles, tested `under` a perturbation.
 
-    def probe(self, model: Pretrained, target: Target, under: Perturbation | None = None) -> Evaluation:
-        """Logistic regression on the frozen features of clean tiles, tested `under` a perturbation."""
-        probed = Study._evaluation(self, "probe", model, target)
-        assert probed
+        With `exact`, the features are fp32 whatever the suite says.
+        """
+        fast = self.plan.suite.fast_features and not exact
+        clean = self._evaluation(self.plan.evaluators["probe"], model, target, 1, fast=fast)
         if under is None:
-            return probed
-        title = f"Testing {self._cell(model, target)} under {under}"
-        run = self.plan.suite.split_seed, self.hardware, title, self._feature_precision
-        return retest(probed, model.weights, self.as_seen_by(model, target), under, *run)
+            return clean
+        probes = [fold for fold in clean.folds if isinstance(fold, Evaluate)]
+        return replace(clean, folds=tuple(Retest(one, under, self.plan.suite.split_seed) for one in probes))
 
-    def in_16_bits(self, model: Pretrained, target: Target, check: RoundingCheck) -> Mapping[str, Evaluation]:
-        """The probe in fp32, from a 16-bit file, and in half-precision arithmetic, each with its verdict."""
-        exact = self.plan.suite.model_copy(update={"fast_features": False})
-        study = Study(replace(self.plan, suite=exact), self.protocol, self.entrant, self.hardware, [], [])
-        probed, seed = study.probe(model, target), exact.split_seed
-        target = self.as_seen_by(model, target)
-        return passes(probed, model.weights, target, check, seed, self.hardware, self._cell(model, target))
-
-    def show_reconstructions(self, models: Mapping[str, Pretrained]) -> None:
+    def show_reconstructions(self, models: Mapping[str, Model]) -> None:
         """Draws tiles of their source as each model, by its caption, masks and rebuilds them."""
-        first, plan = next(iter(models.values())), self.plan
-        if self.output and first.source:
-            key = digest([plan.suite.budget, [model.weights.outcome.content for model in models.values()]])[
-                :6
-            ]
-            stem = file_stem(
-                plan.suite_name, self.protocol.name, self.entrant.method.name, first.source.name, key
-            )
-            path, title = self.output.plots / f"{stem}.png", self._subject(first.source, self.entrant.variant)
-            if drawn := draw_reconstructions(path, title, first.source, models, self.hardware):
-                self.results.plots.append(drawn)
+        if source := next(iter(models.values())).source:
+            stem = file_stem(self.plan.suite_name, self.protocol.name, self.spec.method.name, source.name)
+            captioned = tuple((caption, model.weights) for caption, model in models.items())
+            title = self._label(source, self.spec.variant)
+            self.pictures[stem] = Reconstruct(captioned, source.store, source.training, title, source.info.synthetic)
 
     def record(
-        self,
-        model: Pretrained,
-        target: Target,
-        evaluation: Evaluation,
-        setting: Mapping[str, Value] | None = None,
-    ) -> Record:
+        self, model: Model, target: Target, evaluation: Evaluation, setting: Mapping[str, Value] | None = None
+    ) -> Cell:
         """`setting` tells this record from the protocol's others with this source, target and evaluation.
 
         It defaults to the settings that `pretrain` was given.
         """
-        setting = self._setting(model, setting)
-        if evaluation.without_search:
-            model = self._pretrain(model.source, model.settings, reads_labels=False)
-        run = self.plan, self.protocol, self.entrant, self.hardware
-        return make_record(*run, model, self.as_seen_by(model, target), evaluation, setting)
+        used = evaluation.models[0]
+        names = [[one.source and one.source.name, one.settings, one.epoch] for one in (model, used)]
+        if target.name != evaluation.target.name or names[0] != names[1]:
+            raise BenchError("study.record got an evaluation of another model or target. Pass those it was made of.")
+        setting = {"evaluation": evaluation.evaluator.name, **self._setting(model, setting)}
+        steps: list[Node[Any]] = [evaluation.score, evaluation.store, *filter(None, [used.cost])]
+        if used.source:
+            steps.append(used.source.training)
+        row = [self.protocol.name, self.spec.method.name, self.spec.variant, self.seed]
+        place = digest([row, names[0][0], target.name, assignments(setting)])
+        return Cell(tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, place)
 
-    def as_seen_by(self, model: Pretrained, target: Target) -> Target:
-        """The target at the size at which the model is evaluated on it."""
-        if (input_size := model.weights.outcome.input_size) is None:
-            return target
-        side = native_side(target.name, target.manifest, input_size, self.plan.suite.tile_size)
-        return target.resized(side, self.hardware)
+    def _evaluation(
+        self, evaluator: Evaluator, model: Model, target: Target, fraction: float, *, fast: bool
+    ) -> Evaluation:
+        suite, store = self.plan.suite, target.store_for(model)
+        reads_labels = fraction == 1 or not self._shares_labels(model, target)
+        models = tuple(self._model_for(splits, model, reads_labels) for splits in target.folds)
+        if fraction < 1:
+            fewer = (FewerLabels(splits, fraction, suite.split_seed) for splits in target.folds)
+            target = replace(target, folds=tuple(fewer))
+        folds: list[Node[Outputs]] = []
+        for own, splits in zip(models, target.folds, strict=True):
+            if evaluator.needs == "features":
+                features = Features(own.weights, store, fast)
+                folds.append(Evaluate(type(evaluator), evaluator.config, features, splits))
+                continue
+            count = min(suite.repeats, getattr(evaluator.config, "repeats", None) or suite.repeats)
+            # How many repeats there are changes none of them.
+            configs = [changed(one, {"repeats": 1}) for one in evaluator.candidates(untrained=not own.has_learnt)]
+            repeats = []
+            for repeat in (Repeat(splits, number) for number in range(count)):
+                candidates = (
+                    Train(type(evaluator), config, own.weights, store, repeat, suite.batch_size, self.seed)
+                    for config in configs
+                )
+                repeats.append(tuple(candidates))
+            folds.append(BestOfEach(tuple(repeats)))
+        return Evaluation(evaluator, target, store, tuple(folds), models)
 
-    def _setting(self, model: Pretrained, given: Mapping[str, Value] | None) -> Mapping[str, Value]:
+    def _model_for(self, splits: Node[Splits], model: Model, reads_labels: bool) -> Model:
+        """The model, pretrained anew if it would otherwise have seen these test tiles or too many labels."""
+        if not (model.source and isinstance(model.step, Pretrain)):
+            return model
+        source = model.source
+        if isinstance(splits, HoldOut):
+            held_out = (*source.training.held_out, TestTiles(splits.tiles, splits.column, splits.value))
+            training = replace(source.training, held_out=held_out)
+            fewer, usual = self._fact(training), self._fact(source.training)
+            if not (fewer and usual and len(fewer.rows) == len(usual.rows)):
+                source = replace(source, training=training)
+        if source is model.source and (reads_labels or not model.search):
+            return model
+        twin = self._model(source, model.settings, reads_labels, model.step.snapshots)
+        return replace(twin, source=model.source, epoch=model.epoch)
+
+    def _model(
+        self,
+        source: Source | None,
+        settings: Mapping[str, Value],
+        reads_labels: bool = True,
+        snapshots: tuple[int, ...] = (),
+    ) -> Model:
+        method, suite = self.spec.method, self.plan.suite
+        shown = {key: self.spec.variant[key] for key in self.spec.swept & self.spec.variant.keys()} | dict(settings)
+        config, label = changed(self.spec.config, settings, "method."), self._label(source, shown)
+        if source is None:
+            return Model(Initialise(method, config, suite.architecture, self.seed, label), None, settings)
+        lr, notes = (None, []) if LR in settings else self._lr(source, reads_labels)
+        search = lr if isinstance(lr, LrSearch) else None
+        if isinstance(lr, float):
+            config = config.model_copy(update={LR: lr})
+        words = (f"{name}-{value}" for name, value in shown.items())
+        step = Pretrain(
+            method,
+            config,
+            suite.architecture,
+            self.seed,
+            label,
+            store=source.store,
+            tiles=source.training,
+            epochs=suite.epochs,
+            batch_size=suite.batch_size,
+            lr=search,
+            snapshots=snapshots,
+            curve=file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{self.seed}"),
+        )
+        return Model(step, source, settings, search, tuple(notes))
+
+    def _lr(self, source: Source, reads_labels: bool) -> tuple[LrSearch | float | None, list[str]]:
+        """`None` keeps the method's own. Without labels to judge the trials, the middle factor is taken."""
+        spec, suite, name = self.spec, self.plan.suite, self.spec.method.name
+        if not (suite.search.factors and suite.epochs) or LR in spec.given:
+            return None, []
+        if LR not in type(spec.config).model_fields:
+            return None, [f"{name} has no setting {LR}, so its learning rate was not searched."]
+        shared = spec.method.shares_rate_with
+        tried = specify(METHODS.get(shared), suite, {}) if shared else spec
+        if LR in tried.given:  # the suite fixes the learning rate that this method shares
+            return float(getattr(tried.config, LR)), []
+        lr, factors = float(getattr(spec.config, LR)), tuple(sorted(suite.search.factors))
+        splits = ValidationSplits(source.training, suite.search.repeats, suite.split_seed, tried.method.supervised)
+        if (known := self._fact(splits)) and not known.repeats:
+            cause = f"{source.name} has no validation labels for the search"
+        elif not reads_labels:
+            cause = f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
+        else:
+            probes = tuple(self._trial(tried, source, splits, factor) for factor in factors)
+            search = LrSearch(lr, factors, probes, tried.method.name)
+            if tried.method.name == name:
+                return search, []
+            return search, [f"{name} has the learning rate that the search chose for {tried.method.name}."]
+        middle = factors[(len(factors) - 1) // 2]
+        return lr * middle, [f"{cause}; learning rates are {middle:g} times the recipe's."]
+
+    def _trial(self, tried: MethodSpec, source: Source, splits: ValidationSplits, factor: float) -> Evaluate:
+        """It has the suite's seed, so that all training seeds of a method get one learning rate."""
+        suite, probe = self.plan.suite, self.plan.evaluators["probe"]
+        trial = Trial(
+            tried.method,
+            tried.config.model_copy(update={LR: getattr(tried.config, LR) * factor}),
+            suite.architecture,
+            suite.split_seed,
+            f"{tried.method.name} on {source.store} (trial at lr x{factor:g})",
+            store=source.store,
+            tiles=TrainingPart(splits) if tried.method.supervised else source.training,
+            epochs=suite.epochs,
+            batch_size=suite.batch_size,
+            length=suite.search.length,
+        )
+        return Evaluate(type(probe), probe.config, Features(trial, source.store, only=source.training), splits)
+
+    def _shares_labels(self, model: Model, target: Target) -> bool:
+        if model.source is None:
+            return False
+        if model.source.tiles.shares_cohort_with(target.tiles):
+            return True
+        return any(self._fact(SharesTiles(model.source.training, splits)) for splits in target.folds)
+
+    def _fact(self, node: Node[T]) -> T | None:
+        """`None` where the data is missing or wrong. The steps that need it then say so."""
+        with suppress(NotCached, BenchError):
+            return self.context.get(node)
+        return None
+
+    def _setting(self, model: Model, given: Mapping[str, Value] | None) -> Mapping[str, Value]:
         setting = given or {key: _as_value(value) for key, value in model.settings.items()}
         if (sweep := self.protocol.sweep) is None or sweep.across in (*setting, "evaluation"):
             return setting
@@ -248,42 +306,13 @@ class Study:
             f"{', '.join(setting) or 'no key'}. Pass study.record a setting with the key '{sweep.across}'."
         )
 
-    @property
-    def _feature_precision(self) -> str:
-        has_bf16 = fastest_precision(self.hardware.device) == "bf16"
-        return "bf16" if self.plan.suite.fast_features and has_bf16 else "fp32"
-
-    def _has_learnt(self, model: Pretrained) -> bool:
-        return model.weights.outcome.setup.steps > 0 if self.entrant.trains else not self.is_floor
-
-    def _subject(self, source: Source | None, settings: Mapping[str, object]) -> str:
-        name = self.entrant.method.name + (f" ({assignments(settings)})" if settings else "")
-        return f"{name} on {source.name}" if source else name
-
-    def _cell(self, model: Pretrained, target: Target, fraction: float = 1) -> str:
-        origin = f" from {model.source.name}" if model.source else ""
-        labels = f" with {100 * fraction:g}% of its labels" * (fraction < 1)
-        return f"{self._subject(None, model.settings)}{origin} on {target.name}{labels}"
-
-
-class Cells:
-    """Those that a protocol has filled for one method and seed. A second record would replace the first."""
-
-    def __init__(self) -> None:
-        self._filled: set[tuple[str | None, str, str]] = set()
-
-    def fill(self, source: str | None, target: str, setting: Mapping[str, Value]) -> None:
-        if (cell := (source, target, assignments(setting))) in self._filled:
-            raise BenchError(
-                f"The protocol gives two records on {target} with the setting {assignments(setting)}. "
-                "Pass study.record a setting that tells them apart."
-            )
-        self._filled.add(cell)
-
-
-def is_one_cohort(source: Tiles, target: Tiles) -> bool:
-    related = target.info.cohort is not None and target.info.cohort == source.info.cohort
-    return source.name == target.name or related
+    def _label(self, source: Source | None, settings: Mapping[str, object]) -> str:
+        label = self.spec.method.name + (f" ({assignments(settings)})" if settings else "")
+        if source:
+            label += f" on {source.store}"
+            if column := source.training.held_out and source.training.held_out[-1].column:
+                label += f" without {column} {source.training.held_out[-1].value}"
+        return f"{label}, seed {self.seed}" if len(self.plan.seeds) > 1 else label
 
 
 def _as_value(value: object) -> Value:

@@ -1,5 +1,8 @@
 """An encoder with a linear head: what a probe or a fine-tuning leaves to be used."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -32,3 +35,28 @@ def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
 
 def head_of(probe: Classifier) -> nn.Linear:
     return linear_head(probe.weight.T, torch.where(probe.bias.isneginf(), NEVER, probe.bias))
+
+
+def stored_as(state: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+    """Copies for safetensors. Counters keep their type."""
+    return {
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype, copy=True).contiguous()
+        for name, tensor in state.items()
+    }
+
+
+def not_finite(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    counts = {name: int((~tensor.isfinite()).sum()) for name, tensor in tensors.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+@contextmanager
+def without_preprocessing(encoder: Encoder) -> Iterator[Encoder]:
+    """For what must not reach it, since it stays in fp32."""
+    preprocess, encoder.preprocess = encoder.preprocess, nn.Identity()
+    try:
+        yield encoder
+    finally:
+        encoder.preprocess = preprocess
+
+

@@ -1,7 +1,10 @@
 """Features of stored tiles."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,9 +15,11 @@ from torch.nn import functional as F
 from bench.evaluation.folding import folded
 from bench.interfaces.encoder import Encoder
 from bench.progress import note, progress
-from bench.tiles.manifest import Rows
 from bench.training.hardware import Hardware, keep_freed_memory, tf32
 from bench.training.loader import prefetched
+
+if TYPE_CHECKING:
+    from bench.tiles.manifest import Rows
 
 BATCH_SIZE = 128
 CPU_BATCH_SIZE = 32

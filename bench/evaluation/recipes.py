@@ -39,14 +39,3 @@ class FineTuneRecipe(Settings):
     magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
     """Of RandAugment. `None` turns it off."""
     erasing: Share = 0.25
-
-
-class RoundingCheck(Settings):
-    """How far a pass in 16 bits may be from the one in fp32."""
-
-    max_score_change: NonNegativeFloat = 0.005
-    """Of balanced accuracy, either way. A sample is too small to be judged by it."""
-    min_agreement: Portion = 0.99
-    min_cosine: Portion = 0.999
-    cpu_sample: PositiveInt = 256
-    """Test tiles for half-precision arithmetic on a CPU, where it is slow."""

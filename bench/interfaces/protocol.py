@@ -1,16 +1,15 @@
 """The Protocol interface."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 
 if TYPE_CHECKING:
-    from bench import Record, Study
+    from bench import Cell, Study
 
 Value = str | int | float | bool | None
-EvaluationName = Literal["probe", "knn", "finetune"]
 
 
 class Sweep(Settings):
@@ -34,16 +33,17 @@ class Protocol(Plugin):
 
     version: ClassVar[int]
     """Raise it with any change that can move a score. Each version has its own board."""
-    evaluations: ClassVar[tuple[EvaluationName, ...]] = ("probe", "knn", "finetune")
-    """Those that `--eval` may ask of it."""
-    default_evaluations: ClassVar[tuple[EvaluationName, ...]] = ("probe",)
+    evaluations: ClassVar[tuple[str, ...] | None] = None
+    """Those that `--eval` may ask of it, if not all."""
+    default_evaluations: ClassVar[tuple[str, ...]] = ("probe",)
     sweep: ClassVar[Sweep | None] = None
     """Without one, each setting gets a table of its own."""
 
     def __init__(self, config: Settings) -> None:
         self.config = config
 
-    def run(self, study: "Study") -> Iterator["Record"]:
+    def run(self, study: "Study") -> Iterator["Cell"]:
+        """Plans its records. Nothing is computed before all protocols have."""
         raise NotImplementedError(f"{type(self).__name__} needs run()")
 
     def notes(self) -> Sequence[str]:

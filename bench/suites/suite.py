@@ -59,6 +59,8 @@ class Suite(Budget):
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Settings by method name."""
     protocols: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    evaluators: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Of plug-ins. The built-in ones have keys of their own."""
 
     @property
     def budget(self) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def stratified_order(manifest: Manifest, rows: Rows, random: Generator) -> Rows:
 def with_fewer_labels(
     manifest: Manifest, splits: Sequence[Split], fraction: float, seed: int
 ) -> tuple[Split, ...]:
-    """That fraction of training and validation tiles. Each part keeps its classes, and holds any smaller."""
+    """That fraction of the training and validation tiles. It keeps every class and any smaller fraction."""
 
     def cut(rows: Rows, repeat: int, part: int) -> Rows:
         count = max(round(fraction * len(rows)), len(np.unique(manifest.labels[rows])))
@@ -88,14 +88,28 @@ def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple
         else:
             test = _hold_out(manifest, labelled, TEST_FRACTION, random, every_class=True)
         rest = _apart_from(manifest, labelled, test)
-        if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
-            raise BenchError(
-                f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
-                "training tiles of two or more classes. Add labelled tiles or choose another target."
-            )
+        _require_both_sides(name, manifest, test, rest)
         return replace(_train_and_validation(manifest, rest, random), test=test)
 
     return _different(split, repeats, seed)
+
+
+def with_test_rows(name: str, manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int) -> tuple[Split, ...]:
+    """Each repeat redraws training and validation tiles from `rest`, apart from the groups and copies of `test`."""
+    labelled = manifest.labels != UNLABELLED
+    if manifest.is_grouped:
+        rest = rest[~np.isin(manifest.group_numbers[rest], manifest.group_numbers[test])]
+    test, rest = test[labelled[test]], _apart_from(manifest, rest[labelled[rest]], test)
+    _require_both_sides(name, manifest, test, rest)
+    return _different(lambda random: replace(_train_and_validation(manifest, rest, random), test=test), repeats, seed)
+
+
+def _require_both_sides(name: str, manifest: Manifest, test: Rows, rest: Rows) -> None:
+    if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
+        raise BenchError(
+            f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
+            "training tiles of two or more classes. Add labelled tiles or choose another target."
+        )
 
 
 def validation_splits(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Split, ...]:

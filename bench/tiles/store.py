@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bench.cache import cached
 from bench.errors import BenchError
 from bench.storage import require_format, require_space
 from bench.tiles.catalogue import OpenedDataset
-from bench.tiles.images import CHUNK, decode_all, pixel_hash, square
-from bench.tiles.manifest import Manifest, Rows
+from bench.tiles.images import decode_all, pixel_hash, square
+from bench.tiles.manifest import Manifest
 
 FORMAT = 1
 """No code hash keys a store, since it may outlive its images. Raise this with any change to its pixels."""
@@ -29,6 +28,7 @@ class TileStore:
     manifest: Manifest
     content: str
     """A hash of the array."""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -37,44 +37,24 @@ class TileStore:
         tiles = np.load(folder / "tiles.npy", mmap_mode="r")
         return cls(tiles, Manifest.from_json(saved["manifest"]), saved["content"])
 
-    def statistics(self, rows: Rows) -> tuple[list[float], list[float]]:
-        """Mean and deviation of each channel over `rows`, on a scale of 0 to 1."""
-        counts = np.zeros((3, 256))
-        for start in range(0, len(rows), CHUNK):
-            chunk = self.tiles[rows[start : start + CHUNK]]
-            counts += [np.bincount(chunk[:, channel].ravel(), minlength=256) for channel in range(3)]
-        shares, levels = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
-        mean = shares @ levels
-        deviation = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
-        return mean.tolist(), np.maximum(deviation, 1 / 255).tolist()
 
-
-def tile_store(opened: OpenedDataset, manifest: Manifest, size: int) -> TileStore:
-    """The store of the rows in `manifest`, the central square of each image resized to `size` x `size`."""
-    name = opened.dataset.name
+def decoded_tiles(opened: OpenedDataset, manifest: Manifest, size: int, title: str) -> Iterator[bytes]:
+    """Of the rows in `manifest`: the central square of each image, resized to `size` x `size`."""
 
     def shrink(image: Image.Image) -> tuple[str, bytes]:
         tile = np.asarray(square(image, size))
         return pixel_hash(image), tile.transpose(2, 0, 1).tobytes()
 
-    def tiles() -> Iterator[bytes]:
-        again = f"Run `bench data add {name} PATH`."
-        if not opened.samples:
-            raise BenchError(f"The images of {name} are no longer in {opened.root}. {again}")
-        by_origin = {sample.origin: sample for sample in opened.samples}
-        samples = [by_origin[origin] for origin in manifest.origins]
-        for row, (pixels, tile) in enumerate(decode_all(f"Storing {name}", samples, shrink)):
-            if pixels != manifest.pixels[row]:
-                raise BenchError(f"{manifest.origins[row]} has changed since {name} was added. {again}")
-            yield tile
-
-    inputs = {"format": FORMAT, "data": manifest.fingerprint, "size": size}
-    subject = f"{name} at {size} px"
-    entry = cached(
-        "tiles", inputs, lambda folder: write_store(folder, manifest, size, tiles()), subject=subject
-    )
-    # The stored manifest has no sketches, and the names of whichever dataset first had these pixels.
-    return replace(TileStore.open(entry), manifest=manifest)
+    name = opened.dataset.name
+    again = f"Run `bench data add {name} PATH`."
+    if not opened.samples:
+        raise BenchError(f"The images of {name} are no longer in {opened.root}. {again}")
+    by_origin = {sample.origin: sample for sample in opened.samples}
+    samples = [by_origin[origin] for origin in manifest.origins]
+    for row, (pixels, tile) in enumerate(decode_all(title, samples, shrink)):
+        if pixels != manifest.pixels[row]:
+            raise BenchError(f"{manifest.origins[row]} has changed since {name} was added. {again}")
+        yield tile
 
 
 def write_store(folder: Path, manifest: Manifest, size: int, tiles: Iterable[bytes]) -> None:

@@ -1,10 +1,13 @@
 """Batches from a tile store."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import tee
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,10 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bench.interfaces.method import Batch
-from bench.tiles.manifest import Rows
-from bench.tiles.store import TileStore
 
-READERS, BATCHES_AHEAD = 2, 4
+if TYPE_CHECKING:
+    from bench.tiles.manifest import Rows
+    from bench.tiles.store import TileStore
+
+READERS, BATCHES_AHEAD, TILES_AT_ONCE = 2, 4, 256
+Colour = tuple[float, float, float]
 
 
 def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
@@ -59,6 +65,17 @@ class Loader:
     @property
     def steps_per_epoch(self) -> int:
         return len(self.rows) // self.batch_size
+
+    def statistics(self) -> tuple[Colour, Colour]:
+        """The mean and std of each channel, on a scale of 0 to 1."""
+        counts = np.zeros((3, 256))
+        for start in range(0, len(self.rows), TILES_AT_ONCE):
+            chunk = self.store.tiles[self.rows[start : start + TILES_AT_ONCE]]
+            counts += [np.bincount(chunk[:, channel].ravel(), minlength=256) for channel in range(3)]
+        fractions, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
+        mean = fractions @ values
+        std = np.sqrt((fractions * (values - mean[:, None]) ** 2).sum(axis=1))
+        return tuple(mean.tolist()), tuple(np.maximum(std, 1 / 255).tolist())
 
     def batches(self, steps: range, seed: int, device: torch.device) -> Iterator[Batch]:
         """A step's batch depends on its number and the seed alone, so a run can resume anywhere."""

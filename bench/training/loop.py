@@ -72,6 +72,7 @@ def train(
     title: str,
     fabric: "Fabric | None" = None,
     report: Report | None = None,
+    after_epoch: Callable[[int], None] | None = None,
 ) -> History:
     """Runs `method.setup.steps` steps, going on from `checkpoint` if it exists and saving there meanwhile.
 
@@ -95,7 +96,7 @@ def train(
             progress(title, method.setup.steps, run.done, quiet=rank() > 0) as advance,
         ):
             for stage, steps in stage_steps(method.stages, method.setup.steps):
-                run.train_stage(stage, steps, advance)
+                run.train_stage(stage, steps, advance, after_epoch)
     except torch.OutOfMemoryError:
         raise out_of_memory(method, hardware) from None
     run.count_time()
@@ -121,7 +122,7 @@ class _Run:
         self.clock = time.monotonic()
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS
 
-    def train_stage(self, stage: Stage, steps: range, advance: Callable[..., None]) -> None:
+    def train_stage(self, stage: Stage, steps: range, advance: Callable[..., None], after_epoch: Callable[[int], None] | None) -> None:
         method, loader = self.method, self.loader
         reseed(self.seed, STAGE, steps.start)
         method.start_stage(stage)
@@ -153,6 +154,8 @@ class _Run:
             advance(status=" ".join(f"{name} {value:.3f}" for name, value in means.items()))
             if done == steps.stop or done <= steps.start + STEPS_BETWEEN_LOGS:
                 self._check_state()
+            if after_epoch and done % loader.steps_per_epoch == 0:
+                after_epoch(done // loader.steps_per_epoch)
             if time.monotonic() >= self.save_at and not rank():
                 self._save(take_step.optimiser)
 

@@ -1,7 +1,11 @@
 """Which encoders get tiles at their own resolution, and not at the suite's size."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
@@ -9,8 +13,13 @@ from torch import nn
 from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method
-from bench.tiles.manifest import Manifest
+from bench.engine.step import Context, Node
 from bench.transforms.preprocess import Preprocess
+
+if TYPE_CHECKING:
+    from bench.steps.data import Select
+    from bench.steps.pretrain import Initialise
+    from bench.tiles.manifest import Manifest
 
 LARGEST = 512
 """Larger images are stored at this side, unless the encoder's input is larger still."""
@@ -23,6 +32,20 @@ def own_input_size(model: Method, suite_size: int) -> int | None:
         return None
     resizes_up = sides[0] == sides[1] > suite_size
     return sides[0] if resizes_up or model.outside_data else None
+
+
+@dataclass(frozen=True)
+class NativeSize(Node[int]):
+    """The side at which a model that the suite did not train gets a target's tiles."""
+
+    model: Initialise
+    tiles: Select
+
+    def compute(self, context: Context) -> int:
+        suite_size = self.model.sizes.tile_size
+        if (input_size := context.get(self.model).outcome.input_size) is None:
+            return suite_size
+        return native_side(str(self.tiles), context.get(self.tiles).manifest, input_size, suite_size)
 
 
 def native_side(name: str, manifest: Manifest, input_size: int, suite_size: int) -> int:

@@ -1,0 +1,149 @@
+"""What a protocol holds while it plans. Each handle names steps, and none has run yet."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
+
+from bench.engine.step import Context, Node
+from bench.errors import BenchError
+from bench.interfaces.dataset import DatasetInfo
+from bench.interfaces.evaluator import Evaluator
+from bench.interfaces.protocol import Value
+from bench.steps.cost import CountFlops
+from bench.steps.data import Select, Store, TrainingTiles
+from bench.steps.evaluate import Outputs
+from bench.steps.pretrain import Initialise, Pretrain, Snapshot, Weights
+from bench.steps.resolution import NativeSize
+from bench.steps.score import Score
+from bench.steps.search import LrSearch
+from bench.steps.splits import HoldOut, Splits
+from bench.steps.stain import Normalise
+from bench.suites.suite import Suite
+from bench.tiles.store import TileStore
+
+
+class NotComputed(BenchError, AttributeError):
+    pass
+
+
+class Handle:
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            raise NotComputed(
+                f"A protocol's {type(self).__name__.lower()} has no {name}, since `run` only plans: nothing "
+                "has been computed yet. Read the records after the run, or compute in a bench.Step."
+            )
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A dataset as the suite uses it."""
+
+    tiles: Select
+    suite: Suite = field(repr=False)
+    stain: str | None
+
+    @property
+    def name(self) -> str:
+        return self.tiles.dataset.name
+
+    @property
+    def info(self) -> DatasetInfo:
+        return self.tiles.dataset.info
+
+    @property
+    def store(self) -> Store | Normalise:
+        return self._store(self.suite.tile_size)
+
+    def _store(self, size: int | Node[int]) -> Store | Normalise:
+        plain = Store(self.tiles, size)
+        return Normalise(plain, self.stain) if self.stain else plain
+
+
+@dataclass(frozen=True)
+class Source(Tiles):
+    training: TrainingTiles
+
+
+@dataclass(frozen=True)
+class Target(Tiles):
+    folds: tuple[Node[Splits], ...]
+    """In each repeat, their predictions are joined and scored once."""
+    _context: Context = field(compare=False, repr=False)
+
+    def values(self, column: str) -> list[str]:
+        """Those that its labelled tiles have in this column. `group` holds the patients, or else slides."""
+        manifest = self._context.get(self.tiles).manifest
+        if not (values := sorted(set(manifest.column(column)[manifest.labels >= 0].tolist()) - {""})):
+            raise BenchError(f"No labelled tile of {self.name} has a {column}. Add it from a table that has.")
+        return values
+
+    def hold_out(self, **where: object) -> Self:
+        """Tested on the tiles with this value, as in `hold_out(hospital="A")`, and trained on the others."""
+        if len(where) != 1:
+            raise BenchError('hold_out takes one column. Write it as in hold_out(hospital="A").')
+        [(column, value)] = where.items()
+        fold = HoldOut(self.tiles, column, str(value), self.suite.repeats, self.suite.split_seed)
+        return replace(self, folds=(fold,))
+
+    def in_folds(self, folds: Iterable["Target"]) -> Self:
+        """Cross-validation over what `hold_out` gave."""
+        folds = list(folds)
+        if not folds or any(fold.tiles != self.tiles for fold in folds):
+            raise BenchError(f"in_folds takes one or more folds of {self.name}. Make each with its hold_out.")
+        return replace(self, folds=tuple(splits for fold in folds for splits in fold.folds))
+
+    def store_for(self, model: "Model") -> Store | Normalise:
+        """At the size at which the model is evaluated."""
+        if model.source or model.step.method.floor:
+            return self.store
+        return self._store(NativeSize(model.step, self.tiles))
+
+
+@dataclass(frozen=True)
+class Model(Handle):
+    step: Initialise
+    source: Source | None
+    settings: Mapping[str, Value]
+    """Those that the protocol chose. They do not label its row."""
+    search: LrSearch | None = None
+    notes: tuple[str, ...] = ()
+    epoch: int | None = None
+    """Of a snapshot."""
+
+    @property
+    def weights(self) -> Node[Weights]:
+        if self.epoch is None or not isinstance(self.step, Pretrain):
+            return self.step
+        return Snapshot(self.step, self.epoch)
+
+    @property
+    def has_learnt(self) -> bool:
+        if isinstance(self.step, Pretrain):
+            return self.step.epochs > 0 and self.epoch != 0
+        return not self.step.method.floor
+
+    @property
+    def cost(self) -> CountFlops | None:
+        return CountFlops(self.step) if isinstance(self.step, Pretrain) and self.has_learnt else None
+
+    def flops(self, context: Context) -> int | None:
+        if self.cost is None:
+            return 0
+        whole, weights = context.get(self.cost), context.get(self.weights)
+        return whole and whole * weights.steps // weights.outcome.setup.steps
+
+
+@dataclass(frozen=True)
+class Evaluation(Handle):
+    evaluator: Evaluator
+    target: Target
+    store: Node[TileStore]
+    folds: tuple[Node[Outputs], ...]
+    models: tuple[Model, ...]
+    """Of each fold. One may differ from the model that was asked for, so as to see no more than it may."""
+
+    @property
+    def score(self) -> Score:
+        return Score(self.folds, self.target.tiles, type(self.evaluator))

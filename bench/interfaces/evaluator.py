@@ -1,0 +1,101 @@
+"""The Evaluator interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from bench.interfaces.plugin import Plugin
+from bench.interfaces.settings import Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from torch import Tensor, nn
+
+    from bench.interfaces.encoder import Encoder
+    from bench.tiles.splits import Split
+    from bench.tiles.store import TileStore
+    from bench.training.hardware import Hardware
+
+    Metric = Callable[[NDArray[np.int64], NDArray[np.float64]], float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureTask:
+    """One repeat, for an evaluator that needs features."""
+
+    features: Tensor
+    """(N, D), a row for each tile of the target."""
+    labels: NDArray[np.int64]
+    """(N,). All but the split's training and validation tiles have -1."""
+    classes: int
+    split: Split
+    """Its `train`, `validation` and `test` are row numbers. `validation` may be empty."""
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderTask:
+    """One repeat, for an evaluator that trains the encoder."""
+
+    method: str
+    encoder: Encoder
+    store: TileStore
+    """Its manifest has the labels of the split's training and validation tiles alone."""
+    split: Split
+    seed: int
+    batch_size: int
+    hardware: Hardware
+    checkpoint: Path
+    """A file that outlives an interruption."""
+    title: str
+
+
+@dataclass(frozen=True, eq=False)
+class Classified:
+    probabilities: Any
+    """(test tiles, classes), as an array or a tensor."""
+    chosen: Mapping[str, float] = field(default_factory=dict)
+    """Settings picked on the validation tiles."""
+    validation: float | None = None
+    """The score there."""
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    """For `restore`."""
+    features: Tensor | None = None
+    """Of the test tiles, if it trained the encoder, so that a collapse is noticed."""
+    notes: tuple[str, ...] = ()
+
+
+class Evaluator(Plugin):
+    """A way to classify a target's test tiles with an encoder. `--eval` names it."""
+
+    class Config(Settings):
+        """With `needs = "encoder"`, a field named `repeats` limits it to the first so many of the suite's."""
+
+    needs: ClassVar[Literal["features", "encoder"]] = "features"
+    """With "encoder", `classify` gets an `EncoderTask`, and each repeat is a step of its own."""
+    metrics: ClassVar[Mapping[str, Metric]] = {}
+    """Beside the standard ones. Each maps labels and probabilities to a fraction."""
+    main_metric: ClassVar[str] = "balanced_accuracy"
+    """What its tables rank by: this, "accuracy" or "macro_f1"."""
+
+    def __init__(self, config: Settings) -> None:
+        self.config = config
+
+    def classify(self, task: Any) -> Classified:
+        raise NotImplementedError(f"{type(self).__name__} needs classify()")
+
+    def candidates(self, *, untrained: bool) -> Sequence[Settings]:
+        """With `needs = "encoder"`, the configs to run in each repeat. The best on validation counts."""
+        return [self.config]
+
+    def notes(self, *, untrained: bool) -> Sequence[str]:
+        """What its tables should say."""
+        return ()
+
+    def restore(self, encoder: Encoder, weights: Mapping[str, Tensor]) -> tuple[Encoder, nn.Linear]:
+        """The encoder and its head, for `bench export`, from the weights that `classify` gave."""
+        raise NotImplementedError(f"{type(self).__name__} leaves no classifier")

@@ -1,0 +1,1 @@
+"""The steps of a run, from opening a dataset to a record."""

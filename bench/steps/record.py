@@ -1,0 +1,193 @@
+"""From the results of the steps to a record."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bench.cache import digest
+from bench.codehash import code_digest
+from bench.engine.step import Context, Node
+from bench.evaluation.bootstrap import resample
+from bench.evaluation.metrics import METRICS
+from bench.plugin_files import as_shared
+from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation, bearing_on
+from bench.steps.pretrain import Pretrain
+from bench.steps.provenance import commit, packages
+from bench.suites.overrides import flat, keys_of
+from bench.training.spread import COLLAPSED_BELOW
+
+if TYPE_CHECKING:
+    from bench.engine.handles import Evaluation
+    from bench.engine.plan import MethodSpec, Plan
+    from bench.interfaces.protocol import Protocol, Value
+    from bench.steps.pretrain import Outcome
+
+
+@dataclass(frozen=True)
+class Cell(Node[Record]):
+    """A record that is still to be computed."""
+
+    steps: tuple[Node[Any], ...]
+    """All that it reads."""
+    plan: Plan = field(compare=False, repr=False)
+    protocol: Protocol = field(compare=False)
+    spec: MethodSpec = field(compare=False)
+    evaluation: Evaluation = field(compare=False, repr=False)
+    setting: Mapping[str, Value] = field(compare=False)
+    place: str
+    """Tells it from the run's other records."""
+
+    def compute(self, context: Context) -> Record:
+        evaluation, method = self.evaluation, self.spec.method
+        model, target, evaluator = evaluation.models[0], evaluation.target, evaluation.evaluator
+        weights, source = context.get(model.weights), model.source
+        scores, predictions = context.get(evaluation.score)
+        outputs = [context.get(fold) for fold in evaluation.folds]
+        spread = min(fold.feature_spread for fold in outputs)
+        variant = {key: value for key, value in self.spec.variant.items() if key not in model.settings}
+        if weights.outcome.input_size:
+            variant["tiles"] = "native"
+        provenance = self._provenance(context)
+        estimate = resample(predictions, provenance.data["target"], evaluator.main_metric)
+        validation = Metric.of([repeat.validation for repeat in scores.repeats])
+        record = Record(
+            suite=self.plan.suite_name,
+            protocol=self.protocol.name,
+            protocol_version=self.protocol.version,
+            method=method.name,
+            variant=variant,
+            source=source.name if source else None,
+            target=target.name,
+            relation=self._relation(),
+            setting=dict(self.setting),
+            sweep=self.protocol.sweep,
+            metrics=_by_name([*METRICS, *evaluator.metrics], [repeat.test for repeat in scores.repeats]),
+            main_metric=evaluator.main_metric,
+            validation=None if validation.mean is None else validation,
+            interval=Interval.of(estimate) if estimate else None,
+            recall=_by_name(context.get(target.tiles).manifest.classes, [r.recall for r in scores.repeats]),
+            chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
+            floor=method.floor,
+            supervised=method.supervised and weights.steps > 0,
+            outside_data="a checkpoint" if method.stages and not self.spec.trains else method.outside_data,
+            synthetic=target.info.synthetic or bool(source and source.info.synthetic),
+            feature_spread=spread,
+            collapsed=spread < COLLAPSED_BELOW,
+            cost=Cost(
+                parameters=weights.outcome.parameters,
+                tiles=weights.outcome.setup.tiles,
+                steps=weights.steps,
+                seconds=round(weights.outcome.seconds, 1),
+                flops=model.flops(context),
+            ),
+            notes=tuple(dict.fromkeys(self._notes(context))),
+            provenance=provenance,
+            **outputs[0].fields,
+        )
+        return record.with_predictions(predictions)
+
+    def _provenance(self, context: Context) -> Provenance:
+        plan, evaluator, model = self.plan, self.evaluation.evaluator, self.evaluation.models[0]
+        every = [context.get(one.weights) for one in self.evaluation.models]
+        weights, contents = every[0], list(dict.fromkeys(one.outcome.content for one in every))
+        used = weights.config.model_dump(mode="json") | weights.outcome.settings
+        if weights.outcome.input_size:
+            used["native_tile_size"] = context.get(self.evaluation.store).tiles.shape[-1]
+        budget = plan.suite.budget
+        if evaluator.name not in budget:  # an edit of a plug-in's evaluator makes another board
+            code = code_digest(type(evaluator))[:8]
+            budget[evaluator.name] = evaluator.config.model_dump(mode="json") | {"code": code}
+        changes = plan.changes_for(self.protocol, evaluator)
+        designs = {one.design or one.fingerprint for one in map(context.get, self.evaluation.target.folds)}
+        data = {"target": min(designs) if len(designs) == 1 else digest(sorted(designs))}
+        if model.source:
+            data["source"] = context.get(model.source.training).fingerprint
+        step_code = code_digest(Pretrain) if model.source else None
+        return Provenance(
+            command=self._command(context, changes),
+            config={"suite": budget, "protocol": self.protocol.config.model_dump(mode="json"), "method": used},
+            changes=bearing_on(self.setting["evaluation"], changes, budget),
+            search=context.get(model.search).search if model.search else None,
+            data=data,
+            seed=model.step.seed,
+            code=digest([self.spec.code, step_code, weights.side_files]),
+            weights=contents[0] if len(contents) == 1 else digest(contents),
+            commit=commit(),
+            packages=packages(),
+            device=weights.outcome.device if model.source else context.chip.description,
+            precision=context.hardware.precision,
+        )
+
+    def _notes(self, context: Context) -> Iterator[str]:
+        evaluation, model = self.evaluation, self.evaluation.models[0]
+        if model.source:
+            yield from context.get(model.source.training).notes
+            yield from context.get(model.source.store).notes
+        for splits in evaluation.target.folds:
+            yield from context.get(splits).notes
+        yield from (store := context.get(evaluation.store)).notes
+        yield from model.notes
+        if len({one.weights.id for one in evaluation.models}) > 1:
+            yield "Each fold has a pretraining of its own, without its test tiles. The cost is that of one."
+        yield from evaluation.evaluator.notes(untrained=not model.has_learnt)
+        for fold in evaluation.folds:
+            yield from context.get(fold).notes
+        yield from self.protocol.notes()
+        outcome = context.get(model.weights).outcome
+        if remarks := [*outcome.notes, *_guessing(outcome)]:
+            subject = self.spec.method.name + (f" on {model.source.name}" if model.source else "")
+            yield f"{subject}: {'; '.join(remarks)}."
+        if outcome.input_size:
+            side = store.tiles.shape[-1]
+            yield f"{evaluation.target.name}: rows with tiles=native get its tiles at {side} px."
+
+    def _relation(self) -> Relation | None:
+        source, target = self.evaluation.models[0].source, self.evaluation.target
+        if source is None:
+            return None
+        if source.name == target.name:
+            return "in-domain"
+        diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
+        return "cross-disease" if len(diseases) > 1 else "cross-dataset"
+
+    def _command(self, context: Context, changes: Mapping[str, object]) -> str:
+        """It makes the record again. A file stands in it by its name alone, since records are shared."""
+        plan, protocol, spec, evaluator = self.plan, self.protocol, self.spec, self.evaluation.evaluator
+        flags = {"method": as_shared(spec.method), "protocol": as_shared(type(protocol)), **plan.flags}
+        if plan.evaluations:
+            flags["eval"] = ",".join(as_shared(type(one)) for one in plan.evaluators_of(protocol))
+        if seed := self.evaluation.models[0].step.seed:
+            flags["seed"] = str(seed)
+        if context.hardware.precision != context.chip.fastest_precision:
+            flags["precision"] = context.hardware.precision
+        values = dict(flat(plan.suite.model_dump()))
+        for scope, config in [("protocol", protocol.config), ("method", spec.config), (evaluator.name, evaluator.config)]:
+            values |= {f"{scope}.{key}": value for key, value in flat(config.model_dump()) if key in keys_of(type(config))}
+        words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
+        for key in sorted({*changes, *(f"method.{key}" for key in spec.asked)} & values.keys()):
+            words += ["--set", f"{key}={_text(values[key])}"]
+        return shlex.join(["bench", "run", *words])
+
+
+def _guessing(outcome: Outcome) -> list[str]:
+    """A small network can fail so at a low temperature, while its features still vary."""
+    if outcome.chance is None or outcome.final_loss is None or outcome.final_loss < outcome.chance:
+        return []
+    return [
+        f"its loss ended at {outcome.final_loss:.1f}, no better than the {outcome.chance:.1f} of guessing, "
+        "so try a higher temperature or a longer run"
+    ]
+
+
+def _by_name(names: Sequence[str], repeats: Sequence[Mapping[str, float | None]]) -> dict[str, Metric]:
+    return {name: Metric.of([repeat.get(name) for repeat in repeats]) for name in names}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(_text, value))
+    return value.name if isinstance(value, Path) else str(value)

@@ -1,0 +1,83 @@
+"""From probabilities to metrics. The folds of a repeat are joined, and scored once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median_low
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bench.engine.step import Context, Node, Step
+from bench.errors import BenchError
+from bench.evaluation.metrics import recalls, score
+from bench.evaluation.predictions import Predictions
+from bench.interfaces.settings import Settings
+
+if TYPE_CHECKING:
+    from bench.interfaces.evaluator import Evaluator
+    from bench.steps.data import Select
+    from bench.steps.evaluate import Outputs, RepeatOutput
+
+
+class RepeatScores(Settings):
+    chosen: dict[str, float]
+    """Settings picked on validation; of several folds, the median."""
+    validation: float | None
+    test: dict[str, float | None]
+    recall: dict[str, float | None]
+    """Both are empty without test tiles, or if a probability is not finite."""
+
+
+class Scores(Settings):
+    repeats: tuple[RepeatScores, ...]
+
+
+@dataclass(frozen=True)
+class Score(Step[tuple[Scores, Predictions]]):
+    kind = "scores"
+
+    folds: tuple[Node[Outputs], ...]
+    tiles: Select
+    evaluator: type[Evaluator]
+
+    def run(self, context: Context, folder: Path) -> None:
+        manifest, repeats, tested, predicted = context.get(self.tiles).manifest, [], [], []
+        for folds in zip(*(context.get(fold).repeats for fold in self.folds), strict=True):
+            rows = np.concatenate([fold.rows for fold in folds])
+            if len(np.unique(rows)) < len(rows):
+                raise BenchError(f"Two folds of {self.tiles} test on the same tiles. Give each its own.")
+            labels, probabilities = manifest.labels[rows], np.concatenate([fold.probabilities for fold in folds])
+            finite = np.isfinite(probabilities).all(axis=1)
+            tested.append(rows)
+            predicted.append(np.where(finite, probabilities.argmax(axis=1), -1))
+            test, recall = {}, {}
+            if len(rows) and finite.all():
+                test = {name: metric(labels, probabilities) for name, metric in self.evaluator.metrics.items()}
+                test |= score(labels, probabilities)
+                by_class = recalls(labels, predicted[-1], len(manifest.classes))
+                recall = dict(zip(manifest.classes, by_class, strict=True))
+            repeats.append(_with_choices(folds, test, recall))
+        (folder / "scores.json").write_text(Scores(repeats=tuple(repeats)).model_dump_json())
+        rows = np.concatenate(tested)
+        Predictions(
+            repeat=np.repeat(np.arange(len(tested)), list(map(len, tested))),
+            tile=rows,
+            group=manifest.group_numbers[rows] if manifest.is_grouped else np.full_like(rows, -1),
+            label=manifest.labels[rows],
+            predicted=np.concatenate(predicted),
+        ).save(folder / "predictions.npz")
+
+    def load(self, context: Context, folder: Path) -> tuple[Scores, Predictions]:
+        scores = Scores.model_validate_json((folder / "scores.json").read_bytes())
+        return scores, Predictions.load(folder / "predictions.npz")
+
+
+def _with_choices(
+    folds: Sequence[RepeatOutput], test: dict[str, float | None], recall: dict[str, float | None]
+) -> RepeatScores:
+    chosen = {name: median_low(fold.chosen[name] for fold in folds) for name in folds[0].chosen}
+    validated = [fold.validation for fold in folds if fold.validation is not None]
+    return RepeatScores(chosen=chosen, validation=fmean(validated) if validated else None, test=test, recall=recall)
