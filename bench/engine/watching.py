@@ -10,11 +10,12 @@ from bench.cache import entry_of
 from bench.codehash import own_packages
 from bench.interfaces.method import Method
 from bench.interfaces.settings import Settings
-from bench.side_files import JOURNAL, NATIVE_SUFFIXES, Journal, changes_since, keeping, read_in
+from bench.side_files import JOURNAL, NATIVE_SUFFIXES, Journal, changes_since, keeping, missed_in, read_in
 from bench.suites.overrides import flat
 
 _read_by: WeakKeyDictionary[type[Method], list[Path]] = WeakKeyDictionary()
 """A method may read a file once in a process and remember it, so each step inherits the earlier reads."""
+_missed_by: WeakKeyDictionary[type[Method], set[Path]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -26,11 +27,13 @@ def watching(method: type[Method], config: Settings, folder: Path) -> Iterator[N
     known = [value for value in values if isinstance(value, Path)]
     named = [Path(value) for value in values if isinstance(value, str) and value.endswith(NATIVE_SUFFIXES)]
     journal = Journal(folder / JOURNAL, own_packages(method), _origin(method), known)
+    journal.missed.update(_missed_by.get(method, ()))
     try:
         with keeping(journal, [*named, *_read_by.get(method, ())]):
             yield
     finally:
         _read_by[method] = [path for path in read_in(folder) if path not in named]
+        _missed_by[method] = missed_in(folder)
 
 
 def with_side_files(step: str, inputs: Mapping[str, object], method: type[Method]) -> Mapping[str, object]:

@@ -1,5 +1,6 @@
 """Files that a method reads without naming them in a `Path` setting."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ METHOD = """
 from functools import cache
 from pathlib import Path
 import numpy as np
-import bench, toys
+import os, torch, bench, toys
 from safetensors.torch import load_file
 HERE = Path(__file__).parent
 {before}
@@ -111,6 +112,52 @@ def test_a_file_that_the_method_writes_is_no_input(home):
     )
     assert run(1).provenance.code == run(1, seed=1).provenance.code == run(1).provenance.code
     assert len(toys.entries(home, "pretraining")) == 2
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        {"scale": f'({READ} if Path("scale.txt").exists() else 1)'},
+        {"scale": f'({READ} if (HERE / "scale.txt").is_file() else 1)'},
+        {"scale": f'({READ} if os.path.isfile("scale.txt") else 1)'},
+        {"scale": 'max(1, len(list(Path("parts").glob("*"))))'},
+    ],
+    ids=["exists", "is_file", "os.path", "listing"],
+)
+def test_a_file_that_was_looked_for_in_vain_trains_anew_once_it_is_there(code, home):
+    write(**code)
+    stat = os.stat
+    [first], [again] = toys.run("./mine.py"), toys.run("./mine.py")
+    assert first.provenance == again.provenance
+    assert run(5).provenance.weights != first.provenance.weights
+    assert len(toys.entries(home, "pretraining")) == 2
+    assert os.stat is stat
+
+
+@pytest.mark.parametrize("make", ['Path("own").mkdir()', 'torch.save(1, "own")', 'Path("own").touch()'])
+def test_a_file_that_the_method_makes_when_it_finds_none_is_no_input(make, home):
+    write(f'(Path("own").exists() or {make} or 1)')
+    assert run(1).provenance == run(1).provenance
+    assert len(toys.entries(home, "pretraining")) == 1
+
+
+def test_a_look_that_only_the_first_trial_of_a_search_takes_counts_for_the_final_run():
+    write("scale()", before=f'scale = cache(lambda: {READ} if Path("scale.txt").exists() else 1)')
+    [first] = toys.run("./mine.py", settings={"search.factors": [1]})
+    assert run(5, settings={"search.factors": [1]}).provenance.weights != first.provenance.weights
+
+
+def test_seeds_that_miss_different_numbers_of_files_have_one_code():
+    write('(any(Path(f"start-{n}").exists() for n in range(1 + torch.initial_seed() % 50)) or 1)')
+    assert run(1).provenance.code == run(1, seed=1).provenance.code
+
+
+def test_what_a_library_looks_for_is_no_input(home):
+    write('(shutil.which("tool", path=".") is None or 1)', before="import shutil")
+    first = run(1)
+    Path("tool").touch()
+    assert run(1).provenance == first.provenance
+    assert len(toys.entries(home, "pretraining")) == 1
 
 
 def test_what_the_workers_of_a_shared_pretraining_read_counts(monkeypatch):
