@@ -15,6 +15,7 @@ from bench.results.files import (
     keep_copy,
     located,
     read_file,
+    says_the_same,
     write_bundle,
     write_record,
 )
@@ -50,8 +51,8 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
             )
     for path, new in bundles.items():
         old = [record for _, record in read_file(path)] if path.exists() else []
-        scores = {record.identity: record.metrics for record in new}
-        if any(scores.get(record.identity, record.metrics) != record.metrics for record in old):
+        successors = {record.identity: record for record in new}
+        if not all(says_the_same(record, successors.get(record.identity, record)) for record in old):
             keep_copy(path)
         write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
     note(f"Added {len(records):,} records to {folder}, of which {len(identities & before):,} replace others.")

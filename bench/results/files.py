@@ -74,11 +74,11 @@ def file_stem(*words: str) -> str:
 
 
 def write_record(folder: Path, record: Record) -> Path:
-    """It replaces only a record of the same identity, and keeps a copy of one that has another result."""
+    """It replaces only a record of the same identity, and keeps a copy of one that says anything else."""
     stem = file_stem(record.suite, record.protocol, record.method, record.source or "none", record.target)
     path = folder / f"{stem}_{experiment_of(record)[:10]}_{record.identity[:6]}.json"
-    if path.exists() and not _has_result(path, record):
-        keep_copy(path, path.with_suffix(".npz"))
+    if path.exists():
+        _keep_unless_same(path, record)
     if record.predictions:
         record.predictions.save(path.with_suffix(".npz"))
     write_text(path, json.dumps(record.to_json(), indent=1) + "\n")
@@ -90,19 +90,31 @@ def has_other_runs(path: Path) -> bool:
     return len(list(path.parent.glob(f"{path.stem.rpartition('_')[0]}_*.json"))) > 1
 
 
-def keep_copy(path: Path, *beside: Path) -> None:
+def keep_copy(path: Path, *beside: Path, quiet: bool = False) -> None:
     folder = path.parent / REPLACED / content_hash(path)[:10]
     for file in filter(Path.exists, (path, *beside)):
         with replacing(folder / file.name) as temporary:
             shutil.copyfile(file, temporary)
-    note(f"The same run now gives another result than {path.name} held. That file is kept in {folder}.")
+    if not quiet:
+        note(f"{path.name} differs from what the same run now gives. That file is kept in {folder}.")
 
 
-def _has_result(path: Path, record: Record) -> bool:
+def says_the_same(old: Record, new: Record) -> bool:
+    """Apart from the commit, which a rerun from the cache changes too."""
+    apart = {"provenance": {"commit"}}
+    return old.model_dump(mode="json", exclude=apart) == new.model_dump(mode="json", exclude=apart)
+
+
+def _keep_unless_same(path: Path, record: Record) -> None:
+    only_time_differs = False
     with suppress(BenchError):
         old = _parsed(path, limits.RECORD_BYTES.read(path))
-        return (old.metrics, old.provenance.weights) == (record.metrics, record.provenance.weights)
-    return False
+        if says_the_same(old, record):
+            return
+        # Every record of a run that was trained again differs in this, which is no news.
+        cost = old.cost.model_copy(update={"seconds": record.cost.seconds})
+        only_time_differs = says_the_same(old.model_copy(update={"cost": cost}), record)
+    keep_copy(path, path.with_suffix(".npz"), quiet=only_time_differs)
 
 
 def write_bundle(path: Path, records: Iterable[Record]) -> None:

@@ -1,5 +1,6 @@
 """Reruns with other code, precision or device, and settings that cannot move a score."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -69,6 +70,43 @@ def test_a_rerun_that_differs_for_no_known_cause_keeps_the_earlier_files():
     kept = [json.loads(file.read_bytes()) for file in Path("results").rglob("*.json")]
     assert sorted(one["metrics"]["accuracy"]["mean"] for one in kept) == [0.6, 0.7, 0.8]
     assert len(list(Path("results").rglob("*.npz"))) == 3
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda one: one["notes"].append("Scanner B was out of focus."),
+        lambda one: one["interval"].update(margin=0.5),
+        lambda one: one["cost"].update(seconds=99),
+        lambda one: one["provenance"].update(command="bench run --method mine.py"),
+    ],
+    ids=["notes", "interval", "seconds", "command"],
+)
+def test_a_rerun_keeps_a_copy_of_a_record_that_was_edited_by_hand(edit):
+    [path] = saved([made(0.6)])
+    original, content = path.read_bytes(), json.loads(path.read_bytes())
+    edit(content)
+    path.write_text(json.dumps(content))
+    saved([made(0.6)])
+    assert path.read_bytes() == original
+    assert [json.loads(file.read_bytes()) for file in Path("results/.replaced").rglob("*.json")] == [content]
+
+
+def test_a_rerun_at_another_commit_keeps_no_copy():
+    saved([made(0.6), made(0.6), made(0.6, commit="later")])
+    assert not Path("results/.replaced").exists()
+
+
+def test_adding_a_sweep_again_keeps_a_copy_of_a_bundle_that_was_edited_by_hand():
+    sweep = {"setting": {"evaluation": "probe", "fraction": 0.1}, "sweep": {"across": "fraction"}}
+    saved([record("x", 0.6, **sweep)])
+    bench.add_to_leaderboard("results")
+    bench.add_to_leaderboard("results")
+    [bundle] = Path("leaderboard").rglob("*.gz")
+    edited = gzip.compress(gzip.decompress(bundle.read_bytes()).replace(b"a copy.", b"my note."))
+    bundle.write_bytes(edited)
+    bench.add_to_leaderboard("results")
+    assert [file.read_bytes() for file in bundle.parent.glob(".replaced/*/*.gz")] == [edited]
 
 
 def test_compare_takes_each_version_and_also_sets_two_against_each_other(cli):
