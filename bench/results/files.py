@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
 REPLACED = ".replaced"
 """A folder that is not read with the one that holds it."""
+RECORD_NAME = re.compile(r".+_[0-9a-f]{10}(_[0-9a-f]{6})?\.json")
+"""As `write_record` gives it. The first release wrote only the first hash."""
+LONGEST_FIRST_LINE = 10_000_000
+RECORD_TEXT = re.compile(rb'\A\W*"schema"\s*:\s*\d|"protocol_version"\s*:')
 
 
 class Results(list[Record]):
@@ -138,6 +142,8 @@ def located(folder: Path) -> dict[str, Record]:
     for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
         if path.name == SCHEMA_FILE or any(part.startswith(".") for part in path.relative_to(folder).parts):
             continue
+        if _is_other_file(path):
+            continue
         for place, record in read_file(path):
             other, twin = found.setdefault(record.identity, (place, record))
             if twin.metrics != record.metrics:
@@ -145,6 +151,34 @@ def located(folder: Path) -> dict[str, Record]:
             if record.predictions and not twin.predictions:
                 found[record.identity] = place, record
     return dict(found.values())
+
+
+def _is_other_file(path: Path) -> bool:
+    """Such as an export's config. What may be a damaged record is none, so that reading it names it."""
+    if path.is_dir():
+        return True
+    if path.name.endswith(BUNDLE):
+        with (
+            suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError),
+            gzip.open(path) as file,
+        ):
+            return not _resembles_record(json.loads(file.readline(LONGEST_FIRST_LINE)))
+        return False
+    if RECORD_NAME.fullmatch(path.name):
+        return False
+    text = limits.RECORD_BYTES.read(path)
+    try:
+        return not _resembles_record(json.loads(text))
+    except (ValueError, RecursionError):
+        return not RECORD_TEXT.search(text)
+
+
+def _resembles_record(saved: object) -> bool:
+    """It has a record's format number, or half of its fields."""
+    if not isinstance(saved, dict):
+        return False
+    fields = Record.model_fields.keys()
+    return isinstance(saved.get("schema"), int) or 2 * len(fields & saved.keys()) >= len(fields)
 
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:

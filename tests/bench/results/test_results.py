@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import statistics
@@ -11,6 +12,8 @@ from bench.results.boards import boards, titled
 from bench.results.files import write_record
 from bench.results.record import Metric
 from bench.results.tables import lay_out
+from made_up import record as made_up
+from made_up import saved
 
 OTHER = {"balanced_accuracy": Metric.of([0.1]).model_dump()}
 
@@ -93,4 +96,49 @@ def test_a_name_stays_text_in_file_names(results):
 def test_a_bad_record_is_named(results, change, message):
     Path("results/zz.json").write_text(json.dumps(results[0].to_json() | change))
     with pytest.raises(bench.BenchError, match=rf"zz\.json.*{message}"):
+        bench.read_results("results")
+
+
+def test_an_export_among_the_results_is_no_record(results):
+    bench.export_model("vit-random", "results/model", suite=toys.SUITE, source=toys.TOY, device="cpu")
+    assert len(bench.read_results("results")) == len(results)
+
+
+def test_other_files_among_the_results_are_no_records():
+    saved([made_up("x", 0.6)])
+    others = {
+        "notes.json": b'{"schema": "mine", "method": "x", "metrics": {"auc": 0.9}}',
+        "list.json": b"[1, 2]",
+        "commented.json": b"// my settings\n{}",
+        "empty.json": b"",
+        "log.jsonl.gz": gzip.compress(b'{"loss": 1}\n'),
+    }
+    for name, content in others.items():
+        Path("results", name).write_bytes(content)
+    Path("results/folder.json").mkdir()
+    assert [record.method for record in bench.read_results("results")] == ["x"]
+
+
+@pytest.mark.parametrize("content", [b"", b"{}", b"\0" * 99])
+def test_a_record_of_which_only_the_name_is_left_is_named(content):
+    [path] = saved([made_up("x", 0.6)])
+    path.write_bytes(content)
+    with pytest.raises(bench.BenchError, match=path.name):
+        bench.read_results("results")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda one: json.dumps(one)[:20],
+        lambda one: json.dumps(one, sort_keys=True)[:-1],
+        lambda one: json.dumps({key: one[key] for key in one if key != "schema"}),
+        lambda one: json.dumps({"schema": 2}),
+    ],
+    ids=["cut short", "sorted and cut short", "no schema", "newer"],
+)
+def test_a_damaged_record_is_named_under_any_name(damage):
+    saved([made_up("x", 0.6)])
+    Path("results/best.json").write_text(damage(made_up("y", 0.7).to_json()))
+    with pytest.raises(bench.BenchError, match=r"best\.json"):
         bench.read_results("results")
