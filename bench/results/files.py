@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
 REPLACED = ".replaced"
 """A folder that is not read with the one that holds it."""
+RECORD_NAME = re.compile(r".+_[0-9a-f]{10}(_[0-9a-f]{6})?\.json")
+"""As `write_record` gives it. The first release wrote only the first hash."""
+LONGEST_FIRST_LINE = 10_000_000
+RECORD_TEXT = re.compile(rb'\A\W*"schema"\s*:\s*\d|"protocol_version"\s*:')
 
 
 class Results(list[Record]):
@@ -74,11 +78,11 @@ def file_stem(*words: str) -> str:
 
 
 def write_record(folder: Path, record: Record) -> Path:
-    """It replaces only a record of the same identity, and keeps a copy of one that has another result."""
+    """It replaces only a record of the same identity, and keeps a copy of one that says anything else."""
     stem = file_stem(record.suite, record.protocol, record.method, record.source or "none", record.target)
     path = folder / f"{stem}_{experiment_of(record)[:10]}_{record.identity[:6]}.json"
-    if path.exists() and not _has_result(path, record):
-        keep_copy(path, path.with_suffix(".npz"))
+    if path.exists():
+        _keep_unless_same(path, record)
     if record.predictions:
         record.predictions.save(path.with_suffix(".npz"))
     write_text(path, json.dumps(record.to_json(), indent=1) + "\n")
@@ -90,19 +94,31 @@ def has_other_runs(path: Path) -> bool:
     return len(list(path.parent.glob(f"{path.stem.rpartition('_')[0]}_*.json"))) > 1
 
 
-def keep_copy(path: Path, *beside: Path) -> None:
+def keep_copy(path: Path, *beside: Path, quiet: bool = False) -> None:
     folder = path.parent / REPLACED / content_hash(path)[:10]
     for file in filter(Path.exists, (path, *beside)):
         with replacing(folder / file.name) as temporary:
             shutil.copyfile(file, temporary)
-    note(f"The same run now gives another result than {path.name} held. That file is kept in {folder}.")
+    if not quiet:
+        note(f"{path.name} differs from what the same run now gives. That file is kept in {folder}.")
 
 
-def _has_result(path: Path, record: Record) -> bool:
+def says_the_same(old: Record, new: Record) -> bool:
+    """Apart from the commit, which a rerun from the cache changes too."""
+    apart = {"provenance": {"commit"}}
+    return old.model_dump(mode="json", exclude=apart) == new.model_dump(mode="json", exclude=apart)
+
+
+def _keep_unless_same(path: Path, record: Record) -> None:
+    only_time_differs = False
     with suppress(BenchError):
         old = _parsed(path, limits.RECORD_BYTES.read(path))
-        return (old.metrics, old.provenance.weights) == (record.metrics, record.provenance.weights)
-    return False
+        if says_the_same(old, record):
+            return
+        # Every record of a run that was trained again differs in this, which is no news.
+        cost = old.cost.model_copy(update={"seconds": record.cost.seconds})
+        only_time_differs = says_the_same(old.model_copy(update={"cost": cost}), record)
+    keep_copy(path, path.with_suffix(".npz"), quiet=only_time_differs)
 
 
 def write_bundle(path: Path, records: Iterable[Record]) -> None:
@@ -126,6 +142,8 @@ def located(folder: Path) -> dict[str, Record]:
     for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
         if path.name == SCHEMA_FILE or any(part.startswith(".") for part in path.relative_to(folder).parts):
             continue
+        if _is_other_file(path):
+            continue
         for place, record in read_file(path):
             other, twin = found.setdefault(record.identity, (place, record))
             if twin.metrics != record.metrics:
@@ -133,6 +151,34 @@ def located(folder: Path) -> dict[str, Record]:
             if record.predictions and not twin.predictions:
                 found[record.identity] = place, record
     return dict(found.values())
+
+
+def _is_other_file(path: Path) -> bool:
+    """Such as an export's config. What may be a damaged record is none, so that reading it names it."""
+    if path.is_dir():
+        return True
+    if path.name.endswith(BUNDLE):
+        with (
+            suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError),
+            gzip.open(path) as file,
+        ):
+            return not _resembles_record(json.loads(file.readline(LONGEST_FIRST_LINE)))
+        return False
+    if RECORD_NAME.fullmatch(path.name):
+        return False
+    text = limits.RECORD_BYTES.read(path)
+    try:
+        return not _resembles_record(json.loads(text))
+    except (ValueError, RecursionError):
+        return not RECORD_TEXT.search(text)
+
+
+def _resembles_record(saved: object) -> bool:
+    """It has a record's format number, or half of its fields."""
+    if not isinstance(saved, dict):
+        return False
+    fields = Record.model_fields.keys()
+    return isinstance(saved.get("schema"), int) or 2 * len(fields & saved.keys()) >= len(fields)
 
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:
