@@ -1,10 +1,13 @@
 """Pretrain self-supervised methods on H&E tiles and compare them fairly."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench import side_files
 
+# The exports. Each is loaded on first use, so that `bench --help` does not wait for torch.
 if TYPE_CHECKING:
     from bench.checking.check import Checked as Checked
     from bench.checking.check import check as check
@@ -60,61 +63,12 @@ if TYPE_CHECKING:
     from bench.upkeep.pruning import cache_entries as cache_entries
     from bench.upkeep.pruning import prune_cache as prune_cache
 
-# Loaded on first use, so that `bench --help` does not wait for torch.
 _HOMES = {
-    "Archive": "interfaces.dataset",
-    "Batch": "interfaces.method",
-    "BenchError": "errors",
-    "CacheEntry": "upkeep.pruning",
-    "Checked": "checking.check",
-    "Comparison": "results.comparing",
-    "Dataset": "interfaces.dataset",
-    "DatasetInfo": "interfaces.dataset",
-    "Download": "interfaces.dataset",
-    "Embedding": "deployment.applying",
-    "Encoder": "interfaces.encoder",
-    "Finding": "upkeep.doctor",
-    "Method": "interfaces.method",
-    "Model": "deployment.bundle",
-    "Protocol": "interfaces.protocol",
-    "Reconstruction": "interfaces.method",
-    "Record": "results.record",
-    "Results": "results.files",
-    "RunFailed": "engine.runner",
-    "Sample": "interfaces.dataset",
-    "Settings": "interfaces.settings",
-    "Setup": "interfaces.method",
-    "SlideResult": "slides.job",
-    "Stage": "interfaces.method",
-    "Study": "engine.study",
-    "Sweep": "interfaces.protocol",
-    "Tiling": "slides.job",
-    "add_dataset": "tiles.catalogue",
-    "add_to_leaderboard": "publishing.adding",
-    "cache_entries": "upkeep.pruning",
-    "check": "checking.check",
-    "check_method": "contract",
-    "compare": "results.comparing",
-    "describe_dataset": "tiles.summary",
-    "doctor": "upkeep.doctor",
-    "dry_run": "engine.rehearsal",
-    "embed": "deployment.applying",
-    "export_model": "deployment.exporting",
-    "fetch_dataset": "downloads.fetch",
-    "gathering": "interfaces.method",
-    "load_model": "deployment.bundle",
-    "new_method": "scaffold",
-    "per_tile": "interfaces.method",
-    "predict": "deployment.applying",
-    "prune_cache": "upkeep.pruning",
-    "read_results": "results.files",
-    "register": "registry",
-    "remove_dataset": "tiles.registrations",
-    "run": "engine.runner",
-    "stale_pages": "publishing.site",
-    "tile_slides": "slides.tiling",
-    "write_contact_sheet": "tiles.sheet",
-    "write_leaderboard": "publishing.site",
+    alias.name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.asname
 }
 
 side_files.listen()  # from here on, since a script may read its settings before it defines its method
@@ -125,7 +79,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'bench' has no attribute {name!r}")
-        return getattr(import_module(f"bench.{_HOMES[name]}"), name)
+        return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,21 +1,24 @@
 """The networks whose sizes a suite fixes, for any method to build on."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from bench.interfaces.settings import Architecture
+from bench.interfaces.settings import Architecture, TransformerSize
+
+if TYPE_CHECKING:  # importing timm takes seconds, which a run that builds no network should not pay
+    from timm.models import ResNet, VisionTransformer
 
 M = TypeVar("M", bound=nn.Module)
 LayerNorm: Any = partial(nn.LayerNorm, eps=1e-6)
 
 
-def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> VisionTransformer:
+def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> "VisionTransformer":
     """A plain timm ViT, initialised as in MAE. Its output is the class token after the last norm."""
+    from timm.models.vision_transformer import VisionTransformer
+
     network = VisionTransformer(
         img_size=sizes.tile_size,
         patch_size=sizes.vit.patch,
@@ -36,12 +39,14 @@ def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any)
     return network
 
 
-def resnet(sizes: Architecture, **options: Any) -> ResNet:
+def resnet(sizes: Architecture, **options: Any) -> "ResNet":
     """A plain timm ResNet, initialised as in torchvision. Its output is the pooled last stage.
 
     The usual 7x7 stem has 64 channels and would cost a narrow network more than all its blocks, so those
     get the stem of three 3x3 convolutions, at their own width.
     """
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
     size = sizes.resnet
     network = ResNet(
         BasicBlock if size.block == "basic" else Bottleneck,  # type: ignore[arg-type]
@@ -54,6 +59,14 @@ def resnet(sizes: Architecture, **options: Any) -> ResNet:
         **options,
     )
     return channels_last(network)
+
+
+def transformer_blocks(size: TransformerSize) -> nn.Sequential:
+    """timm's, as in a ViT."""
+    from timm.models.vision_transformer import Block
+
+    blocks = (Block(size.width, size.heads, qkv_bias=True, norm_layer=LayerNorm) for _ in range(size.depth))
+    return nn.Sequential(*blocks)
 
 
 def channels_last(network: M) -> M:

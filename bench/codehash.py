@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -21,22 +21,23 @@ import bench
 from bench.cache import digest
 from bench.side_files import NATIVE_SUFFIXES, fingerprint, modified, read_on_import
 
-# They print, store, check and look up; no number depends on them.
-INERT = frozenset(
-    f"bench.{name}"
-    for name in (
-        "cache",
-        "codehash",
-        "contract",
-        "errors",
-        "limits",
-        "plugin_files",
-        "progress",
-        "registry",
-        "side_files",
-        "storage",
-    )
-) | {"bench.tiles.catalogue"}
+# They plan, print, store, check and look up; no number depends on them, or on the modules below them.
+INERT = (
+    "bench.cache",
+    "bench.codehash",
+    "bench.contract",
+    "bench.engine",
+    "bench.errors",
+    "bench.limits",
+    "bench.plugin_files",
+    "bench.progress",
+    "bench.registry",
+    "bench.side_files",
+    "bench.storage",
+    "bench.tiles.catalogue",
+)
+MESSAGES = ("bench.errors.unknown", "bench.progress.note")
+EFFECTS = (ast.Call, ast.NamedExpr, ast.Starred, ast.comprehension, ast.Yield, ast.YieldFrom, ast.Await)
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
 _distributions = cache(metadata.packages_distributions)
@@ -72,8 +73,9 @@ class Code:
 
 
 def code_digest(*things: object) -> str:
-    """Covers the modules that define `things` and all they import, bar comments, docstrings and layout.
+    """Covers the modules that define `things` and all they import.
 
+    It leaves out comments, docstrings, layout, `TYPE_CHECKING` blocks and the wording of errors and notes.
     It also covers the files that a plug-in's modules read on import. An installed library counts by its
     version. Code without a file, as in a notebook, gets a new hash every time.
     """
@@ -82,9 +84,9 @@ def code_digest(*things: object) -> str:
     return digest([hashes, [getattr(thing, "__qualname__", "") for thing in things]])
 
 
-def pin(plugin: type) -> None:
+def pin(thing: object) -> None:
     """Fixes its hash now, while its files and their module names still stand for the code that will run."""
-    _pinned[plugin] = Code.of(plugin)
+    _pinned[thing] = Code.of(thing)
 
 
 def own_packages(plugin: type) -> set[str]:
@@ -92,6 +94,8 @@ def own_packages(plugin: type) -> set[str]:
 
 
 def _code(thing: object) -> Code:
+    if thing not in _pinned and thing.__module__.startswith("bench."):
+        pin(thing)
     return _pinned.get(thing) or Code.of(thing)
 
 
@@ -106,13 +110,15 @@ def _parts(thing: object) -> dict[str, str | None]:
     """By module, its hash or its library's version. `None` if it has no file."""
     defining = {base.__module__ for base in getattr(thing, "__mro__", [thing])}
     own = {"bench", thing.__module__.partition(".")[0]}
-    waiting, seen = set(defining), set(INERT | {"bench"})
+    waiting, seen = set(defining), {"bench"}
     parts: dict[str, str | None] = {}
     while waiting - seen:
         module = min(waiting - seen)
         seen.add(module)
         package = module.partition(".")[0]
         if package in sys.stdlib_module_names and package not in own:
+            continue
+        if module != thing.__module__ and _is_inert(module):
             continue
         if package not in own and (version := _version(package)):
             parts[package] = version
@@ -122,6 +128,10 @@ def _parts(thing: object) -> dict[str, str | None]:
         elif module in defining:
             parts[module] = None
     return parts
+
+
+def _is_inert(module: str) -> bool:
+    return any(f"{module}.".startswith(f"{inert}.") for inert in INERT)
 
 
 def _file(module: str) -> Path | None:
@@ -176,22 +186,104 @@ def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:
     spec = getattr(sys.modules.get(module), "__spec__", None)
     if module not in _read or _read[module][0] is not spec:
         tree = ast.parse(file.read_bytes())
-        for node in ast.walk(tree):
-            if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [line for line in body if not _is_prose(line)] or [ast.Pass()]
+        _strip(tree)
+        nodes = list(ast.walk(tree))
         package = module if file.name == "__init__.py" else module.rpartition(".")[0]
-        texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+        texts = (node.value for node in nodes if isinstance(node, ast.Constant))
         named = frozenset(text for text in texts if isinstance(text, str) and text.endswith(NATIVE_SUFFIXES))
-        _read[module] = (spec, digest(ast.unparse(tree)), frozenset(_imports(tree, package)), named)
+        _read[module] = (spec, digest(ast.unparse(tree)), frozenset(_imports(nodes, package)), named)
     return _read[module][1:3]
 
 
-def _is_prose(line: ast.AST) -> bool:
-    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
+def _strip(tree: ast.Module) -> None:
+    """Removes what cannot move a number."""
+    nodes = list(ast.walk(tree))
+    origins = _origins(nodes)
+    handlers = [node for node in nodes if isinstance(node, ast.ExceptHandler)]
+    branches_on_errors = any(map(_inspects_its_error, handlers))
+
+    def origin(node: ast.expr) -> str:
+        if isinstance(node, ast.Attribute):
+            return f"{origin(node.value)}.{node.attr}"
+        return origins.get(node.id, "") if isinstance(node, ast.Name) else ""
+
+    def running(lines: list[ast.stmt]) -> Iterator[ast.stmt]:
+        for line in lines:
+            if isinstance(line, ast.If) and origin(line.test) == "typing.TYPE_CHECKING":
+                yield from running(line.orelse)
+            elif not (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)):
+                yield line
+
+    for node in nodes:
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = list(running(body)) or [ast.Pass()]
+        if isinstance(orelse := getattr(node, "orelse", None), list):
+            orelse[:] = running(orelse)
+        if isinstance(node, ast.Call) and origin(node.func) in MESSAGES:
+            node.args = [effect for argument in node.args for effect in _effects(argument)]
+        elif isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) and not branches_on_errors:
+            node.exc.args = [_unworded(argument) for argument in node.exc.args]
+        elif isinstance(node, ast.Assert) and node.msg and not branches_on_errors:
+            node.msg = _unworded(node.msg)
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
+def _origins(nodes: Iterable[ast.AST]) -> dict[str, str]:
+    """The full name behind each name that the module only ever binds by one import."""
+    found = defaultdict(set)
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                name = alias.asname or alias.name.partition(".")[0]
+                found[name].add(alias.name if alias.asname else name)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                found[alias.asname or alias.name].add(f"{'.' * node.level}{node.module}.{alias.name}")
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found[node.id].add("")
+        elif isinstance(node, ast.arg):
+            found[node.arg].add("")
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found[node.name].add("")
+    return {name: full.pop() for name, full in found.items() if len(full) == 1}
+
+
+def _inspects_its_error(handler: ast.ExceptHandler) -> bool:
+    """As in `if "memory" in str(error)`, where the wording decides what runs next."""
+    tests = [node.test for node in ast.walk(handler) if isinstance(node, ast.If | ast.IfExp)]
+    tests += [node for node in ast.walk(handler) if isinstance(node, ast.Compare | ast.Match)]
+    names = (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Name))
+    return any(name.id == handler.name for name in names)
+
+
+def _unworded(argument: ast.expr) -> ast.expr:
+    """An exception may also carry a value to its handler, so only text of several words is a message."""
+    return ast.Tuple(list(_effects(argument)), ast.Load()) if _is_sentence(argument) else argument
+
+
+def _is_sentence(node: ast.expr) -> bool:
+    match node:
+        case ast.Constant(value=str(text)):
+            return " " in text
+        case ast.JoinedStr(values=pieces):
+            return any(map(_is_sentence, pieces))
+        case ast.BinOp(left=first, right=second) | ast.IfExp(body=first, orelse=second):
+            return _is_sentence(first) or _is_sentence(second)
+    return False
+
+
+def _effects(node: ast.expr) -> Iterator[ast.expr]:
+    """What is left of a message: a call in it may draw a random number or advance an iterator."""
+    match node:
+        case ast.JoinedStr() | ast.FormattedValue() | ast.BinOp() | ast.Call(func=ast.Name(id="len")):
+            for child in ast.iter_child_nodes(node):
+                if isinstance(child, ast.expr):
+                    yield from _effects(child)
+        case _ if any(isinstance(inner, EFFECTS) for inner in ast.walk(node)):
+            yield node
+
+
+def _imports(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
+    for node in nodes:
         match node:
             case ast.Import(names=names):
                 yield from (alias.name for alias in names)
@@ -208,4 +300,4 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 
 def _home(name: str) -> str:
     """The module behind `bench.NAME`."""
-    return f"bench.{bench._HOMES.get(name, name)}"
+    return bench._HOMES.get(name, f"bench.{name}")

@@ -7,7 +7,6 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
-from unittest.mock import patch
 
 from bench.cache import digest
 from bench.codehash import own_files
@@ -33,14 +32,16 @@ def execute(path: Path) -> ModuleType:
         sys.modules.pop(_helpers.pop(), None)
     invalidate_caches()
     before = set(sys.modules)
+    dont_write_bytecode = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # bytecode misses an edit within the second
     try:
-        with patch.object(sys, "dont_write_bytecode", True):  # bytecode misses an edit within the second
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f" at line {lines[-1]}" if lines else ""
         raise ImportFailed(f"{path} failed to import{place}: {type(error).__name__}: {error}") from error
     finally:
+        sys.dont_write_bytecode = dont_write_bytecode
         _helpers.update(name for name in sys.modules.keys() - before if _comes_from(path.parent, name))
     return module
 

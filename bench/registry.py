@@ -1,8 +1,12 @@
-"""Finds methods, datasets and protocols: built in, from entry points, or in a file."""
+"""Finds methods, datasets and protocols: built in, from entry points, or in a file.
+
+A built-in file is imported only when one of its classes is asked for. This module itself imports nothing slow
+until then, so that listing names and rejecting a mistyped one are quick.
+"""
 
 import pkgutil
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib import import_module, metadata
 from pathlib import Path
@@ -10,17 +14,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import bench
-from bench.codehash import pin
 from bench.errors import BenchError, ImportFailed, unknown
-from bench.interfaces.dataset import Dataset
 from bench.interfaces.plugin import Plugin
-from bench.interfaces.settings import Settings
-from bench.plugin_files import execute, require_own_helpers
-from bench.progress import note
-from bench.tiles import own
+from bench.plugin_index import Entry, Index, read_index
 
 if TYPE_CHECKING:
-    from bench import Method, Protocol
+    from bench import Dataset, Method, Protocol
 
 P = TypeVar("P", bound=Plugin)
 
@@ -35,6 +34,8 @@ def register(name: str) -> Callable[[type[P]], type[P]]:
     require_name(re.sub(r":[A-Z]+$", "", name))
 
     def decorate(plugin: type[P]) -> type[P]:
+        from bench.codehash import pin
+
         plugin.name = name
         pin(plugin)
         return plugin
@@ -50,70 +51,139 @@ def require_name(name: str) -> None:
 
 
 class Registry(Generic[P]):
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    """The built-ins are in `modules`, by default those of the package `bench.KINDs`.
+
+    That is also the name of the entry-point group.
+    """
+
+    def __init__(self, kind: str, modules: Sequence[str] | None = None) -> None:
+        self.kind, self.group, self.modules = kind, f"bench.{kind}s", modules
         self.broken: dict[str, str] = {}
-        """By entry point, those that failed to load, with the reason."""
+        """By file or entry point, those that have failed to load so far, with the reason."""
+        self._loaded: dict[str, dict[str, type[P]]] = {}
+
+    @cached_property
+    def index(self) -> Index:
+        if self.modules is not None:
+            return read_index(self.modules)
+        folder = import_module(self.group).__path__
+        return read_index([module.name for module in pkgutil.iter_modules(folder, f"{self.group}.")])
+
+    @cached_property
+    def unindexed(self) -> dict[str, type[P]]:
+        """Those whose names only an import tells, which are chiefly other packages' entry points."""
+        found: dict[str, type[P]] = {}
+        for point in (*map(self._point, self.index.unreadable), *metadata.entry_points(group=self.group)):
+            found |= self._load(point, found)
+        return found
 
     @cached_property
     def installed(self) -> dict[str, type[P]]:
-        """By name: those in the built-in folder, then those in the entry-point group of the same name."""
-        group = f"bench.{self.kind}s"
-        found: dict[str, type[P]] = {}
-        modules = [module.name for module in pkgutil.iter_modules(import_module(group).__path__)]
-        built_in = [metadata.EntryPoint(module, f"{group}.{module}", group) for module in modules]
-        for point in (*built_in, *metadata.entry_points(group=group)):
-            try:
-                loaded = point.load()
-                for plugin in self._within(loaded) if isinstance(loaded, ModuleType) else [loaded]:
-                    found[plugin.name] = self._checked(plugin, found)
-            except (Exception, SystemExit) as error:  # one broken package must not take the others with it
-                reason = (
-                    f"The {self.kind} plug-in {point.value} failed to load: {type(error).__name__}: {error}"
-                )
-                self.broken[point.name.replace("_", "-")] = reason
-                note(f"{reason}. It is left out.")
-        return dict(sorted(found.items()))
+        """Imports them all, and leaves out the broken ones."""
+        return self._imported(self.entries)
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """By name, what is known of each without importing a built-in."""
+        others = {name: Entry.of(plugin) for name, plugin in self.unindexed.items()}
+        return dict(sorted((self.index.entries | others).items()))
 
     @property
     def names(self) -> list[str]:
-        return list(self.installed)
+        return list(self.entries)
+
+    @property
+    def floors(self) -> list[type[P]]:
+        marked = [name for name, entry in self.entries.items() if entry.attributes.get("floor")]
+        return [plugin for plugin in self._imported(marked).values() if getattr(plugin, "floor", False)]
+
+    def require_known(self, text: str) -> None:
+        """Raises what `find` would for a mistyped name. A broken plug-in is left for `find` to report."""
+        if not text.endswith(".py") and text.lower() != "all":
+            self._registered_name(text)
 
     def find(self, wanted: str | type[P]) -> list[type[P]]:
         """What a name, `all`, the path of a Python file or a class stands for."""
         if not isinstance(wanted, str):
-            return [self._checked(wanted, self.installed)]
+            return [self._checked(wanted, self.unindexed)]
         if wanted.endswith(".py"):
-            path = Path(wanted).expanduser()
-            plugins = list(self._within(execute(path)))
-            if not plugins:
-                raise BenchError(f'{wanted} defines no {self.kind}. Put @register("NAME") above its class.')
-            for plugin in plugins:
-                require_own_helpers(path, plugin)
-            return [self._checked(plugin, self.installed) for plugin in plugins]
-        name = wanted.lower()
-        if name == "all":
+            return self._in_file(wanted)
+        if wanted.lower() == "all":
             return [plugin for name, plugin in self.installed.items() if ":" not in name]
+        name = self._registered_name(wanted)
+        if (plugin := self._imported([name]).get(name)) is None:
+            source = self._point(self.index.entries[name].module).name if name in self.index.entries else name
+            raise ImportFailed(self.broken.get(source.replace("_", "-"), f"{name} was not registered."))
+        if ":" not in name:
+            return [plugin]
         prefix, _, argument = wanted.partition(":")
-        for pattern, family in self.installed.items():
-            if pattern.startswith(f"{prefix.lower()}:"):
-                if argument in ("", family.argument()):
-                    raise BenchError(f"Write {pattern} with your own {family.argument()} after the colon.")
-                body = {"name": f"{prefix.lower()}:{argument}", "__module__": family.__module__}
-                return [type(family.__name__, (family,), body)]
-        if name not in self.installed:
-            if reason := self.broken.get(name.replace("_", "-")):
-                raise ImportFailed(reason)
-            if Path(file := f"{wanted.replace('-', '_')}.py").is_file():
-                raise BenchError(f"Unknown {self.kind} '{wanted}'. For the file, write {file}.")
-            raise unknown(self.kind, wanted, self.names)
-        return [self.installed[name]]
+        body = {"name": f"{prefix.lower()}:{argument}", "__module__": plugin.__module__}
+        return [type(plugin.__name__, (plugin,), body)]
 
     def get(self, wanted: str | type[P]) -> type[P]:
         first, *others = self.find(wanted)
         if others:
             raise BenchError(f"'{wanted}' stands for {len(others) + 1} {self.kind}s. Name one.")
         return first
+
+    def _registered_name(self, wanted: str) -> str:
+        """For a member of a family, the family's pattern."""
+        name = wanted.lower()
+        if name in self.index.entries and ":" not in name:
+            return name
+        prefix, _, argument = wanted.partition(":")
+        for pattern in self.entries:
+            if pattern.startswith(f"{prefix.lower()}:"):
+                placeholder = pattern.partition(":")[2]
+                if argument in ("", placeholder):
+                    raise BenchError(f"Write {pattern} with your own {placeholder} after the colon.")
+                return pattern
+        if name in self.names or name.replace("_", "-") in self.broken:
+            return name
+        if Path(file := f"{wanted.replace('-', '_')}.py").is_file():
+            raise BenchError(f"Unknown {self.kind} '{wanted}'. For the file, write {file}.")
+        raise unknown(self.kind, wanted, self.names)
+
+    def _in_file(self, file: str) -> list[type[P]]:
+        from bench.plugin_files import execute, require_own_helpers
+
+        path = Path(file).expanduser()
+        plugins = list(self._within(execute(path)))
+        if not plugins:
+            raise BenchError(f'{file} defines no {self.kind}. Put @register("NAME") above its class.')
+        for plugin in plugins:
+            require_own_helpers(path, plugin)
+        return [self._checked(plugin, self.unindexed) for plugin in plugins]
+
+    def _imported(self, names: Iterable[str]) -> dict[str, type[P]]:
+        found = {}
+        for name in names:
+            entry = self.index.entries.get(name)
+            plugins = self._load(self._point(entry.module), {}) if entry else self.unindexed
+            if name in plugins:
+                found[name] = plugins[name]
+        return found
+
+    def _point(self, module: str) -> metadata.EntryPoint:
+        return metadata.EntryPoint(module.rpartition(".")[2], module, self.group)
+
+    def _load(self, point: metadata.EntryPoint, taken: dict[str, type[P]]) -> dict[str, type[P]]:
+        from bench.progress import note
+
+        if point.value not in self._loaded:
+            found: dict[str, type[P]] = {}
+            try:
+                loaded = point.load()
+                for plugin in self._within(loaded) if isinstance(loaded, ModuleType) else [loaded]:
+                    found[plugin.name] = self._checked(plugin, taken | found)
+            except (Exception, SystemExit) as error:  # one broken package must not take the others with it
+                reason = (
+                    f"The {self.kind} plug-in {point.value} failed to load: {type(error).__name__}: {error}"
+                )
+                self.broken[point.name.replace("_", "-")] = reason
+                note(f"{reason}. It is left out.")
+            self._loaded[point.value] = found
+        return self._loaded[point.value]
 
     @property
     def _base(self) -> type[P]:
@@ -129,9 +199,12 @@ class Registry(Generic[P]):
         return isinstance(value, type) and issubclass(value, self._base) and "name" in vars(value)
 
     def _checked(self, plugin: type[P], taken: dict[str, type[P]]) -> type[P]:
+        from bench.interfaces.settings import Settings
+
         if not self._is_registered(plugin):
             raise BenchError(f'{plugin!r} must be a bench.{self._base.__name__} under @register("NAME").')
-        if taken.get(plugin.name, plugin) is not plugin:
+        built_in = self.index.entries.get(plugin.name)
+        if taken.get(plugin.name, plugin) is not plugin or (built_in and not built_in.describes(plugin)):
             raise BenchError(f"There is a {self.kind} named '{plugin.name}' already. Register another name.")
         config = getattr(plugin, "Config", Settings)
         if not issubclass(config, Settings):
@@ -145,16 +218,20 @@ class Registry(Generic[P]):
         return plugin
 
 
-class DatasetRegistry(Registry[Dataset]):
+class DatasetRegistry(Registry["Dataset"]):
     """Also knows the user's own data. That keeps its name even if a plug-in of that name comes later."""
 
     @property
     def names(self) -> list[str]:
-        return sorted({*self.installed, *own.names()})
+        from bench.tiles import own
 
-    def find(self, wanted: str | type[Dataset]) -> list[type[Dataset]]:
+        return sorted({*self.entries, *own.names()})
+
+    def find(self, wanted: "str | type[Dataset]") -> "list[type[Dataset]]":
+        from bench.tiles import own
+
         if isinstance(wanted, str) and wanted.lower() == "all":
-            return [self.get(name) for name in self.names if ":" not in name]
+            return [self.get(name) for name in sorted({*self.installed, *own.names()}) if ":" not in name]
         if isinstance(wanted, str) and wanted.lower() in own.names():
             return [own.recall(wanted.lower())]
         return super().find(wanted)

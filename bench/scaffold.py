@@ -16,7 +16,7 @@ def new_method(name: str, folder: str | os.PathLike[str] = ".", *, overwrite: bo
     name = name.lower().removesuffix(".py")
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name == "all":
         raise BenchError(f"'{name}' cannot be a name: use up to 40 letters, digits, - and _, a letter first.")
-    if name in METHODS.installed:
+    if name in METHODS.names:
         raise BenchError(f"There is a method named '{name}' already. Choose another name.")
     path = Path(folder) / f"{name.replace('-', '_')}.py"
     title = re.sub(r"[-_]", "", name.title()) + "Method"

@@ -7,13 +7,18 @@ from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, Setup, per_tile, register
-from bench.backbones import LayerNorm, initialise_linear_layers, sine_cosine_positions, vit
+from bench.backbones import (
+    LayerNorm,
+    initialise_linear_layers,
+    sine_cosine_positions,
+    transformer_blocks,
+    vit,
+)
 from bench.interfaces.settings import Architecture, Share, VitSize
 from bench.training.optim import adamw, warmup_cosine
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
@@ -124,10 +129,7 @@ class Decoder(nn.Module):
         self.embed = nn.Linear(setup.vit.width, size.width)
         self.mask_token = nn.Parameter(torch.randn(1, 1, size.width) * 0.02)
         self.pos_embed = nn.Parameter(sine_cosine_positions(size.width, grid), requires_grad=False)
-        blocks = (
-            Block(size.width, size.heads, qkv_bias=True, norm_layer=LayerNorm) for _ in range(size.depth)
-        )
-        self.blocks = nn.Sequential(*blocks)
+        self.blocks = transformer_blocks(size)
         self.norm = LayerNorm(size.width)
         self.pred = nn.Linear(size.width, 3 * setup.vit.patch**2)
         initialise_linear_layers(self)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from bench.allocator import keep_freed_memory
 from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
 from bench.errors import BenchError, Diverged
 
@@ -80,6 +81,7 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    keep_freed_memory()
     if isinstance(sys.stdout, TextIOWrapper):  # a label that the console cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     # A shell has its background jobs ignore Ctrl-C.

@@ -1,6 +1,5 @@
-"""Names for the shell to complete. They are read from file names, since loading plug-ins takes seconds."""
+"""Names for the shell to complete."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,17 +7,16 @@ import bench
 
 Completer = Callable[[str], list[str]]
 PACKAGE = Path(bench.__file__).parent
-NAME = re.compile(r'^@(?:bench\.)?register\("([a-z0-9-]+)"\)', re.MULTILINE)
 
 
 def names_of(kind: str) -> Completer:
     """Completes the last of a list of methods, protocols or datasets, with commas between them."""
 
     def complete(incomplete: str) -> list[str]:
-        from importlib.resources import files
+        from bench import registry
 
-        sources = [file for file in files(f"bench.{kind}").iterdir() if file.name.endswith(".py")]
-        names = {name for file in sources for name in NAME.findall(file.read_text("utf-8"))}
+        # Other packages' plug-ins are left out, since loading them takes seconds.
+        names = {name for name in getattr(registry, kind.upper()).index.entries if ":" not in name}
         if kind == "datasets":
             from bench.storage import home
 

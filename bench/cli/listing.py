@@ -18,16 +18,15 @@ class Kind(StrEnum):
 
 def command(kind: Annotated[Kind, Argument(case_sensitive=False)], json: Json = False) -> None:
     """Show what there is to choose from. With --json, also each one's settings."""
-    entries = _entries(kind)
+    rows = _rows(kind)
     if json:
-        print_json(entries)
+        print_json([row | details for row in rows if (details := _details(kind, row["name"]))])
         return
-    columns = [key for key, value in entries[0].items() if not isinstance(value, dict)]
     table = Table(box=None, pad_edge=False)
-    for column in columns:
+    for column in rows[0]:
         table.add_column(column.capitalize(), no_wrap=column != "description")
-    for entry in entries:
-        table.add_row(*(_text(entry[column]) for column in columns))
+    for row in rows:
+        table.add_row(*map(_text, row.values()))
     stdout().print(table)
 
 
@@ -35,33 +34,49 @@ def _text(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
-def _entries(kind: Kind) -> list[dict[str, Any]]:
+def _rows(kind: Kind) -> list[dict[str, Any]]:
+    """Imports no built-in method or protocol, and so no torch."""
     from bench.registry import DATASETS, METHODS, PROTOCOLS
-    from bench.suites.suite import BUILT_IN, load_suite
-    from bench.tiles.catalogue import is_ready
 
     match kind:
         case Kind.methods:
             return [
-                {"name": name, "trains": bool(method.stages), "floor": method.floor}
-                | {"description": method.summary(), "settings": method.Config().model_dump(mode="json")}
-                for name, method in METHODS.installed.items()
+                {
+                    "name": name,
+                    "trains": bool(entry.attributes.get("stages", True)),
+                    "floor": bool(entry.attributes.get("floor")),
+                    "description": entry.summary,
+                }
+                for name, entry in METHODS.entries.items()
             ]
         case Kind.datasets:
+            from bench.tiles.catalogue import is_ready
+
             return [
-                {"name": dataset.name, "ready": is_ready(dataset)}
-                | {"description": dataset.summary(), "info": dataset.info.model_dump(mode="json")}
+                {"name": dataset.name, "ready": is_ready(dataset), "description": dataset.summary()}
                 for dataset in DATASETS.find("all")
             ]
         case Kind.protocols:
             return [
-                {"name": name, "version": protocol.version}
-                | {"description": protocol.summary(), "settings": protocol.Config().model_dump(mode="json")}
-                for name, protocol in PROTOCOLS.installed.items()
+                {"name": name, "version": entry.attributes.get("version"), "description": entry.summary}
+                for name, entry in PROTOCOLS.entries.items()
             ]
         case Kind.suites:
+            from bench.suites.suite import BUILT_IN, load_suite
+
             return [
-                {"name": name, "description": suite.description}
-                | {"settings": suite.model_dump(mode="json", exclude={"description"})}
-                for name, suite in map(load_suite, BUILT_IN)
+                {"name": name, "description": suite.description} for name, suite in map(load_suite, BUILT_IN)
             ]
+
+
+def _details(kind: Kind, name: str) -> dict[str, Any] | None:
+    """What --json adds to a row. `None` for a plug-in that fails to load."""
+    from bench import registry
+    from bench.suites.suite import load_suite
+
+    if kind == Kind.suites:
+        return {"settings": load_suite(name)[1].model_dump(mode="json", exclude={"description"})}
+    if kind == Kind.datasets:
+        return {"info": registry.DATASETS.get(name).info.model_dump(mode="json")}
+    plugin = getattr(registry, kind.upper()).installed.get(name)
+    return {"settings": plugin.Config().model_dump(mode="json")} if plugin else None

@@ -13,7 +13,7 @@ from bench.evaluation.folding import folded
 from bench.interfaces.encoder import Encoder
 from bench.progress import note, progress
 from bench.tiles.manifest import Rows
-from bench.training.hardware import Hardware, keep_freed_memory, tf32
+from bench.training.hardware import Hardware, tf32
 from bench.training.loader import prefetched
 
 BATCH_SIZE = 128
@@ -29,8 +29,6 @@ class NotFinite(ValueError):
 @contextmanager
 def inference(encoder: Encoder, device: str) -> Iterator[Encoder]:
     """The encoder on the device in its quickest form, with true fp32 in place of CUDA's TF32."""
-    if device == "cpu":
-        keep_freed_memory()
     with torch.no_grad(), tf32(allowed=False):
         yield folded(encoder.to(device).eval())
 

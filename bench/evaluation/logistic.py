@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from bench.evaluation.newton import SoftmaxRegression
-from bench.training.hardware import keep_freed_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +27,6 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
 
     Each solution starts the next, so give the values in rising order.
     """
-    if features.is_cpu:
-        keep_freed_memory()
     present, targets = labels.unique(return_inverse=True)
     features = features.double()
     std, mean = torch.std_mean(features, dim=0, correction=0)

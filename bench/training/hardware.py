@@ -1,6 +1,5 @@
 """Choosing a device and a precision, and setting torch up for them."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -61,8 +60,6 @@ class Hardware:
             stack.enter_context(tf32(allowed=False))
             if self.device == "cuda":  # shapes never change, so timing the convolutions once pays
                 stack.enter_context(_set(torch.backends.cudnn, "benchmark", True))
-            if self.device == "cpu":
-                keep_freed_memory()
             if self.device == "cpu" and self.precision != "fp32":
                 # In 16 bits, the backward pass of the CPU's flash attention is slower than the plain one.
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
@@ -140,11 +137,3 @@ def fastest_precision(device: str) -> str:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()  # torch has no public test
     return "bf16" if device == "cpu" and native else "fp32"
-
-
-def keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the system, and the next step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        for parameter in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)

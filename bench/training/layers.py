@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from timm.layers import DropPath
 from torch import nn
 
 STAGES = ("layer1", "layer2", "layer3", "layer4")
@@ -68,6 +67,8 @@ def decayed_groups(
 
 def set_drop_path(network: nn.Module, rate: float) -> bool:
     """Rising from zero in the first block to `rate` in the last. False if no block has a place for it."""
+    from timm.layers import DropPath
+
     places = ("drop_path", "drop_path1", "drop_path2")
     found = False
     for tower in _resnets(network) or [network]:

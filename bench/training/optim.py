@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timm.optim import param_groups_weight_decay
 from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 
 
 def adamw(model: nn.Module, rate: float, weight_decay: float, betas: tuple[float, float]) -> AdamW:
     """No decay on biases, other one-dimensional parameters and learned positions."""
+    from timm.optim import param_groups_weight_decay
+
     positions = [name for name, _ in model.named_parameters() if name.endswith("pos_embed")]
     groups = param_groups_weight_decay(model, weight_decay, no_weight_decay_list=positions)
     fused = next(model.parameters()).device.type in ("cpu", "cuda")

@@ -46,7 +46,7 @@ class Collector(nn.Module):
         super().__init__()
         self.parts: list[list[Tensor]] = []
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch._disable_dynamo  # `torch.compiler.disable` would import the compiler now, which takes seconds
     def add(self, *rows: Tensor) -> None:
         self.parts.append([tensor.detach() for tensor in rows])
 
