@@ -34,8 +34,8 @@ def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any)
     initialise_linear_layers(network)
     nn.init.xavier_uniform_(network.patch_embed.proj.weight.view(sizes.vit.width, -1))
     nn.init.normal_(network.cls_token, std=0.02)
-    positions = sine_cosine_positions(sizes.vit.width, sizes.tile_size // sizes.vit.patch)
-    network.pos_embed = nn.Parameter(positions, requires_grad=learned_positions)
+    pos_embed = sincos_pos_embed(sizes.vit.width, sizes.tile_size // sizes.vit.patch)
+    network.pos_embed = nn.Parameter(pos_embed, requires_grad=learned_positions)
     return network
 
 
@@ -81,7 +81,7 @@ def initialise_linear_layers(network: nn.Module) -> None:
             nn.init.zeros_(layer.bias)
 
 
-def sine_cosine_positions(width: int, grid: int) -> Tensor:
+def sincos_pos_embed(width: int, grid: int) -> Tensor:
     """(1, 1 + grid², width): zeros for the class token, then for each patch its column and its row."""
     frequencies = 10000 ** (-torch.arange(width // 4, dtype=torch.float64) / (width // 4))
     patches = torch.arange(grid * grid)[:, None]

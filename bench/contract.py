@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from bench.engine.plan import enter
 from bench.errors import some
-from bench.interfaces.method import Batch, Method, Setup, Stage, division_of
+from bench.interfaces.method import Batch, Method, Setup, Stage, loss_scope
 from bench.progress import note
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
@@ -49,8 +49,8 @@ def check_method(
             _check_views(model, batch)
             for _ in range(STEPS):
                 _step(model, optimiser, batch)
-            if division_of(kind):
-                _check_divides(_restored(model, build(1), kind.stages[: number + 1]), batch)
+            if loss_scope(kind):
+                _check_micro_batches(_restored(model, build(1), kind.stages[: number + 1]), batch)
             twin = build(1)
             for earlier in kind.stages[:number]:
                 twin.start_stage(earlier)
@@ -146,20 +146,21 @@ def _check_views(model: Method, batch: Batch) -> None:
 
 
 @torch.no_grad()
-def _check_divides(model: Method, batch: Batch) -> None:
+def _check_micro_batches(model: Method, batch: Batch) -> None:
     views = model.views(batch)
     _require(all(len(view) == len(batch.tiles) for view in views), "a view lacks one row for each tile")
-    if division_of(type(model)) != "per tile":
+    if loss_scope(type(model)) != "per tile":
         return
 
     def total(rows: slice) -> Tensor:
-        part = Batch._make(None if field is None else field[rows] for field in batch)
-        return len(part.tiles) * torch.stack(list(model(part, [view[rows] for view in views]).values()))
+        micro_batch = Batch._make(None if field is None else field[rows] for field in batch)
+        losses = model(micro_batch, [view[rows] for view in views])
+        return len(micro_batch.tiles) * torch.stack(list(losses.values()))
 
     model.eval()  # without dropout and the batch's statistics
     _require(
         torch.allclose(total(slice(None)), total(slice(0, 3)) + total(slice(3, None)), rtol=1e-4, atol=1e-5),
-        "it is marked per_tile, and the losses of a batch's parts do not add up to the batch's; "
+        "it is marked per_tile, and the losses of micro-batches do not add up to the batch's; "
         "draw masks in views(), and use @bench.gathering if tiles are compared with each other",
     )
 
@@ -171,9 +172,9 @@ def _check_resumes(model: Method, optimiser: Optimizer, twin: Method, its: Optim
     twin.load_state_dict(deepcopy(state))
     its.load_state_dict(deepcopy(optimiser.state_dict()))
     losses = []
-    for pair in ((model, optimiser), (twin, its)):
+    for method, its_optimiser in ((model, optimiser), (twin, its)):
         torch.manual_seed(3)
-        losses.append(torch.stack([_step(*pair, batch) for _ in range(STEPS)]))
+        losses.append(torch.stack([_step(method, its_optimiser, batch) for _ in range(STEPS)]))
     _require(
         torch.allclose(losses[0], losses[1], rtol=1e-5, atol=1e-7),
         "a copy restored from the state dict goes on differently; "

@@ -30,7 +30,7 @@ class Histogram(nn.Module):
         self.bins = bins
 
     def forward(self, tiles: Tensor) -> Tensor:
-        """(B, 3·bins): the share of each channel's pixels in each bin."""
+        """(B, 3·bins): the fraction of each channel's pixels in each bin."""
         places = tiles.flatten(2).long() * self.bins // 256  # (B, 3, pixels)
         counts = places.new_zeros(len(tiles), 3, self.bins).scatter_add_(2, places, torch.ones_like(places))
         return counts.flatten(1) / places.shape[2]

@@ -71,11 +71,13 @@ class CSCO(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         """Each is (B, 2, S, S): haematoxylin, then eosin."""
-        levels = standardise_brightness(batch.tiles)
-        vectors, self.fell_back[batch.indices] = estimate_stains(levels)
+        pixel_values = standardise_brightness(batch.tiles)
+        vectors, self.fell_back[batch.indices] = estimate_stains(pixel_values)
         if not self.contrastive:
-            return [stain_images(levels, vectors)]
-        return [augment(stain_images(levels, w)) for w in (vectors, vectors + self.shifts[batch.indices])]
+            return [stain_images(pixel_values, vectors)]
+        return [
+            augment(stain_images(pixel_values, w)) for w in (vectors, vectors + self.shifts[batch.indices])
+        ]
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -118,8 +120,9 @@ class CSCO(Method):
         load_strictly(layout, tensors, prefix="online_he_encoder.")
 
     def notes(self) -> Sequence[str]:
-        count = int(self.fell_back.sum())
-        return [f"{count:,} tiles show no two stains and were separated by reference vectors"] * bool(count)
+        if count := int(self.fell_back.sum()):
+            return [f"{count:,} tiles show no two stains and were separated by reference vectors"]
+        return []
 
 
 def augment(stains: Tensor) -> Tensor:
@@ -146,8 +149,8 @@ class Separation(nn.Module):
         self.size = size
 
     def forward(self, tiles: Tensor) -> Tensor:
-        levels = standardise_brightness(tiles)
-        stains = stain_images(levels, estimate_stains(levels).vectors)
+        pixel_values = standardise_brightness(tiles)
+        stains = stain_images(pixel_values, estimate_stains(pixel_values).vectors)
         if stains.shape[-2:] == (self.size, self.size):
             return stains
         return F.interpolate(stains, self.size, mode="bilinear", antialias=True)

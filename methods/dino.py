@@ -106,8 +106,8 @@ class DINO(Method):
         update_momentum(self.student, self.teacher, along_cosine(self.momentum, 1.0, progress))
 
     def optimiser(self) -> Optimizer:
-        rate = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self.student, rate, self.config.weight_decay, betas=(0.9, 0.999))
+        lr = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self.student, lr, self.config.weight_decay, betas=(0.9, 0.999))
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)
@@ -123,7 +123,7 @@ class DINO(Method):
 
 
 class Distillation(DINOLoss):  # type: ignore[misc]
-    """lightly's loss, with a centre that moves once in a step, however many parts the batch has."""
+    """lightly's loss, with a centre that moves once in a step, however many micro-batches it has."""
 
     def __init__(self, prototypes: int, **temperatures: float) -> None:
         super().__init__(prototypes, **temperatures)

@@ -74,13 +74,13 @@ class Family(Frozen):
     @torch.no_grad()
     def require_fit(self, patch_size: object) -> None:
         """A ViT would drop the pixels beyond its last whole patch."""
-        size, cure = self.preprocess.size, f"Choose another with --set {self.name}.input_size=PIXELS."
+        size, hint = self.preprocess.size, f"Choose another with --set {self.name}.input_size=PIXELS."
         if isinstance(patch_size, int) and size % patch_size:
-            raise BenchError(f"The {patch_size} px patches of {self.name} do not divide {size} px. {cure}")
+            raise BenchError(f"The {patch_size} px patches of {self.name} do not divide {size} px. {hint}")
         try:
             self.network.eval()(torch.zeros(1, 3, size, size))
         except (RuntimeError, ValueError, AssertionError) as error:
-            raise BenchError(f"{self.name} cannot take an input of {size} px: {error} {cure}") from error
+            raise BenchError(f"{self.name} cannot take an input of {size} px: {error} {hint}") from error
 
     def notes(self) -> Sequence[str]:
         if self.config.pooling == "own":

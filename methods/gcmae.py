@@ -64,7 +64,7 @@ class GCMAE(MAE):
 
 @register("gcmae-released")
 class ReleasedGCMAE(GCMAE):
-    """GCMAE as its released code has it: binary NCE and fixed positions."""
+    """GCMAE as its released code has it: binary NCE and fixed position embeddings."""
 
     class Config(GCMAE.Config):
         learned_positions: bool = False
@@ -116,7 +116,7 @@ class InfoNCE(nn.Module):
 class BinaryNCE(nn.Module):
     """-ln(P₀/(P₀ + c + ε)) - Σⱼ ln(c/(Pⱼ + c + ε)), from logits s/τ, with P = exp(s/τ)/Z and c = K/N.
 
-    Z is N times the mean of exp(s/τ) in the first batch, or in its first part, and stays frozen.
+    Z is N times the mean of exp(s/τ) in the first batch, or in its first micro-batch, and stays frozen.
     """
 
     EPSILON = 1e-7

@@ -15,7 +15,7 @@ from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, 
 from bench.backbones import (
     LayerNorm,
     initialise_linear_layers,
-    sine_cosine_positions,
+    sincos_pos_embed,
     transformer_blocks,
     vit,
 )
@@ -82,17 +82,17 @@ class MAE(Method):
 
     def encode(self, patches: Tensor, visible: Tensor) -> Tensor:
         """(B, 1 + V, D): the class token, then the visible patches."""
-        positions = self.vit.get_parameter("pos_embed").expand(len(patches), -1, -1)
+        pos_embed = self.vit.get_parameter("pos_embed").expand(len(patches), -1, -1)
         kernel = self.vit.patch_embed.proj  # as a product, so that hidden patches cost nothing
         embedded = F.linear(pick(patches, visible), kernel.weight.movedim(1, -1).flatten(1), kernel.bias)
-        first = self.vit.get_parameter("cls_token") + positions[:, :1]
-        tokens = torch.cat([first, embedded + pick(positions, visible + 1)], dim=1)
+        first = self.vit.get_parameter("cls_token") + pos_embed[:, :1]
+        tokens = torch.cat([first, embedded + pick(pos_embed, visible + 1)], dim=1)
         latent: Tensor = self.vit.norm(self.vit.blocks(tokens))
         return latent
 
     def optimiser(self) -> Optimizer:
-        rate = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self, rate, self.config.weight_decay, betas=(0.9, 0.95))
+        lr = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self, lr, self.config.weight_decay, betas=(0.9, 0.95))
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)
@@ -101,14 +101,14 @@ class MAE(Method):
         return Encoder(self.vit, self.preprocess)
 
     def reconstruct(self, tiles: Tensor) -> Reconstruction:
-        """Standardised targets have lost each patch's mean and deviation, so the true ones are put back."""
+        """Standardised targets have lost each patch's mean and std, so the true ones are put back."""
         images, patch = self.preprocess(tiles), self.setup.vit.patch
         visible, hidden = self.draw_mask(images)
         patches = patchify(images, patch)
         predictions = self.decoder(self.encode(patches, visible), visible, hidden)
         if self.config.standardise_targets:
-            mean, deviation = patch_statistics(pick(patches, hidden))
-            predictions = predictions * deviation + mean
+            mean, std = patch_statistics(pick(patches, hidden))
+            predictions = predictions * std + mean
         places = hidden[..., None].expand_as(predictions)
         mask = unpatchify(torch.zeros_like(patches).scatter(1, places, 1), patch)[:, :1].bool()
         rebuilt = unpatchify(patches.scatter(1, places, predictions), patch)
@@ -128,7 +128,7 @@ class Decoder(nn.Module):
         size, grid = setup.decoder, setup.tile_size // setup.vit.patch
         self.embed = nn.Linear(setup.vit.width, size.width)
         self.mask_token = nn.Parameter(torch.randn(1, 1, size.width) * 0.02)
-        self.pos_embed = nn.Parameter(sine_cosine_positions(size.width, grid), requires_grad=False)
+        self.pos_embed = nn.Parameter(sincos_pos_embed(size.width, grid), requires_grad=False)
         self.blocks = transformer_blocks(size)
         self.norm = LayerNorm(size.width)
         self.pred = nn.Linear(size.width, 3 * setup.vit.patch**2)
@@ -170,6 +170,6 @@ def pick(tokens: Tensor, indices: Tensor) -> Tensor:
 def reconstruction_error(predictions: Tensor, targets: Tensor, standardise: bool) -> Tensor:
     """L_MSE, in fp32."""
     if standardise:
-        mean, deviation = patch_statistics(targets)
-        targets = (targets - mean) / deviation
+        mean, std = patch_statistics(targets)
+        targets = (targets - mean) / std
     return (predictions.float() - targets).square().mean()

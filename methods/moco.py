@@ -18,7 +18,7 @@ from bench.backbones import resnet
 from bench.interfaces.settings import Share
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
-from bench.training.sharing import mean_over_processes, own_share, processes, whole_batch
+from bench.training.sharing import local_batch, mean_over_processes, processes, whole_batch
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
@@ -74,7 +74,7 @@ class MoCoV1(Method):
         queries = F.normalize(self.query(first).float(), dim=1)
         self.keys = whole_batch(F.normalize(self.key(shuffled).float(), dim=1))[whole_batch(order).argsort()]
         with torch.autocast(queries.device.type, enabled=False):
-            loss = info_nce(queries, own_share(self.keys), self.queue.keys, self.config.temperature)
+            loss = info_nce(queries, local_batch(self.keys), self.queue.keys, self.config.temperature)
         return {"contrast": loss}
 
     def after_step(self, progress: float) -> None:
@@ -102,9 +102,10 @@ class MoCoV1(Method):
     def notes(self) -> Sequence[str]:
         if not self.setup.steps:
             return []
-        keys = len(self.queue.keys)
-        capped = [f"the queue is capped at {keys:,} keys, half the tiles"] * (keys < self.config.queue)
-        return capped + momentum_note(self.config.momentum, self.momentum)
+        notes = momentum_note(self.config.momentum, self.momentum)
+        if (keys := len(self.queue.keys)) < self.config.queue:
+            return [f"the queue is capped at {keys:,} keys, half the tiles", *notes]
+        return notes
 
 
 @register("moco-v2")

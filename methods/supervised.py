@@ -49,8 +49,8 @@ class Supervised(Method):
         return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
 
     def optimiser(self) -> Optimizer:
-        rate = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self, rate, self.config.weight_decay, betas=(0.9, 0.999))
+        lr = self.config.learning_rate * self.setup.batch_size / 256
+        return adamw(self, lr, self.config.weight_decay, betas=(0.9, 0.999))
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)

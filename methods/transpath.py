@@ -76,7 +76,9 @@ class TransPath(Method):
         return Encoder(self.online[0], self.preprocess)
 
     def load_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
-        prefix = "online_encoder.net." + "transformer." * (self.config.backbone == "hybrid")
+        prefix = "online_encoder.net."
+        if self.config.backbone == "hybrid":
+            prefix += "transformer."
         load_strictly(self.online[0], tensors, prefix=prefix, unused=("head.", "fc."))
 
     def notes(self) -> Sequence[str]:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,38 @@ def test_imports_run_down(layer):
     for file, tree in trees(f"bench/{layer}"):
         for name in imports(tree):
             assert not any(name.startswith(f"bench.{higher}.") for higher in above), (file, name)
+
+
+def running(node):
+    """The nodes outside `if TYPE_CHECKING:` blocks."""
+    yield node
+    skipped = node.body if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" else []
+    for child in ast.iter_child_nodes(node):
+        if child not in skipped:
+            yield from running(child)
+
+
+def test_imports_have_no_cycle():
+    """Those inside functions count too, and so does the use of an export such as `bench.run`."""
+    modules = {
+        ".".join(file.with_suffix("").parts).removesuffix(".__init__"): tree for file, tree in trees("bench")
+    }
+
+    def module_of(name):
+        name = bench._HOMES.get(name.removeprefix("bench."), name) if name.startswith("bench.") else name
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {}
+    for module, tree in modules.items():
+        names = set()
+        for node in running(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names.update(imports(node))
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "bench":
+                names.add(f"bench.{node.attr}")
+        graph[module] = modules.keys() & set(map(module_of, names)) - {module}
+    assert "bench.errors" in graph["bench.registry"]
+    TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize(

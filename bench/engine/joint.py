@@ -16,7 +16,7 @@ from bench.codehash import code_digest
 from bench.engine.curves import Curve
 from bench.engine.team import JOB, work_on
 from bench.errors import BenchError, Diverged
-from bench.interfaces.method import Method, Setup, division_of
+from bench.interfaces.method import Method, Setup, loss_scope
 from bench.interfaces.settings import Settings
 from bench.plugin_files import PREFIX, execute
 from bench.tiles.store import TileStore
@@ -76,7 +76,7 @@ class WorkerFailed(ChildProcessError):
 
 def why_alone(method: type[Method], loader: Loader, devices: int) -> str | None:
     """The reason why this pretraining cannot be shared, if there is one."""
-    if division_of(method) is None:
+    if loss_scope(method) is None:
         return "its losses are marked neither @bench.per_tile nor @bench.gathering"
     if loader.batch_size % devices:
         return f"its {loader.batch_size} tiles do not divide among {devices} devices"

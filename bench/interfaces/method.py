@@ -14,7 +14,7 @@ from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Architecture, Settings
 
 Losses = TypeVar("Losses", bound=Callable[..., Mapping[str, Tensor]])
-Division = Literal["per tile", "gathering"]
+LossScope = Literal["per tile", "gathering"]
 
 
 class Setup(Architecture):
@@ -71,7 +71,7 @@ class Method(Plugin, nn.Module):
     floor: ClassVar[bool] = False
     """A floor joins every run and every board."""
     shares_rate_with: ClassVar[str | None] = None
-    """A method whose search, at its default settings, also decides this one's rate."""
+    """A method whose search, at its default settings, also decides this one's learning rate."""
     outside_data: ClassVar[str | None] = None
     """What its starting weights were trained on, if they come from elsewhere. Its rows say so."""
     always_shown: ClassVar[tuple[str, ...]] = ()
@@ -101,11 +101,11 @@ class Method(Plugin, nn.Module):
         raise NotImplementedError(f"{type(self).__name__} trains, so it needs losses()")
 
     def optimiser(self) -> Optimizer:
-        """At its peak rate. Asked for at the start of each stage."""
+        """At its peak learning rate. Asked for at the start of each stage."""
         raise NotImplementedError(f"{type(self).__name__} trains, so it needs optimiser()")
 
     def schedule(self, progress: float) -> float:
-        """The fraction of the peak rate to use when `progress` (0 to 1) of the stage is done."""
+        """The fraction of the peak lr to use when `progress` (0 to 1) of the stage is done."""
         return 1.0
 
     def start_stage(self, stage: Stage) -> None:
@@ -146,18 +146,18 @@ class Method(Plugin, nn.Module):
 def per_tile(losses: Losses) -> Losses:
     """Marks `losses` as means over tiles that meet only in BatchNorm.
 
-    Processes may then share a batch, and without BatchNorm it may also go through in parts.
+    Processes may then share a batch, and without BatchNorm it may also be split into micro-batches.
     """
-    vars(losses)["division"] = "per tile"
+    vars(losses)["scope"] = "per tile"
     return losses
 
 
 def gathering(losses: Losses) -> Losses:
     """Marks `losses` that fetch what they need of other tiles, so that processes may share a batch."""
-    vars(losses)["division"] = "gathering"
+    vars(losses)["scope"] = "gathering"
     return losses
 
 
-def division_of(method: type[Method]) -> Division | None:
+def loss_scope(method: type[Method]) -> LossScope | None:
     """The mark is on the function, so a subclass with losses of its own does not inherit it."""
-    return getattr(method.losses, "division", None)
+    return getattr(method.losses, "scope", None)

@@ -28,16 +28,16 @@ def share_batch_norm(model: nn.Module) -> None:
 def _forward(layer: _BatchNorm, inputs: Tensor) -> Tensor:
     if not layer.training:
         return _BatchNorm.forward(layer, inputs)
-    own = torch.var_mean(inputs.detach().float(), dim=_all_but_channels(inputs), correction=0)
-    variances, means = whole_batch(torch.stack(own)[None]).unbind(dim=1)  # (processes, C) each
+    local = torch.var_mean(inputs.detach().float(), dim=_all_but_channels(inputs), correction=0)
+    variances, means = whole_batch(torch.stack(local)[None]).unbind(dim=1)  # (processes, C) each
     mean, variance = means.mean(dim=0), variances.mean(dim=0) + means.var(dim=0, correction=0)
     if layer.running_mean is not None:
         assert layer.running_var is not None and layer.num_batches_tracked is not None
         count = processes() * inputs.numel() // layer.num_features
         layer.num_batches_tracked += 1
-        share = 1 / layer.num_batches_tracked if layer.momentum is None else layer.momentum
-        layer.running_mean.lerp_(mean, share)
-        layer.running_var.lerp_(variance * count / (count - 1), share)
+        momentum = 1 / layer.num_batches_tracked if layer.momentum is None else layer.momentum
+        layer.running_mean.lerp_(mean, momentum)
+        layer.running_var.lerp_(variance * count / (count - 1), momentum)
     outputs: Tensor = _Normalise.apply(inputs, layer.weight, layer.bias, mean, variance, layer.eps)
     return outputs
 
@@ -64,13 +64,13 @@ class _Normalise(torch.autograd.Function):
         shape, others = (-1, *[1] * (inputs.ndim - 2)), _all_but_channels(inputs)
         standard = (inputs - mean.view(shape)).mul_(scale.view(shape))
         sums = torch.stack([(gradient * standard).sum(others), gradient.sum(others, dtype=standard.dtype)])
-        along, level = mean_over_processes(sums) * (len(mean) / inputs.numel())
+        along, offset = mean_over_processes(sums) * (len(mean) / inputs.numel())
         scale = scale if weight is None else scale * weight
-        inward = (gradient - level.view(shape)).addcmul_(standard, along.view(shape), value=-1)
-        own = [
+        inward = (gradient - offset.view(shape)).addcmul_(standard, along.view(shape), value=-1)
+        affine = [
             total if needed else None for total, needed in zip(sums, ctx.needs_input_grad[1:3], strict=True)
         ]
-        return inward.mul_(scale.view(shape)).to(inputs.dtype), *own, None, None, None
+        return inward.mul_(scale.view(shape)).to(inputs.dtype), *affine, None, None, None
 
 
 def _all_but_channels(inputs: Tensor) -> list[int]:

@@ -24,7 +24,7 @@ class Hardware:
     devices: int = 1
     """That share the batches of a pretraining."""
     accumulate: int = 1
-    """The parts in which each takes its share."""
+    """The number of micro-batches in which each device takes its rows of a batch."""
     compile: str = "auto"
 
     @property

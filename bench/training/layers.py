@@ -42,7 +42,7 @@ def _resnets(network: nn.Module) -> list[nn.Module]:
 
 
 def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
-    """The outermost sequences of modules that are all of one type and have parts."""
+    """The outermost sequences of modules that are all of one type and have children."""
     children = list(module.children())
     alike = len({type(child) for child in children}) == 1 and any(True for _ in children[0].children())
     if alike and isinstance(module, nn.Sequential | nn.ModuleList):
@@ -53,14 +53,17 @@ def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
 
 
 def decayed_groups(
-    network: nn.Module, head: nn.Module, rate: float, layer_decay: float, weight_decay: float
+    network: nn.Module, head: nn.Module, lr: float, layer_decay: float, weight_decay: float
 ) -> list[dict[str, Any]]:
-    """An optimiser's groups. One-dimensional parameters, class tokens and positions get no weight decay."""
+    """An optimiser's groups. One-dimensional parameters, class tokens and embeddings get no weight decay."""
     depths = depth_below_head(network)
     groups: dict[tuple[int, bool], dict[str, Any]] = {}
     for name, parameter in (*network.named_parameters(), *head.named_parameters()):
         depth, decays = depths.get(parameter, 0), parameter.ndim > 1 and not name.endswith(EMBEDDINGS)
-        group: dict[str, Any] = {"lr": rate * layer_decay**depth, "weight_decay": weight_decay * decays}
+        group: dict[str, Any] = {
+            "lr": lr * layer_decay**depth,
+            "weight_decay": weight_decay if decays else 0.0,
+        }
         groups.setdefault((depth, decays), group | {"params": []})["params"].append(parameter)
     return list(groups.values())
 
@@ -73,9 +76,9 @@ def set_drop_path(network: nn.Module, rate: float) -> bool:
     found = False
     for tower in _resnets(network) or [network]:
         blocks = [block for block in tower.modules() if any(hasattr(block, place) for place in places)]
-        for block, share in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
+        for block, probability in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
             for place in places:
                 if hasattr(block, place):
-                    setattr(block, place, DropPath(share))
+                    setattr(block, place, DropPath(probability))
                     found = True
     return found

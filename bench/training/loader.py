@@ -45,7 +45,7 @@ def prefetched(tiles: NDArray[np.uint8], batches: Iterable[Rows], device: torch.
 
 @dataclass(frozen=True, eq=False)
 class Loader:
-    """The only way for tiles to reach a method. Each epoch has a new order and drops its part batch."""
+    """The only way for tiles to reach a method. Each epoch has a new order and drops its partial batch."""
 
     store: TileStore
     rows: Rows

@@ -40,7 +40,7 @@ Report = Callable[[Sequence[Mapping[str, Any]]], None]
 class History(BaseModel):
     seconds: float = 0.0
     log: list[dict[str, Any]] = []
-    """Every few steps: the rate and mean losses; at the end of an epoch also the feature spread."""
+    """Every few steps: the learning rate and mean losses; at the end of an epoch also the feature spread."""
 
     @property
     def final_loss(self) -> float:
@@ -84,7 +84,7 @@ def train(
     if run.done and not rank():
         note(f"{title}: resuming after step {run.done:,} of {method.setup.steps:,}")
     if hardware.accumulate > 1 and not accumulates(method) and not rank():
-        note(f"{title}: parts of a batch would not add up to the same method, so it goes through whole.")
+        note(f"{title}: micro-batches would change the method, so each batch goes through whole.")
     if processes() > 1:
         share_batch_norm(method)
     try:
@@ -170,11 +170,17 @@ class _Run:
 
     def _save(self, optimiser: Optimizer) -> None:
         self.count_time()
-        state = _finite_state(self.method, self.done), optimiser.state_dict()
-        scale, history = self.fabric.strategy.precision.state_dict(), self.history
-        save_checkpoint(self.checkpoint, Checkpoint(self.done, history.seconds, history.log, *state, scale))
+        checkpoint = Checkpoint(
+            step=self.done,
+            seconds=self.history.seconds,
+            log=self.history.log,
+            method=_finite_state(self.method, self.done),
+            optimiser=optimiser.state_dict(),
+            scaler=self.fabric.strategy.precision.state_dict(),
+        )
+        save_checkpoint(self.checkpoint, checkpoint)
         if self.report:
-            self.report(history.log)
+            self.report(self.history.log)
         took = time.monotonic() - self.clock
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS * min(max(1, took), LONGEST_GAP)
 
@@ -193,8 +199,8 @@ def _compiled(method: Method, hardware: Hardware) -> Iterator[None]:
 
 
 def _mean_losses(window: Sequence[Mapping[str, Tensor]], step: int) -> dict[str, float]:
-    own = {name: torch.stack([losses[name] for losses in window]).mean() for name in window[0]}
-    means = {name: mean_over_processes(value).item() for name, value in own.items()}
+    local = {name: torch.stack([losses[name] for losses in window]).mean() for name in window[0]}
+    means = {name: mean_over_processes(value).item() for name, value in local.items()}
     for name, value in means.items():
         if not math.isfinite(value):
             raise Diverged(f"the {name} loss became {value} by step {step:,}")
@@ -214,6 +220,6 @@ def _spread(method: Method, loader: Loader, hardware: Hardware) -> float:
     tiles = to_device(loader.store.tiles[loader.rows[:TILES_FOR_SPREAD]], torch.device(hardware.device))
     encoder = method.encoder().to(tiles.device).eval()
     with hardware.autocast():
-        features = torch.cat([encoder(part) for part in tiles.split(max(1, loader.batch_size // 4))])
+        features = torch.cat([encoder(chunk) for chunk in tiles.split(max(1, loader.batch_size // 4))])
     method.train()
     return feature_spread(features)

@@ -9,31 +9,31 @@ from torch import nn
 from torch.optim import SGD, AdamW, Optimizer
 
 
-def adamw(model: nn.Module, rate: float, weight_decay: float, betas: tuple[float, float]) -> AdamW:
-    """No decay on biases, other one-dimensional parameters and learned positions."""
+def adamw(model: nn.Module, lr: float, weight_decay: float, betas: tuple[float, float]) -> AdamW:
+    """No decay on biases, other one-dimensional parameters and position embeddings."""
     from timm.optim import param_groups_weight_decay
 
-    positions = [name for name, _ in model.named_parameters() if name.endswith("pos_embed")]
-    groups = param_groups_weight_decay(model, weight_decay, no_weight_decay_list=positions)
+    embeddings = [name for name, _ in model.named_parameters() if name.endswith("pos_embed")]
+    groups = param_groups_weight_decay(model, weight_decay, no_weight_decay_list=embeddings)
     fused = next(model.parameters()).device.type in ("cpu", "cuda")
-    return AdamW(groups, lr=rate, betas=betas, fused=fused)
+    return AdamW(groups, lr=lr, betas=betas, fused=fused)
 
 
-def sgd(model: nn.Module, rate: float, weight_decay: float) -> SGD:
+def sgd(model: nn.Module, lr: float, weight_decay: float) -> SGD:
     """With momentum 0.9, and decay on every parameter that trains."""
     training = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return SGD(training, lr=rate, momentum=0.9, weight_decay=weight_decay)
+    return SGD(training, lr=lr, momentum=0.9, weight_decay=weight_decay)
 
 
 class LARS(Optimizer):
-    """v ← 0.9·v + rate·0.001·‖w‖·g/‖g‖ and w ← w - v, where g includes the decay.
+    """v ← 0.9·v + lr·0.001·‖w‖·g/‖g‖ and w ← w - v, where g includes the decay.
 
-    Biases and norms get neither decay nor adaptation. lightly's LARS keeps the rate outside v, which
+    Biases and norms get neither decay nor adaptation. lightly's LARS keeps lr outside v, which
     differs under a schedule, and stops adapting when the decay is zero.
     """
 
-    def __init__(self, model: nn.Module, rate: float, weight_decay: float) -> None:
-        defaults = {"lr": rate, "weight_decay": weight_decay, "momentum": 0.9, "trust": 0.001}
+    def __init__(self, model: nn.Module, lr: float, weight_decay: float) -> None:
+        defaults = {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9, "trust": 0.001}
         super().__init__(model.parameters(), defaults)
 
     @torch.no_grad()

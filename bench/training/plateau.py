@@ -1,4 +1,4 @@
-"""A rate that drops when the training loss stalls."""
+"""A learning rate that drops when the training loss stalls."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""For methods whose batch is divided among processes, or goes through in parts.
+"""For methods whose batch is divided among processes or into micro-batches.
 
 Outside such a run, each of these leaves its tensor as it is.
 """
@@ -16,7 +16,7 @@ def rank() -> int:
     return dist.get_rank() if processes() > 1 else 0
 
 
-def own_share(rows: Tensor) -> Tensor:
+def local_batch(rows: Tensor) -> Tensor:
     """This process's rows of the whole batch."""
     return rows.chunk(processes())[rank()]
 
@@ -40,20 +40,20 @@ def mean_over_processes(values: Tensor) -> Tensor:
 
 
 class Collector(nn.Module):
-    """Carries rows from `losses`, which may see a part of the batch, to `after_step`, which needs all."""
+    """Carries rows from `losses`, which may see a micro-batch, to `after_step`, which needs all."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.parts: list[list[Tensor]] = []
+        self.micro_batches: list[list[Tensor]] = []
 
     @torch._disable_dynamo  # `torch.compiler.disable` would import the compiler now, which takes seconds
     def add(self, *rows: Tensor) -> None:
-        self.parts.append([tensor.detach() for tensor in rows])
+        self.micro_batches.append([tensor.detach() for tensor in rows])
 
     def take(self) -> list[Tensor]:
         """For each tensor that was added, the rows of the whole batch."""
-        parts, self.parts = self.parts, []
-        return [whole_batch(torch.cat(alike)) for alike in zip(*parts, strict=True)]
+        micro_batches, self.micro_batches = self.micro_batches, []
+        return [whole_batch(torch.cat(alike)) for alike in zip(*micro_batches, strict=True)]
 
 
 def differing_state(model: nn.Module, device: torch.device) -> list[str]:

@@ -19,14 +19,14 @@ class StainShift(Perturbation):
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         vectors = torch.tensor(REFERENCE)
-        parts = vectors.T[:, :, None] * torch.linalg.pinv(vectors)[:, None]  # (2, 3, 3): onto each stain
-        gain = (self.amount * chance.sign(2, 1, 1) * parts.to(images.device)).sum(dim=1)
+        onto_stains = vectors.T[:, :, None] * torch.linalg.pinv(vectors)[:, None]  # (2, 3, 3)
+        gain = (self.amount * chance.sign(2, 1, 1) * onto_stains.to(images.device)).sum(dim=1)
         density = -images.clamp(min=1 / 255).log()
         return images.mul((gain[..., None, None] * density[:, None]).sum(dim=2).neg().exp())
 
 
 class Defocus(Perturbation):
-    """Gaussian blur. The deviation is `amount` pixels at 224 px, and scales with the tile's side."""
+    """Gaussian blur. The standard deviation is `amount` pixels at 224 px, and scales with the tile's side."""
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         side = images.shape[-1]
@@ -52,7 +52,7 @@ class Jpeg(Perturbation):
 
 
 class Brightness(Perturbation):
-    """Every level is scaled by 1 ± `amount`."""
+    """Every pixel value is scaled by 1 ± `amount`."""
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         return images * (1 + self.amount * chance.sign(1, 1, 1))

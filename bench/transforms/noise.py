@@ -7,14 +7,14 @@ from bench.transforms.perturbation import BITS, Chance, Perturbation
 
 
 class Gaussian(Perturbation):
-    """x + n, where n is normal with the deviation `amount`."""
+    """x + n, where n is normal with the standard deviation `amount`."""
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         return images + self.amount * chance.normal(*images.shape[1:])
 
 
 class Speckle(Perturbation):
-    """x·(1 + n), where n is normal with the deviation `amount`."""
+    """x·(1 + n), where n is normal with the standard deviation `amount`."""
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         return images * (1 + self.amount * chance.normal(*images.shape[1:]))
@@ -28,7 +28,7 @@ class Uniform(Perturbation):
 
 
 class SaltAndPepper(Perturbation):
-    """The share `amount` of whole pixels turns black or white, half each."""
+    """The fraction `amount` of whole pixels turns black or white, half each."""
 
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         draw = chance.uniform(1, *images.shape[2:])
@@ -41,10 +41,10 @@ class Poisson(Perturbation):
     def change(self, images: Tensor, chance: Chance) -> Tensor:
         counts = torch.arange(int(self.amount + 8 * self.amount**0.5 + 8), dtype=torch.float64)
         means = torch.arange(256, dtype=torch.float64)[:, None] / 255 * self.amount
-        cumulative = torch.special.gammaincc(counts + 1, means)  # (levels, counts)
-        # The levels' distribution functions, stacked into one rising table that a single search inverts.
+        cumulative = torch.special.gammaincc(counts + 1, means)  # (pixel values, counts)
+        # Their distribution functions, stacked into one rising table that a single search inverts.
         table = ((cumulative + torch.arange(256)[:, None]) * 2**BITS).round().long().flatten()
-        levels = (images * 255).round().long()
-        draws = levels * 2**BITS + chance.integers(*images.shape[1:])
+        pixel_values = (images * 255).round().long()
+        draws = pixel_values * 2**BITS + chance.integers(*images.shape[1:])
         places = torch.searchsorted(table.to(images.device), draws.contiguous(), right=True)
-        return (places - levels * len(counts)) / self.amount
+        return (places - pixel_values * len(counts)) / self.amount

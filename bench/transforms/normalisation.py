@@ -15,10 +15,10 @@ TRANSPARENT_BELOW = 0.15
 REFERENCE_AMOUNTS = (1.9705, 1.0308)
 """The 99th percentiles of haematoxylin and eosin."""
 LEAST_TISSUE = 0.05
-"""A tile with a smaller share would have its glass stretched into stain."""
+"""A tile with a smaller fraction would have its glass stretched into stain."""
 
 REFERENCE_LAB = (61.97, 23.19, -11.19), (14.47, 8.13, 6.13)
-"""Mean and deviation of a typical colorectal tile (Shen et al., RandStainNA, MICCAI 2022)."""
+"""Mean and standard deviation of a typical colorectal tile (Shen et al., RandStainNA, MICCAI 2022)."""
 XYZ_FROM_RGB = (
     (0.412453, 0.357580, 0.180423),
     (0.212671, 0.715160, 0.072169),
@@ -49,7 +49,7 @@ def macenko(tiles: Tensor) -> Normalised:
     plane, projected = plane * side, projected * side  # so that the angles do not wrap around
 
     angles = torch.atan2(projected[:, 1:], projected[:, :1])
-    extremes = torch.cat([_quantile(angles, tissue, share) for share in (0.01, 0.99)], dim=2)
+    extremes = torch.cat([_quantile(angles, tissue, fraction) for fraction in (0.01, 0.99)], dim=2)
     vectors = plane @ torch.cat([extremes.cos(), extremes.sin()], dim=1)  # (B, 3, 2)
     vectors = torch.where(vectors[:, :1, :1] > vectors[:, :1, 1:], vectors, vectors.flip(2))  # by their red
     cosine = vectors.prod(dim=2).sum(dim=1)[:, None, None]
@@ -57,36 +57,36 @@ def macenko(tiles: Tensor) -> Normalised:
     amounts = (along - cosine * along.flip(1)) / (1 - cosine**2)  # least squares for two unit vectors
     most = _quantile(amounts, torch.ones_like(tissue), 0.99)
     scaled = amounts / most * density.new_tensor(REFERENCE_AMOUNTS)[:, None]
-    levels = LIGHT * (-density.new_tensor(REFERENCE) @ scaled).exp()
+    pixel_values = LIGHT * (-density.new_tensor(REFERENCE) @ scaled).exp()
 
     sound = (variances[:, 1] > 1e-6) & (cosine.flatten() < 0.9999) & (most.amin(dim=(1, 2)) > 0)
-    return _finished(tiles, levels, sound & (count.flatten() >= LEAST_TISSUE * density.shape[2]))
+    return _finished(tiles, pixel_values, sound & (count.flatten() >= LEAST_TISSUE * density.shape[2]))
 
 
 def reinhard(tiles: Tensor) -> Normalised:
     pixels = tiles.flatten(2).float()
     lab = _to_lab(pixels / 255)
-    deviation, mean = torch.std_mean(lab, dim=2, correction=0, keepdim=True)
-    wanted_mean, wanted_deviation = lab.new_tensor(REFERENCE_LAB)[..., None]
-    levels = 255 * _from_lab((lab - mean) / deviation * wanted_deviation + wanted_mean)
+    std, mean = torch.std_mean(lab, dim=2, correction=0, keepdim=True)
+    wanted_mean, wanted_std = lab.new_tensor(REFERENCE_LAB)[..., None]
+    pixel_values = 255 * _from_lab((lab - mean) / std * wanted_std + wanted_mean)
     stained = (pixels.amin(dim=1) + 1) / LIGHT <= math.exp(-TRANSPARENT_BELOW)
-    sound = (deviation.amin(dim=(1, 2)) > 0.1) & (stained.float().mean(dim=1) >= LEAST_TISSUE)
-    return _finished(tiles, levels.round(), sound)
+    sound = (std.amin(dim=(1, 2)) > 0.1) & (stained.float().mean(dim=1) >= LEAST_TISSUE)
+    return _finished(tiles, pixel_values.round(), sound)
 
 
 NORMALISERS: dict[str, Callable[[Tensor], Normalised]] = {"macenko": macenko, "reinhard": reinhard}
 
 
-def _finished(tiles: Tensor, levels: Tensor, sound: Tensor) -> Normalised:
-    fell_back = ~sound | levels.isnan().flatten(1).any(dim=1)
-    mapped = levels.nan_to_num().clamp(0, 255).to(torch.uint8).reshape(tiles.shape)
+def _finished(tiles: Tensor, pixel_values: Tensor, sound: Tensor) -> Normalised:
+    fell_back = ~sound | pixel_values.isnan().flatten(1).any(dim=1)
+    mapped = pixel_values.nan_to_num().clamp(0, 255).to(torch.uint8).reshape(tiles.shape)
     return Normalised(torch.where(fell_back[:, None, None, None], tiles, mapped), fell_back)
 
 
-def _quantile(values: Tensor, counted: Tensor, share: float) -> Tensor:
+def _quantile(values: Tensor, counted: Tensor, fraction: float) -> Tensor:
     """(B, C, 1): numpy's, over the counted ones of (B, C, P) values."""
     ordered = values.masked_fill(~counted, math.inf).sort(dim=2).values
-    place = (share * (counted.sum(dim=2, keepdim=True) - 1).clamp(min=0)).expand(-1, values.shape[1], -1)
+    place = (fraction * (counted.sum(dim=2, keepdim=True) - 1).clamp(min=0)).expand(-1, values.shape[1], -1)
     return ordered.gather(2, place.floor().long()).lerp(ordered.gather(2, place.ceil().long()), place.frac())
 
 

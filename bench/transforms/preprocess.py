@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-"""Mean and deviation."""
+"""Mean and standard deviation."""
 UNCHANGED = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
 
 

@@ -1,6 +1,6 @@
 """timm's RandAugment `rand-m9-mstd0.5-inc1` and random erasing, for whole batches on their device.
 
-Images hold levels from 0 to 255 as floats. A strength is a magnitude over ten, with the drawn sign.
+Images hold pixel values from 0 to 255 as floats. A strength is a magnitude over ten, with the drawn sign.
 """
 
 import math
@@ -15,7 +15,7 @@ from bench.transforms.geometry import ATTEMPTS
 
 Operation = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Of images, their strengths (B, 1, 1, 1) and the colour (3, 1, 1) that fills empty corners."""
-LAYERS, PROBABILITY, MAGNITUDE_DEVIATION = 2, 0.5, 0.5
+LAYERS, PROBABILITY, MAGNITUDE_STD = 2, 0.5, 0.5
 
 
 def _stretch(images: Tensor) -> Tensor:
@@ -24,11 +24,11 @@ def _stretch(images: Tensor) -> Tensor:
 
 
 def _equalise(images: Tensor) -> Tensor:
-    levels = images.flatten(2).long()
-    counts = levels.new_zeros(len(levels), 3, 256).scatter_add_(2, levels, torch.ones_like(levels))
-    step = (levels.shape[2] - counts.gather(2, levels.amax(dim=2, keepdim=True))) // 255
+    values = images.flatten(2).long()
+    counts = values.new_zeros(len(values), 3, 256).scatter_add_(2, values, torch.ones_like(values))
+    step = (values.shape[2] - counts.gather(2, values.amax(dim=2, keepdim=True))) // 255
     table = (counts.cumsum(dim=2) - counts + step // 2) // step.clamp(min=1)
-    return torch.where(step > 0, table.gather(2, levels), levels).view(images.shape).float()
+    return torch.where(step > 0, table.gather(2, values), values).view(images.shape).float()
 
 
 def _posterise(images: Tensor, strength: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def rand_augment(images: Tensor, magnitude: float, fill: Tensor) -> Tensor:
     for _ in range(LAYERS):
         # Drawn on the host, so that sorting the tiles by operation does not wait for the device.
         chosen = torch.randint(len(OPERATIONS), (count,)).masked_fill(torch.rand(count) > PROBABILITY, -1)
-        strength = (magnitude + MAGNITUDE_DEVIATION * torch.randn(count)).clamp(0, 10) / 10
+        strength = (magnitude + MAGNITUDE_STD * torch.randn(count)).clamp(0, 10) / 10
         strength = (strength * (2 * torch.randint(2, (count,)) - 1)).to(device, non_blocking=True)
         for number, operation in enumerate(OPERATIONS.values()):
             if len(rows := (chosen == number).nonzero()[:, 0].to(device, non_blocking=True)):
@@ -94,7 +94,7 @@ def rand_augment(images: Tensor, magnitude: float, fill: Tensor) -> Tensor:
     return images
 
 
-def random_erase(images: Tensor, probability: float, mean: Tensor, deviation: Tensor) -> Tensor:
+def random_erase(images: Tensor, probability: float, mean: Tensor, std: Tensor) -> Tensor:
     """One box of 2% to a third of the area becomes normal noise: the first of ten draws that fits."""
     count, side, device = len(images), images.shape[-1], images.device
     area = torch.empty(count, ATTEMPTS, device=device).uniform_(0.02, 1 / 3) * side**2
@@ -105,4 +105,4 @@ def random_erase(images: Tensor, probability: float, mean: Tensor, deviation: Te
     place = torch.arange(side, device=device) - (torch.rand_like(extent) * (side - extent + 1)).floor()
     down, across = ((place >= 0) & (place < extent)).unbind(dim=1)
     erased = down[:, :, None] & across[:, None] & (torch.rand(count, 1, 1, device=device) < probability)
-    return torch.where(erased[:, None], mean + deviation * torch.randn_like(images), images)
+    return torch.where(erased[:, None], mean + std * torch.randn_like(images), images)

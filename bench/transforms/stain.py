@@ -24,32 +24,33 @@ class Stains(NamedTuple):
 
 
 def standardise_brightness(tiles: Tensor) -> Tensor:
-    """Levels from 1 to 255, as floats, scaled so that the 90th percentile of each uint8 tile is white."""
+    """Floats from 1 to 255, scaled so that the 90th percentile of each uint8 tile is white."""
     white = percentile(tiles.flatten(1), 0.9).clamp(min=1)
     return (tiles.float() * 255 / white[:, None, None, None]).floor_().clamp_(1, 255)
 
 
-def percentile(levels: Tensor, share: float) -> Tensor:
+def percentile(pixel_values: Tensor, fraction: float) -> Tensor:
     """numpy's, for each row of uint8 values. Counting is far quicker than sorting."""
-    levels = levels.long()
-    counts = levels.new_zeros(len(levels), 256).scatter_add_(1, levels, levels.new_ones(1).expand_as(levels))
-    place, up_to = share * (levels.shape[1] - 1), counts.cumsum(dim=1)
+    pixel_values = pixel_values.long()
+    ones = pixel_values.new_ones(1).expand_as(pixel_values)
+    counts = pixel_values.new_zeros(len(pixel_values), 256).scatter_add_(1, pixel_values, ones)
+    place, up_to = fraction * (pixel_values.shape[1] - 1), counts.cumsum(dim=1)
     below, above = ((up_to <= rank).sum(dim=1).float() for rank in (math.floor(place), math.ceil(place)))
     return below.lerp(above, place % 1)
 
 
-def optical_density(levels: Tensor) -> Tensor:
-    return (255 / levels).log()
+def optical_density(pixel_values: Tensor) -> Tensor:
+    return (255 / pixel_values).log()
 
 
-def estimate_stains(levels: Tensor) -> Stains:
+def estimate_stains(pixel_values: Tensor) -> Stains:
     """W ≥ 0 with C ≥ 0 that minimise ½‖V - WC‖² + 0.01·‖C‖₁, on a grid of each tile's tissue pixels."""
-    stride = max(1, levels.shape[-1] // SAMPLED_SIDE)
-    pixels = levels[:, :, ::stride, ::stride].flatten(2)  # (B, 3, P)
+    stride = max(1, pixel_values.shape[-1] // SAMPLED_SIDE)
+    pixels = pixel_values[:, :, ::stride, ::stride].flatten(2)  # (B, 3, P)
     tissue = _luminance(pixels) < TISSUE_BELOW
     density = optical_density(pixels) * tissue  # a pixel of zeros has no say
-    reference = F.normalize(torch.tensor(REFERENCE), dim=0).to(levels.device, non_blocking=True)
-    vectors = reference.expand(len(levels), -1, -1)
+    reference = F.normalize(torch.tensor(REFERENCE), dim=0).to(pixel_values.device, non_blocking=True)
+    vectors = reference.expand(len(pixel_values), -1, -1)
     for _ in range(ITERATIONS):
         vectors = _best_vectors(density, sparse_amounts(density, vectors), vectors)
 
@@ -81,20 +82,20 @@ def _best_vectors(density: Tensor, amounts: Tensor, vectors: Tensor) -> Tensor:
     return torch.stack(columns, dim=2)
 
 
-def _luminance(levels: Tensor) -> Tensor:
-    encoded = levels / 255
+def _luminance(pixel_values: Tensor) -> Tensor:
+    encoded = pixel_values / 255
     linear = torch.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
     red, green, blue = linear.chunk(3, dim=1)
     return 0.212671 * red + 0.71516 * green + 0.072169 * blue
 
 
-def concentrations(levels: Tensor, vectors: Tensor) -> Tensor:
+def concentrations(pixel_values: Tensor, vectors: Tensor) -> Tensor:
     """(B, 2, H, W): C = max(pinv(W)·V, 0)."""
     inverse = torch.linalg.solve_ex(vectors.mT @ vectors, vectors.mT).result
-    amounts: Tensor = (inverse @ optical_density(levels).flatten(2)).nan_to_num_().relu_()
-    return amounts.view(len(levels), 2, *levels.shape[2:])
+    amounts: Tensor = (inverse @ optical_density(pixel_values).flatten(2)).nan_to_num_().relu_()
+    return amounts.view(len(pixel_values), 2, *pixel_values.shape[2:])
 
 
-def stain_images(levels: Tensor, vectors: Tensor) -> Tensor:
-    """(B, 2, H, W): the light that each stain alone lets through, in 256 levels from 0 to 1."""
-    return (255 * (-concentrations(levels, vectors)).exp()).floor_() / 255
+def stain_images(pixel_values: Tensor, vectors: Tensor) -> Tensor:
+    """(B, 2, H, W): the light that each stain alone lets through, in 256 steps from 0 to 1."""
+    return (255 * (-concentrations(pixel_values, vectors)).exp()).floor_() / 255

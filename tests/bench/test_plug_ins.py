@@ -166,7 +166,9 @@ def test_entry_points_load_and_a_broken_one_is_left_out(monkeypatch, tmp_path, c
     )
     monkeypatch.syspath_prepend(tmp_path)
     registry = Registry("method")
-    assert registry.installed.keys() == {*METHODS.installed, "packaged"}
+    assert registry.installed.keys() == {*METHODS.installed, "packaged"} == set(registry.names)
+    registry.require_known("packaged")
+    registry.require_known("faulty")
     assert "faulty failed to load: SystemExit: no licence" in capsys.readouterr().err
     with pytest.raises(bench.BenchError, match="no licence"):
         registry.get("faulty")
@@ -182,7 +184,7 @@ def test_what_is_out_of_reach_is_skipped_under_all_and_fails_by_name(monkeypatch
         raise Unavailable("no network")
 
     remote = toys.spy("remote", downloads=staticmethod(downloads))[0]
-    monkeypatch.setattr(METHODS, "installed", {"linear": toys.Linear, "remote": remote})
+    toys.install(monkeypatch, METHODS, toys.Linear, remote, alone=True)
     monkeypatch.setattr(METHODS, "broken", {"dino": "named by the suite"})
     results = toys.run("all")
     assert ([record.method for record in results], results.skipped) == (["linear"], {"remote": "no network"})

@@ -4,7 +4,7 @@ from transformers import ViTMAEConfig, ViTMAEForPreTraining
 
 import bench
 import toys
-from bench.backbones import sine_cosine_positions
+from bench.backbones import sincos_pos_embed
 from bench.methods.mae import patchify, pick, reconstruction_error
 
 
@@ -17,7 +17,7 @@ def test_loss_oracle(standardise, expected):
 
 
 def test_positions_oracle():
-    positions = sine_cosine_positions(8, 2)[0]
+    positions = sincos_pos_embed(8, 2)[0]
     assert positions[2].tolist() == pytest.approx([0.841471, 0.01, 0.540302, 0.99995, 0, 0, 1, 1], abs=1e-5)
     assert not positions[0].any()
 

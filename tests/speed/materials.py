@@ -1,4 +1,4 @@
-"""Generated inputs that both sides of a race get."""
+"""Generated inputs that both sides of a compare get."""
 
 import io
 

@@ -24,7 +24,7 @@ from bench.tiles.catalogue import open_dataset
 from bench.tiles.splits import Split
 from bench.tiles.store import TileStore, tile_store
 from bench.training.fabric import fabric_for
-from bench.training.hardware import Hardware, keep_freed_memory
+from bench.training.hardware import Hardware
 from bench.training.loader import Loader
 from bench.training.loop import train
 from bench.training.step import TrainStep
@@ -34,7 +34,6 @@ SMALL = load_suite("small")[1]
 
 
 def contrast(device):
-    keep_freed_memory()
     bank = MemoryBank(1, materials.WIDTH, momentum=0.5)
     torch.manual_seed(0)
     bank.rows, queries, compared = materials.contrast_inputs(device)

@@ -1,11 +1,15 @@
-"""What a contender's process does."""
+"""What a candidate's process does."""
 
 import torch
+
+from bench.allocator import keep_freed_memory
 
 prepared = []
 
 
 def prepare(function, *arguments, warm):
+    if getattr(function, "__module__", None) == "ours":
+        keep_freed_memory()  # as the command does
     torch.manual_seed(0)
     prepared.append(function(*arguments))
     if warm:

@@ -1,4 +1,4 @@
-"""The races on a CPU. They fail if the two sides give different results, never for a ratio."""
+"""The benchmarks on a CPU. They fail if the two sides give different results, never for a ratio."""
 
 import sys
 from functools import partial
@@ -16,38 +16,44 @@ from bench.training.hardware import Hardware, fastest_precision
 PRECISIONS = sorted({"fp32", fastest_precision("cpu")})
 
 
-def test_contrast(race):
-    theirs, own = race((baselines.contrast, "cpu"), {"Contrast term": (ours.contrast, "cpu")}, "5x", rounds=5)
+def test_contrast(compare):
+    theirs, own = compare(
+        (baselines.contrast, "cpu"), {"Contrast term": (ours.contrast, "cpu")}, "5x", rounds=5
+    )
     assert own[0] == pytest.approx(theirs[0], rel=1e-5)
     np.testing.assert_allclose(own[1], theirs[1], atol=1e-6)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_step(race, tmp_path, precision):
+def test_step(compare, tmp_path, precision):
     rest = "small", materials.store(tmp_path / "store", 512, 64), Hardware("cpu", precision), 10_000, 4
     title = f"Four steps on `small` in {precision}: GCMAE's (left) over MAE's"
-    gcmae, mae = race((ours.steps, "gcmae", *rest), {title: (ours.steps, "mae", *rest)}, "at most 1.10x", 41)
+    gcmae, mae = compare(
+        (ours.steps, "gcmae", *rest), {title: (ours.steps, "mae", *rest)}, "at most 1.10x", 41
+    )
     assert gcmae == pytest.approx(mae, abs=0.2)
 
 
 @pytest.mark.parametrize("name", ["simclr", "mae"])
-def test_epoch(race, tmp_path, name):
+def test_epoch(compare, tmp_path, name):
     folder, steps = materials.image_folder(tmp_path / "tiles", 1920, side=96), 30
     bench.add_dataset("tiles", folder)
     store, best = materials.store(tmp_path / "store", 1920, 64), fastest_precision("cpu")
     plain, compiled = Hardware("cpu", best), Hardware("cpu", best, compile="on")
-    contenders = {
+    candidates = {
         **{f"Epoch of `{name}` in {p}": (ours.epoch, name, "tiles", Hardware("cpu", p)) for p in PRECISIONS},
         f"... in {best}, the first, which fills the store": (ours.epoch, name, "tiles", plain, True),
         f"... in {best}, once compiled": (ours.steps, name, "small", store, compiled, 1920, steps),
     }
-    *taken, losses = race((baselines.epoch, name, folder), contenders, "2x")
+    *taken, losses = compare((baselines.epoch, name, folder), candidates, "2x")
     assert set(taken) == {steps}
     assert losses == pytest.approx(ours.steps(name, "small", store, plain, 1920, 3)(), rel=0.02)
 
 
-def test_probe(race):
-    theirs, own = race((baselines.probe,), {"Probe, ten repeats": (ours.probe, "cpu")}, "3x", 1, warm=False)
+def test_probe(compare):
+    theirs, own = compare(
+        (baselines.probe,), {"Probe, ten repeats": (ours.probe, "cpu")}, "3x", 1, warm=False
+    )
     assert 0.5 < theirs < 0.99
     assert own == pytest.approx(theirs, abs=0.002)
 
@@ -55,33 +61,33 @@ def test_probe(race):
 @pytest.mark.parametrize(
     ("name", "goal", "count"), [("resnet50", "2x", 128), ("vit_base_patch16_224", "1.5x", 64)]
 )
-def test_features(race, tmp_path, name, goal, count):
+def test_features(compare, tmp_path, name, goal, count):
     folder = materials.image_folder(tmp_path / "tiles", count, side=224)
     bench.add_dataset("tiles", folder)
-    contenders = {
+    candidates = {
         f"Features of `{name}` in {p}": (ours.features, name, "tiles", "cpu", p) for p in PRECISIONS
     }
-    theirs, *own = race((baselines.features, name, folder, "cpu", 64, 1), contenders, goal)
+    theirs, *own = compare((baselines.features, name, folder, "cpu", 64, 1), candidates, goal)
     assert torch.cosine_similarity(torch.tensor(np.stack(own)), torch.tensor(theirs), dim=-1).min() >= 0.999
     assert len({features.tobytes() for features in own}) == len(own), "bf16 gave way to fp32"
 
 
 @pytest.mark.parametrize(("png", "goal"), [({}, "2x"), ({"compress_level": 1}, "")])
-def test_tiling(race, tmp_path, png, goal):
+def test_tiling(compare, tmp_path, png, goal):
     slide = materials.slide(tmp_path / "slide.tiff")
-    contenders = {
+    candidates = {
         "... against PNG level 1" if png else "Tiling a slide": (ours.tiling, slide, tmp_path / "ours")
     }
-    theirs, own = race((partial(baselines.tiling, **png), slide, tmp_path / "theirs"), contenders, goal, 5)
+    theirs, own = compare((partial(baselines.tiling, **png), slide, tmp_path / "theirs"), candidates, goal, 5)
     assert len(own & theirs) > 0.95 * len(own | theirs) > 1000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the memory from /proc")
 @pytest.mark.parametrize("job", ["epoch", "feature pass"])
-def test_ten_times_the_tiles(race, report, tmp_path, job):
+def test_ten_times_the_tiles(compare, report, tmp_path, job):
     few, many = ((ours.at_scale, job, materials.store(tmp_path / str(n), n, 64)) for n in (10_000, 100_000))
     title = f"GCMAE's {job} on 100,000 tiles (left) over 10,000"
-    (seen, more), (_, less) = race(many, {title: few}, "at most 12x", rounds=1, warm=False)
+    (seen, more), (_, less) = compare(many, {title: few}, "at most 12x", rounds=1, warm=False)
     report(
         "... its memory", f"{more / 1e6:.0f} MB", f"{less / 1e6:.0f} MB", f"{more / less:.2f}x", "at most 2x"
     )

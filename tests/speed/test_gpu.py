@@ -1,4 +1,4 @@
-"""The races on a GPU, at the paper's sizes."""
+"""The benchmarks on a GPU, at the paper's sizes."""
 
 import numpy as np
 import pytest
@@ -14,36 +14,36 @@ pytestmark = pytest.mark.cuda
 BANK, STEPS = 270_000, 20
 
 
-def test_contrast(race):
-    theirs, own = race((baselines.contrast, "cuda"), {"Contrast term": (ours.contrast, "cuda")}, "5x", 21)
+def test_contrast(compare):
+    theirs, own = compare((baselines.contrast, "cuda"), {"Contrast term": (ours.contrast, "cuda")}, "5x", 21)
     assert own[0] == pytest.approx(theirs[0], rel=1e-5)
     np.testing.assert_allclose(own[1], theirs[1], atol=1e-6)
 
 
-def test_steps(race, report, benchmark, tmp_path):
+def test_steps(compare, report, benchmark, tmp_path):
     store, precision = materials.store(tmp_path / "store", 2048, 224), fastest_precision("cuda")
 
     def steps(name, compile):
         return ours.steps, name, "paper", store, Hardware("cuda", precision, compile=compile), BANK, STEPS
 
-    contenders = {
+    candidates = {
         f"{STEPS} steps on `paper`: GCMAE's (left) over MAE's": steps("mae", "off"),
         "... GCMAE's, eager (left) over compiled": steps("gcmae", "on"),
     }
-    eager, mae, compiled = race(steps("gcmae", "off"), contenders, "", rounds=5)
-    rates = [f"{128 * STEPS / np.median(lane):,.0f}" for lane in benchmark.extra_info["seconds"][::2]]
+    eager, mae, compiled = compare(steps("gcmae", "off"), candidates, "", rounds=5)
+    rates = [f"{128 * STEPS / np.median(timings):,.0f}" for timings in benchmark.extra_info["seconds"][::2]]
     report("... their tiles in a second", *rates, "", "3,000 on an H100")
     assert [*mae, *compiled] == pytest.approx([*eager, *eager], abs=0.1)
 
 
 @pytest.mark.parametrize(("name", "goal"), [("resnet50", "2x"), ("vit_base_patch16_224", "1.5x")])
-def test_features(race, tmp_path, name, goal):
+def test_features(compare, tmp_path, name, goal):
     folder = materials.image_folder(tmp_path / "tiles", 2048, side=224)
     bench.add_dataset("tiles", folder)
     precisions = ["fp32", "bf16"] if fastest_precision("cuda") == "bf16" else ["fp32"]
-    contenders = {
+    candidates = {
         f"Features of `{name}` in {p}": (ours.features, name, "tiles", "cuda", p) for p in precisions
     }
     baseline = baselines.features, name, folder, "cuda", 128, min(8, torch.get_num_threads())
-    theirs, *own = race(baseline, contenders, goal)
+    theirs, *own = compare(baseline, candidates, goal)
     assert torch.cosine_similarity(torch.tensor(np.stack(own)), torch.tensor(theirs), dim=-1).min() >= 0.999

@@ -49,9 +49,9 @@ def befall(mishap, step):
 if __name__ == "__main__":
     loop.SECONDS_BETWEEN_CHECKPOINTS = 0
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
-    for method in METHODS.installed.values():
+    for method in METHODS.floors:
         method.floor = False
-    for slow in ("torch._dynamo", "lightning_fabric", "matplotlib.figure", "bench.methods.mae"):
+    for slow in ("torch._dynamo", "lightning_fabric", "matplotlib.figure", "timm", "bench.methods.mae"):
         import_module(slow)  # once, before the forks
     for case in sys.argv[1:]:
         Path(case).mkdir()

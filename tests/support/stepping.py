@@ -44,7 +44,7 @@ def stepped(name, hardware=CPU, fabric=None, change=lambda method: None):
 if __name__ == "__main__":
     joined = fabric_for(CPU, processes=2)
     found = {name: stepped(name, fabric=joined) for name in toys.TRAINABLE}
-    found["in parts"] = stepped("gcmae", Hardware("cpu", "fp32", accumulate=3), joined)
+    found["accumulated"] = stepped("gcmae", Hardware("cpu", "fp32", accumulate=3), joined)
     norm = torch.nn.BatchNorm1d(2)
     norm.running_mean += rank()
     found["differing"] = differing_state(norm, joined.device)

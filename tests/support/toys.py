@@ -10,6 +10,7 @@ from PIL import Image
 from torch import nn
 
 import bench
+from bench.plugin_index import Index
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
 from bench.tiles.manifest import Manifest
@@ -77,6 +78,15 @@ def keep_floors(monkeypatch, *names):
     """The others would only cost time."""
     for name, method in METHODS.installed.items():
         monkeypatch.setattr(method, "floor", name in names)
+
+
+def install(monkeypatch, registry, *plugins, alone=False):
+    """As if a package brought them. `alone` hides the built-ins."""
+    added = {plugin.name: plugin for plugin in plugins}
+    monkeypatch.setattr(registry, "installed", added if alone else registry.installed | added)
+    monkeypatch.setattr(registry, "unindexed", added)
+    if alone:
+        monkeypatch.setattr(registry, "index", Index({}, []))
 
 
 def entries(home, step):

@@ -212,7 +212,7 @@ def test_an_export_never_replaces_its_checkpoint(export):
 def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypatch, capsys):
     toys.keep_floors(monkeypatch)
     overlapping = toys.dataset("overlapping", toys.samples(tested=4))
-    monkeypatch.setitem(DATASETS.installed, "overlapping", overlapping)
+    toys.install(monkeypatch, DATASETS, overlapping)
     Path("mine.toml").write_text(f"extends = {toys.SUITE!r}\ntargets = ['overlapping']")
 
     def exported(**options):

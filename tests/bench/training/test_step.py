@@ -15,7 +15,7 @@ import stepping
 import toys
 from bench.evaluation.finetune import FineTuning
 from bench.evaluation.recipes import FineTuneRecipe
-from bench.interfaces.method import division_of
+from bench.interfaces.method import loss_scope
 from bench.methods.gcmae import GCMAE
 from bench.training.fabric import fabric_for
 from bench.training.hardware import Hardware
@@ -54,8 +54,8 @@ def test_two_processes_give_the_losses_gradients_and_state_of_one(name, ranks):
     assert_alike(ranks[0][name], stepping.stepped(name), 1e-4 if name in ACCUMULATING else 1e-2)
 
 
-def test_processes_take_their_shares_in_parts(ranks):
-    assert_alike(ranks[1]["in parts"], stepping.stepped("gcmae"))
+def test_processes_take_their_rows_in_micro_batches(ranks):
+    assert_alike(ranks[1]["accumulated"], stepping.stepped("gcmae"))
 
 
 def test_a_buffer_that_differs_between_processes_is_found(ranks):
@@ -64,7 +64,7 @@ def test_a_buffer_that_differs_between_processes_is_found(ranks):
 
 def test_only_methods_whose_tiles_never_meet_accumulate():
     assert [name for name in toys.TRAINABLE if accumulates(toys.build(name))] == ACCUMULATING
-    assert division_of(type("Mine", (GCMAE,), {"losses": lambda *_: {}})) is None
+    assert loss_scope(type("Mine", (GCMAE,), {"losses": lambda *_: {}})) is None
 
 
 def counting(sizes, fits=32):
@@ -79,11 +79,11 @@ def counting(sizes, fits=32):
 
 
 @pytest.mark.parametrize("name", ["dino", "gcmae", "mae", "vit-supervised", "simclr"])
-def test_uneven_parts_add_up_to_the_batch(name):
+def test_uneven_micro_batches_add_up_to_the_batch(name):
     sizes = []
-    in_parts = stepping.stepped(name, Hardware("cpu", "fp32", accumulate=3), change=counting(sizes))
+    accumulated = stepping.stepped(name, Hardware("cpu", "fp32", accumulate=3), change=counting(sizes))
     assert sizes == 2 * ([11, 11, 10] if name in ACCUMULATING else [32])
-    assert_alike(in_parts, stepping.stepped(name))
+    assert_alike(accumulated, stepping.stepped(name))
 
 
 @pytest.mark.parametrize("name", ["gcmae", "dino"])
@@ -93,7 +93,7 @@ def test_out_of_memory_a_batch_is_divided_until_it_fits(name):
     assert sizes == [32, 16] + 8 * [8]
 
 
-def test_out_of_memory_names_the_setting_where_parts_would_change_the_method():
+def test_out_of_memory_names_the_setting_where_micro_batches_would_change_the_method():
     def losses(self, views, batch):
         raise torch.OutOfMemoryError
 
