@@ -36,7 +36,7 @@ INERT = (
     "bench.storage",
     "bench.tiles.catalogue",
 )
-MESSAGES = ("bench.errors.unknown", "bench.progress.note")
+ERRORS = ("bench.BenchError", "bench.errors.BenchError", "bench.errors.Unavailable", "bench.errors.unknown")
 EFFECTS = (ast.Call, ast.NamedExpr, ast.Starred, ast.comprehension, ast.Yield, ast.YieldFrom, ast.Await)
 LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
 
@@ -201,6 +201,7 @@ def _strip(tree: ast.Module) -> None:
     origins = _origins(nodes)
     handlers = [node for node in nodes if isinstance(node, ast.ExceptHandler)]
     branches_on_errors = any(map(_inspects_its_error, handlers))
+    messages = ("bench.progress.note",) if branches_on_errors else ("bench.progress.note", *ERRORS)
 
     def origin(node: ast.expr) -> str:
         if isinstance(node, ast.Attribute):
@@ -219,12 +220,29 @@ def _strip(tree: ast.Module) -> None:
             body[:] = list(running(body)) or [ast.Pass()]
         if isinstance(orelse := getattr(node, "orelse", None), list):
             orelse[:] = running(orelse)
-        if isinstance(node, ast.Call) and origin(node.func) in MESSAGES:
+        if isinstance(node, ast.Call) and origin(node.func) in messages:
             node.args = [effect for argument in node.args for effect in _effects(argument)]
         elif isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) and not branches_on_errors:
             node.exc.args = [_unworded(argument) for argument in node.exc.args]
         elif isinstance(node, ast.Assert) and node.msg and not branches_on_errors:
             node.msg = _unworded(node.msg)
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            _unword_variables(node)
+
+
+def _unword_variables(function: ast.FunctionDef) -> None:
+    """Text in a local variable that only a message read, as in `hint = "Use less."`."""
+    nodes = list(ast.walk(function))
+    read = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    if read & {"eval", "exec", "locals", "vars"}:
+        return
+    if any(isinstance(node, ast.ClassDef | ast.Global | ast.Nonlocal) for node in nodes):
+        return
+    for node in nodes:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) if name not in read:
+                node.value = _unworded(node.value)
 
 
 def _origins(nodes: Iterable[ast.AST]) -> dict[str, str]:

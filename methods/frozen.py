@@ -74,7 +74,8 @@ class Family(Frozen):
     @torch.no_grad()
     def require_fit(self, patch_size: object) -> None:
         """A ViT would drop the pixels beyond its last whole patch."""
-        size, hint = self.preprocess.size, f"Choose another with --set {self.name}.input_size=PIXELS."
+        size = self.preprocess.size
+        hint = f"Choose another with --set {self.name}.input_size=PIXELS."
         if isinstance(patch_size, int) and size % patch_size:
             raise BenchError(f"The {patch_size} px patches of {self.name} do not divide {size} px. {hint}")
         try:

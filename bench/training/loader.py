@@ -1,10 +1,13 @@
 """Batches from a tile store."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import tee
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,8 +15,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bench.interfaces.method import Batch
-from bench.tiles.manifest import Rows
-from bench.tiles.store import TileStore
+
+if TYPE_CHECKING:  # tiles count by their content, so the code that reads them stays out of the loop's hash
+    from bench.tiles.manifest import Rows
+    from bench.tiles.store import TileStore
 
 READERS, BATCHES_AHEAD = 2, 4
 
