@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from timm.layers import DropPath
 from torch import nn
 
 STAGES = ("layer1", "layer2", "layer3", "layer4")
@@ -43,7 +42,7 @@ def _resnets(network: nn.Module) -> list[nn.Module]:
 
 
 def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
-    """The outermost sequences of modules that are all of one type and have parts."""
+    """The outermost sequences of modules that are all of one type and have children."""
     children = list(module.children())
     alike = len({type(child) for child in children}) == 1 and any(True for _ in children[0].children())
     if alike and isinstance(module, nn.Sequential | nn.ModuleList):
@@ -54,27 +53,32 @@ def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
 
 
 def decayed_groups(
-    network: nn.Module, head: nn.Module, rate: float, layer_decay: float, weight_decay: float
+    network: nn.Module, head: nn.Module, lr: float, layer_decay: float, weight_decay: float
 ) -> list[dict[str, Any]]:
-    """An optimiser's groups. One-dimensional parameters, class tokens and positions get no weight decay."""
+    """An optimiser's groups. One-dimensional parameters, class tokens and embeddings get no weight decay."""
     depths = depth_below_head(network)
     groups: dict[tuple[int, bool], dict[str, Any]] = {}
     for name, parameter in (*network.named_parameters(), *head.named_parameters()):
         depth, decays = depths.get(parameter, 0), parameter.ndim > 1 and not name.endswith(EMBEDDINGS)
-        group: dict[str, Any] = {"lr": rate * layer_decay**depth, "weight_decay": weight_decay * decays}
+        group: dict[str, Any] = {
+            "lr": lr * layer_decay**depth,
+            "weight_decay": weight_decay if decays else 0.0,
+        }
         groups.setdefault((depth, decays), group | {"params": []})["params"].append(parameter)
     return list(groups.values())
 
 
 def set_drop_path(network: nn.Module, rate: float) -> bool:
     """Rising from zero in the first block to `rate` in the last. False if no block has a place for it."""
+    from timm.layers import DropPath
+
     places = ("drop_path", "drop_path1", "drop_path2")
     found = False
     for tower in _resnets(network) or [network]:
         blocks = [block for block in tower.modules() if any(hasattr(block, place) for place in places)]
-        for block, share in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
+        for block, probability in zip(blocks, torch.linspace(0, rate, len(blocks)).tolist(), strict=True):
             for place in places:
                 if hasattr(block, place):
-                    setattr(block, place, DropPath(share))
+                    setattr(block, place, DropPath(probability))
                     found = True
     return found

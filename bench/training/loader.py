@@ -16,7 +16,7 @@ from torch import Tensor
 
 from bench.interfaces.method import Batch
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # tiles count by their content, so the code that reads them stays out of the loop's hash
     from bench.tiles.manifest import Rows
     from bench.tiles.store import TileStore
 
@@ -51,7 +51,7 @@ def prefetched(tiles: NDArray[np.uint8], batches: Iterable[Rows], device: torch.
 
 @dataclass(frozen=True, eq=False)
 class Loader:
-    """The only way for tiles to reach a method. Each epoch has a new order and drops its part batch."""
+    """The only way for tiles to reach a method. Each epoch has a new order and drops its partial batch."""
 
     store: TileStore
     rows: Rows
