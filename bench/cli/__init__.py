@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
+from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, show, tile, upkeep
 from bench.errors import BenchError, Diverged
 
 
@@ -48,6 +48,7 @@ app.command("embed")(apply.embed)
 app.command("predict")(apply.predict)
 app.add_typer(new.app, name="new")
 app.command("check")(check.command)
+app.command("show")(show.command)
 app.command("compare")(compare.command)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(upkeep.cache, name="cache")

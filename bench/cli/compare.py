@@ -21,7 +21,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Show the paired difference of two methods in each cell, with its interval."""
-    from bench.results.differences import print_comparisons
+    from bench.results.terminal import print_comparisons
 
     found = bench.compare(a, b, results or None, suite=suite, protocol=protocol)
     if json:

@@ -1,4 +1,4 @@
-"""How far balanced accuracy would move on another test set, by the bootstrap."""
+"""How far a score would move on another test set, by the bootstrap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from bench.cache import digest
+from bench.errors import unknown
+from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
 
 RESAMPLES = 2000
@@ -45,71 +47,85 @@ class Estimate:
 
     def __sub__(self, other: Self) -> Self:
         lone_class = self.lone_class or other.lone_class
-        basis = min(self.units, other.units), self.by_group and other.by_group
-        return type(self)(self.score - other.score, self.errors - other.errors, *basis, lone_class)
+        units, by_group = min(self.units, other.units), self.by_group and other.by_group
+        return type(self)(self.score - other.score, self.errors - other.errors, units, by_group, lone_class)
 
     @property
-    def deviation(self) -> float:
+    def std(self) -> float:
         return float(self.errors.std(ddof=1))
 
     @property
     def margin(self) -> float:
         """Half the 95% interval. Student's t, since percentiles of the resamples cover too little of few."""
-        return critical_t(self.units - 1) * self.deviation
+        return critical_t(self.units - 1) * self.std
 
     @property
     def p(self) -> float:
         """Two-sided, of a true score of zero."""
-        if self.deviation < 1e-12:
+        if self.std < 1e-12:
             return float(abs(self.score) < 1e-12)
-        return float(2 * special.stdtr(self.units - 1, -abs(self.score) / self.deviation))
+        return float(2 * special.stdtr(self.units - 1, -abs(self.score) / self.std))
 
 
 def critical_t(freedom: float) -> float:
     return float(special.stdtrit(freedom, 1 - ALPHA / 2))
 
 
-def resample(predictions: Predictions, test_set: str) -> Estimate | None:
-    """The mean balanced accuracy of the repeats. `None` with fewer than two tiles, or an answer missing.
+def resample(
+    predictions: Predictions, fingerprint: str, metric: str = "balanced_accuracy"
+) -> Estimate | None:
+    """The mean `metric` of the repeats. `None` with fewer than two tiles, or a prediction missing.
 
     Whole groups are drawn if there are ten, else tiles. A resample is the same in every repeat, so repeats
-    that share tiles do not count as new evidence. `test_set` seeds the draws.
+    that share tiles do not count as new evidence. The test set's `fingerprint` seeds the resamples.
     """
+    if metric not in FROM_LABELS:
+        raise unknown("main metric", metric, FROM_LABELS)
     by_group = len(np.unique(predictions.group)) >= LEAST_GROUPS
     units, unit = np.unique(predictions.group if by_group else predictions.tile, return_inverse=True)
     if len(units) < 2 or (predictions.predicted < 0).any():
         return None
     repeat, label = (np.unique(c, return_inverse=True)[1] for c in (predictions.repeat, predictions.label))
-    counts = np.zeros((len(units), 2, repeat.max() + 1, label.max() + 1), np.float32)  # tiles, then hits
+    if metric == "accuracy":  # the recall of all tiles as one class
+        label = np.zeros_like(label)
+    # For each class: its tiles, its hits, and the tiles that the hits are divided by.
+    counts = np.zeros((len(units), 3, repeat.max() + 1, label.max() + 1), np.float32)
     np.add.at(counts[:, 0], (unit, repeat, label), 1)
     np.add.at(counts[:, 1], (unit, repeat, label), predictions.predicted == predictions.label)
+    counts[:, 2] = counts[:, 0]
+    if metric == "macro_f1":  # F1 divides by the mean of the true and the predicted tiles
+        counts[:, 2] /= 2
+        for number, name in enumerate(np.unique(predictions.label)):
+            np.add.at(counts[:, 2, :, number], (unit, repeat), (predictions.predicted == name) / 2)
 
-    # Sums of whole numbers are exact in any order, so every machine gets the same figures.
+    # Sums of whole numbers and halves are exact in any order, so every machine gets the same numbers.
     size = max(1, WEIGHTS_AT_ONCE // len(units))
-    blocks = ((start, min(size, RESAMPLES - start)) for start in range(0, RESAMPLES, size))
-    totals = [np.tensordot(_weights(test_set, len(units), *block), counts, 1) for block in blocks]
-    scores = _balanced(np.concatenate(totals))
+    totals = [
+        np.tensordot(_weights(fingerprint, len(units), start, min(size, RESAMPLES - start)), counts, 1)
+        for start in range(0, RESAMPLES, size)
+    ]
+    scores = _scores(np.concatenate(totals))
     # Resampling m units finds (m - 1) / m of their variance, and a class may lie in few.
     holders = (counts[:, 0] > 0).sum(axis=0)
     found = 1 - np.mean(1 / holders[holders > 1]) if holders.max() > 1 else 1
     errors = (scores - scores.mean()) / np.sqrt(found)
     lone_class = by_group and bool((counts[:, 0].any(axis=1).sum(axis=0) == 1).any())
-    return Estimate(float(_balanced(counts.sum(axis=0)[None])[0]), errors, len(units), by_group, lone_class)
+    return Estimate(float(_scores(counts.sum(axis=0)[None])[0]), errors, len(units), by_group, lone_class)
 
 
-def _balanced(totals: NDArray[np.float32]) -> NDArray[np.float64]:
-    """From (resamples, 2, repeats, classes). A class or a repeat without a tile is left out."""
-    tiles, hits = totals.astype(np.float64).swapaxes(0, 1)
+def _scores(totals: NDArray[np.float32]) -> NDArray[np.float64]:
+    """From (resamples, 3, repeats, classes). A class or a repeat without a tile is left out."""
+    tiles, hits, divisors = totals.astype(np.float64).swapaxes(0, 1)
     classes = (tiles > 0).sum(axis=2)
-    repeats = (hits / tiles.clip(1)).sum(axis=2) / classes.clip(1)
+    repeats = (hits / divisors.clip(0.5)).sum(axis=2) / classes.clip(1)
     scores: NDArray[np.float64] = repeats.sum(axis=1) / (classes > 0).sum(axis=1)
     return scores
 
 
 @lru_cache(maxsize=4)
-def _weights(test_set: str, units: int, start: int, count: int) -> NDArray[np.float32]:
+def _weights(fingerprint: str, units: int, start: int, count: int) -> NDArray[np.float32]:
     """How often each resample holds each unit. Unlike NumPy's newer generators, this one never changes."""
-    random = np.random.RandomState(int(digest([test_set, start])[:8], 16))
+    random = np.random.RandomState(int(digest([fingerprint, start])[:8], 16))
     draws = (
         np.bincount(random.randint(units, size=units, dtype=np.int64), minlength=units) for _ in range(count)
     )

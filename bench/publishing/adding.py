@@ -38,12 +38,19 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
     for place, record in found.items():
         if record.identity in identities:
             _require_fit(place, record)
-    before = {record.identity for record in located(folder).values()} if folder.is_dir() else set()
+    published = located(folder) if folder.is_dir() else {}
+    before = {record.identity: place for place, record in published.items()}
 
     bundles = defaultdict(list)
     for record in records:
         if record.is_ranked:
-            write_record(folder, record)
+            path = write_record(folder, record)
+            older = Path(before.get(record.identity, path))
+            if older != path and older.is_file():  # earlier releases gave the same record another name
+                if published[str(older)].to_json() != record.to_json():
+                    keep_copy(older, older.with_suffix(".npz"))
+                older.unlink()
+                older.with_suffix(".npz").unlink(missing_ok=True)
         else:  # sweeps have thousands of records, and no rank that would need their predictions
             bundles[folder / (file_stem(record.suite, record.protocol, record.method) + BUNDLE)].append(
                 record
@@ -54,7 +61,8 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
         if any(scores.get(record.identity, record.metrics) != record.metrics for record in old):
             keep_copy(path)
         write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
-    note(f"Added {len(records):,} records to {folder}, of which {len(identities & before):,} replace others.")
+    replaced = len(identities.intersection(before))
+    note(f"Added {len(records):,} records to {folder}, of which {replaced:,} replace others.")
     write_leaderboard(out=out, overwrite=overwrite)
     return records
 

@@ -1,8 +1,7 @@
 """What the pages show of each board."""
 
-import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bench.cache import digest
@@ -11,6 +10,7 @@ from bench.results.boards import Board, titled
 from bench.results.cells import Row, Table
 from bench.results.files import file_stem
 from bench.results.record import Record
+from bench.results.scores import commands_of
 from bench.results.tables import Page, lay_out
 
 MARK = "Written by `bench leaderboard`."
@@ -18,9 +18,9 @@ LONG = 40
 """A table of more rows is folded, or broken across pages."""
 EMPTY = "No results on real tiles yet. Synthetic scores stay off the leaderboard."
 GUIDE = (
-    "Scores are balanced accuracy in percent on test tiles, unless a column says otherwise. Rows are "
-    "comparable only within a board, and those that cannot be told apart share a rank. The floors, which "
-    "have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run gives the "
+    "Scores are balanced accuracy in percent on test tiles, unless a title or column says otherwise. "
+    "Rows are comparable only within a board, and those that cannot be told apart share a rank. The floors, "
+    "which have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run gives the "
     "numbers of the commands that made a row."
 )
 
@@ -48,24 +48,12 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
     stems = Counter(map(stem, boards.values()))
     for title, board in boards.items():
         first = board[0]
-        name = stem(board) + f"_{digest(title)[:6]}" * (stems[stem(board)] > 1)
+        name = f"{stem(board)}_{digest(title)[:6]}" if stems[stem(board)] > 1 else stem(board)
         kin = [r.protocol_version for r in records if (r.suite, r.protocol) == (first.suite, first.protocol)]
-        superseded = f", superseded by v{max(kin)}" * (max(kin) > first.protocol_version)
+        superseded = f", superseded by v{max(kin)}" if max(kin) > first.protocol_version else ""
         page = replace(lay_out(title, board, wide=True), title=title + superseded)
         chapters.append(Chapter(name, board, page, pictures_of(name, title, board), commands_of(board)))
     return chapters
-
-
-def commands_of(records: Iterable[Record]) -> list[str]:
-    """A record's own command omits its machine's default precision, and a reader's may be another."""
-    made = {(record.provenance.command, record.provenance.precision) for record in records}
-    return sorted(
-        {
-            command if " --precision " in command else f"{command} --precision {shlex.quote(precision)}"
-            for command, precision in made
-            if command
-        }
-    )
 
 
 def about_the_data(records: Sequence[Record]) -> Iterator[str]:

@@ -11,7 +11,7 @@ def markdown(chapters: Sequence[Chapter], about: Sequence[str]) -> str:
     lines = [f"<!-- {MARK} -->", "", "# Leaderboard", "", GUIDE if chapters else EMPTY, ""]
     if chapters:
         lines += [
-            "[index.html](index.html) sorts and filters; the figures are also in [scores.csv](scores.csv) "
+            "[index.html](index.html) sorts and filters; the numbers are also in [scores.csv](scores.csv) "
             "and [tables.tex](tables.tex).",
             "",
             *(f"{n}. [{escape(c.page.title)}](#{c.name})" for n, c in enumerate(chapters, start=1)),

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +12,9 @@ from PIL.PngImagePlugin import PngInfo
 
 from bench.cache import digest
 from bench.results.boards import Board, assignments
-from bench.results.figures import tag_of
 from bench.results.files import file_stem
 from bench.results.plots import cost_plot, plot
-from bench.results.standings import Standings
+from bench.results.ranking import Rankings
 from bench.tiles.drawn import MAKER
 
 if TYPE_CHECKING:
@@ -55,10 +55,11 @@ def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
     if not board[0].is_ranked:
         return [Picture(f"plots/{name}.png", "Plot of the tables below", title, board, plot)]
     pictures: list[Picture] = []
-    for number, setting in enumerate(dict.fromkeys(cell.setting for cell in Standings(board).cells)):
+    for number, setting in enumerate(dict.fromkeys(cell.setting for cell in Rankings(board).cells)):
         part = [record for record in board if assignments(record.setting) == setting]
         stem = f"plots/{name}_{file_stem(*map(str, part[0].setting.values())).lower()}"
-        stem += f"_{number}" * any(picture.path == f"{stem}.png" for picture in pictures)
+        if any(picture.path == f"{stem}.png" for picture in pictures):
+            stem += f"_{number}"
         pictures.append(Picture(f"{stem}.png", f"Scores with intervals ({setting})", title, part, plot))
         if not number and any(record.cost.flops for record in part):
             pictures.append(Picture(f"{stem}_cost.png", "Score against cost", title, part, cost_plot))
@@ -66,4 +67,6 @@ def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
 
 
 def stamp_of(path: Path) -> str | None:
-    return tag_of(path, STAMP)
+    with suppress(OSError), Image.open(path) as picture:
+        return picture.info.get(STAMP)
+    return None

@@ -1,19 +1,22 @@
 """Rendering a folder of records into the leaderboard's files."""
 
 import json
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bench.errors import BenchError
 from bench.outputs import Outputs, is_unedited, written_in
 from bench.progress import note
-from bench.publishing.chapters import MARK, about_the_data, chapters_of
+from bench.publishing.chapters import EMPTY, GUIDE, MARK, Chapter, about_the_data, chapters_of, is_long
 from bench.publishing.latex import latex
 from bench.publishing.markdown import markdown
 from bench.publishing.pictures import Picture, stamp_of
 from bench.publishing.spreadsheet import spreadsheet
-from bench.publishing.webpage import webpage
+from bench.results.cells import Table
 from bench.results.files import SCHEMA_FILE, read_results
 from bench.results.record import Record, changes_of
 from bench.storage import Place, content_hash
@@ -148,3 +151,29 @@ def _lines_alike(path: Path) -> bytes:
 def _old_plots(out: Path, files: dict[Path, bytes]) -> list[Path]:
     stamped = [path for path in sorted(out.glob("plots/*.png")) if path not in files and stamp_of(path)]
     return [path for path in stamped if path.name not in written_in(path.parent) or is_unedited(path)]
+
+
+FACETS = ("evaluation", "source", "target")
+
+
+def webpage(chapters: Sequence[Chapter], about: Sequence[str], pictures: Mapping[str, bytes]) -> str:
+    loader = FileSystemLoader(Path(__file__).parent)
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    tables = [table for chapter in chapters for table in chapter.page.tables]
+    return pages.get_template("page.html").render(
+        mark=MARK,
+        guide=GUIDE if chapters else EMPTY,
+        about=about,
+        chapters=chapters,
+        pictures={path: b64encode(content).decode() for path, content in pictures.items()},
+        choices={key: sorted({v for table in tables for v in _facets(table)[key]}) for key in FACETS},
+        facets=_facets,
+        is_long=is_long,
+    )
+
+
+def _facets(table: Table) -> dict[str, list[str]]:
+    """What the page's menus pick a table by."""
+    records = [record for row in table.rows for record in row.records]
+    values = zip(*((r.setting.get("evaluation"), r.source, r.target) for r in records), strict=True)
+    return {key: sorted(map(str, set(own) - {None})) for key, own in zip(FACETS, values, strict=True)}

@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from bench.cache import digest
-from bench.results.record import EVALUATIONS, Record, budget_of, changes_of
+from bench.results.record import Record, changes_of, differences, settings_of
 from bench.results.versions import told_apart
-from bench.suites.overrides import flat
 
 Board = Sequence[Record]
 
@@ -44,16 +42,7 @@ def boards(records: Iterable[Record]) -> list[Board]:
 
 
 def _agree(a: Record, b: Record) -> bool:
-    """Whether they differ at most in settings that only one of them depends on."""
-
-    def common(record: Record) -> str:
-        own = (*EVALUATIONS, "fast_features")
-        budget = {key: value for key, value in budget_of(record).items() if key.partition(".")[0] not in own}
-        protocol = record.protocol, record.protocol_version, record.provenance.config["protocol"]
-        return digest([record.suite, protocol, budget, changes_of(record)])
-
-    ours, theirs = budget_of(a), budget_of(b)
-    return common(a) == common(b) and all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+    return not differences(a, b) and changes_of(a) == changes_of(b)
 
 
 def titled(records: Iterable[Record]) -> dict[str, Board]:
@@ -72,7 +61,7 @@ def titled(records: Iterable[Record]) -> dict[str, Board]:
             apart = {
                 key: value for key, value in own.items() if any(f.get(key, value) != value for f in facts)
             }
-            name = title + f" ({assignments(apart)})" * bool(apart)
+            name = f"{title} ({assignments(apart)})" if apart else title
             found[f"{name} [{len(found) + 1}]" if name in found else name] = board
     return found
 
@@ -82,10 +71,8 @@ def assignments(settings: Mapping[str, object]) -> str:
 
 
 def _facts(board: Board) -> dict[str, object]:
-    config = board[0].provenance.config
     data = {f"{role} {name}": value[:8] for record in board for (role, name), value in record.data.items()}
-    budget = {key: value for record in board for key, value in budget_of(record).items()}
-    return budget | dict(flat(config["protocol"], "protocol.")) | data
+    return {key: value for record in board for key, value in settings_of(record).items()} | data
 
 
 def _by_data(records: Sequence[Record]) -> Iterator[Board]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bench.results.entries import Entry
+from bench.results.pooling import Pooled
 from bench.results.record import RANKED_BY, Metric, Record
 
 BELOW_FLOOR, OUTSIDE, OPTIMISTIC = "†", "‡", "°"
@@ -12,6 +12,7 @@ WHY_OPTIMISTIC = (
     "or a class lies in one test group."
 )
 ROW_HEADER = ("Method", "Pretrained on")
+METRIC_NAMES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "macro_f1": "Macro F1"}
 
 
 @dataclass(frozen=True)
@@ -38,33 +39,43 @@ class Table:
         return [row for section in self.sections for row in section]
 
 
-def records_of(entries: Iterable[Entry]) -> list[Record]:
-    return [record for entry in entries for record in entry.records]
+def records_of(results: Iterable[Pooled]) -> list[Record]:
+    return [record for result in results for record in result.records]
 
 
 def origin(record: Record) -> str:
-    outside = [f"{record.outside_data} {OUTSIDE}"] if record.outside_data else []
-    own = [f"{record.source}{' labels' * record.supervised}, {record.relation}"] if record.source else []
-    return ", ".join(outside + own) or ("floor" if record.floor else "frozen")
+    parts = [f"{record.outside_data} {OUTSIDE}"] if record.outside_data else []
+    if record.source:
+        parts += [f"{record.source} labels" if record.supervised else record.source, str(record.relation)]
+    return ", ".join(parts) or ("floor" if record.floor else "frozen")
 
 
-def tagged(entry: Entry) -> str:
+def tagged(result: Pooled) -> str:
     """Its name with its kind, where no column tells its origin."""
-    record = entry.first
+    record = result.first
     kinds = {" (floor)": record.floor, " (labels)": record.supervised, f" {OUTSIDE}": record.outside_data}
-    return entry.name + "".join(tag for tag, applies in kinds.items() if applies)
+    return result.name + "".join(tag for tag, applies in kinds.items() if applies)
 
 
 def table_title(subject: str, setting: str, records: Sequence[Record]) -> str:
-    own, usual = len(records[0].metrics[RANKED_BY].values), records[0].provenance.config["suite"]["repeats"]
-    fewer = f", {own} repeat{'s' * (own > 1)}" * (own != usual)
-    return f"{subject} ({setting}{fewer})" + ": SYNTHETIC" * any(record.synthetic for record in records)
+    first = records[0]
+    repeats = len(first.metrics[first.main_metric].values)
+    if repeats != first.provenance.config["suite"]["repeats"]:
+        setting += ", 1 repeat" if repeats == 1 else f", {repeats} repeats"
+    title = f"{subject} ({about_metric(setting, first.main_metric)})"
+    return f"{title}: SYNTHETIC" if any(record.synthetic for record in records) else title
 
 
-def marks(entries: Sequence[Entry], score: float | None, floors: Iterable[float | None]) -> str:
-    failing = not entries[0].first.floor and any((score or 0) <= (floor or 0) for floor in floors)
-    collapsed = any(record.collapsed for record in records_of(entries))
-    return " COLLAPSED" * collapsed + f" {BELOW_FLOOR}" * failing
+def about_metric(setting: str, metric: str) -> str:
+    """A title names its metric unless that is the usual one."""
+    return setting if metric == RANKED_BY else f"{setting}, scored by {METRIC_NAMES[metric]}"
+
+
+def marks(results: Sequence[Pooled], score: float | None, floors: Iterable[float | None]) -> str:
+    text = " COLLAPSED" if any(record.collapsed for record in records_of(results)) else ""
+    if not results[0].first.floor and any((score or 0) <= (floor or 0) for floor in floors):
+        text += f" {BELOW_FLOOR}"
+    return text
 
 
 def percent(metric: Metric | None) -> str:
@@ -91,12 +102,12 @@ def is_optimistic(records: Iterable[Record]) -> bool:
 
 
 def interval_header(records: Iterable[Record], text: str = "95% CI") -> str:
-    return text + OPTIMISTIC * is_optimistic(records)
+    return text + OPTIMISTIC if is_optimistic(records) else text
 
 
-def seeds(entries: Sequence[Entry]) -> str:
-    """Their number and, of several cells, the widest spread."""
-    counts = sorted(len(entry.records) for entry in entries)
-    spreads = [entry.spread for entry in entries if entry.spread is not None]
+def seeds(results: Sequence[Pooled]) -> str:
+    """Their number and, of several cells, the largest standard deviation."""
+    counts = sorted(len(result.records) for result in results)
+    stds = [result.seed_std for result in results if result.seed_std is not None]
     number = "-".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
-    return f"{number} (sd {points(max(spreads))})" if spreads else number
+    return f"{number} (sd {points(max(stds))})" if stds else number

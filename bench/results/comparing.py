@@ -1,27 +1,30 @@
 """`bench.compare()`: the paired difference of two methods in each cell."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
 from bench.errors import BenchError, unknown
 from bench.interfaces.settings import Settings
 from bench.results.boards import Board, assignments, titled
-from bench.results.entries import row_name
+from bench.results.cells import BELOW_FLOOR, OUTSIDE
 from bench.results.files import read_results
-from bench.results.ranking import Ranking
-from bench.results.record import Record, experiment_of, precision_of
-from bench.results.standings import Standings
-from bench.results.versions import labels_of
+from bench.results.pooling import row_name
+from bench.results.ranking import Ranking, Rankings
+from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, precision_of
+from bench.results.versions import CODE_DIGITS, labels_of
 from bench.storage import Place
 
 USUAL_FOLDERS = (Path("results"), Path("leaderboard", "records"))
+MARKS = re.compile(rf"(\((floor|labels|notswept)\)|collapsed|{BELOW_FLOOR}|{OUTSIDE})+$", re.IGNORECASE)
+"""What a table adds to a row's name, without its spaces."""
 
 
 class Comparison(Settings):
-    """Of balanced accuracy, as fractions."""
+    """Scores are fractions."""
 
     board: str
     setting: str
@@ -30,6 +33,8 @@ class Comparison(Settings):
     """`None` for the mean over the cells."""
     a: str
     b: str
+    metric: str = RANKED_BY
+    """The main metric of the cell, which the scores are of."""
     score_a: float
     score_b: float
     difference: float
@@ -73,22 +78,23 @@ def compare(
             if not (records := [r for r in records if getattr(r, what).lower() == wanted.lower()]):
                 raise unknown(f"{what} among the records:", wanted, known)
     boards = titled(records)
-    ours, theirs = (_rows(name, [r for board in boards.values() for r in board]) for name in (a, b))
+    labelled = [record for board in boards.values() for record in board]
+    records_a, records_b = _named(a, labelled), _named(b, labelled)
+    ours, theirs = sorted(set(map(row_name, records_a))), sorted(set(map(row_name, records_b)))
     pairs = [(x, y) for x, y in product(ours, theirs) if x < y or x not in theirs or y not in ours]
     if not pairs:
         raise BenchError(f"Both names stand for {ours[0]}. Give two methods.")
-    found = [
-        comparison
-        for title, board in boards.items()
-        if protocol or board[0].is_ranked
-        for pair in pairs
-        if set(pair) <= set(map(row_name, board))
-        for comparison in _on_board(*pair, title, board)
-    ]
+    found: list[Comparison] = []
+    for title, board in boards.items():
+        # One name can stand for other code on another board, so only the named records count.
+        here = set(map(id, board))
+        rows_a, rows_b = ({row_name(r) for r in side if id(r) in here} for side in (records_a, records_b))
+        for x, y in pairs:
+            if (protocol or board[0].is_ranked) and x in rows_a and y in rows_b:
+                found += _on_board(x, y, title, board)
     if not found:
         raise BenchError(
-            f"{a} and {b} share no cell that has predictions. Run both with one suite, protocol, budget, "
-            "source and target, and give that run's folder as --results."
+            f"{a} and {b} share no cell that can be compared. {_why(records_a, records_b, protocol)}"
         )
     return found
 
@@ -101,50 +107,82 @@ def _gathered(results: Place | Sequence[Place] | Sequence[Record] | None) -> lis
     for folder in (item for item in items if not isinstance(item, Record)):
         done, versions = set(map(experiment_of, found)), defaultdict(set)
         for record in found:
-            versions[_cell(record)].add(_version(record))
+            versions[cell_of(record)].add(_version(record))
         for record in read_results(folder):
-            known = versions.get(_cell(record))
+            known = versions.get(cell_of(record))
             if known is None or (_version(record) in known and experiment_of(record) not in done):
                 found.append(record)
     return found
-
-
-def _cell(record: Record) -> tuple[object, ...]:
-    return record.conditions, row_name(record), assignments(record.setting), *sorted(record.data.items())
 
 
 def _version(record: Record) -> tuple[str, str | None]:
     return record.provenance.code, precision_of(record)
 
 
-def _rows(name: str, records: Iterable[Record]) -> list[str]:
-    """The row of that name, or its versions."""
-    rows: dict[str, set[str]] = defaultdict(set)
-    methods = {}
-    for record in records:
-        plain = f"{record.method} ({assignments(record.variant)})" if record.variant else record.method
-        methods[plain] = record.method
-        for key in (plain, row_name(record)):
-            rows[key].add(row_name(record))
-    if name in rows:
-        return sorted(rows[name])
-    fitting = sorted(row for row in rows if row.lower() == name.lower())
-    fitting = fitting or sorted(row for row, method in methods.items() if method.lower() == name.lower())
-    if not fitting:
-        raise unknown("method among the records:", name, rows)
-    if len(fitting) > 1:
-        raise BenchError(f"{name} has several rows. Give one of them, in quotes: {'; '.join(fitting)}.")
-    return sorted(rows[fitting[0]])
+def _named(name: str, records: Sequence[Record]) -> list[Record]:
+    """Those of the row with that name, or of its versions. A terminal may have folded the name."""
+
+    def bare(text: str) -> str:
+        return MARKS.sub("", re.sub(r"[\s\\]", "", text))
+
+    def plain(record: Record) -> str:
+        return f"{record.method} ({assignments(record.variant)})" if record.variant else record.method
+
+    def with_code(record: Record) -> str:
+        """As a table names it that has other versions of its code."""
+        labels = assignments(labels_of(record) | {"code": record.provenance.code[:CODE_DIGITS]})
+        return f"{record.method} ({', '.join(filter(None, [assignments(record.variant), labels]))})"
+
+    wanted = bare(name)
+    names = [(r, {bare(naming(r)) for naming in (plain, row_name, with_code)}) for r in records]
+    found = (
+        [record for record, known in names if wanted in known]
+        or [record for record, known in names if wanted.lower() in map(str.lower, known)]
+        or [record for record in records if record.method.lower() == wanted.lower()]
+    )
+    if not found:
+        raise unknown("method among the records:", name, {*map(plain, records), *map(row_name, records)})
+    if len(rows := sorted(set(map(plain, found)))) > 1:
+        raise BenchError(f"{name} has several rows. Give one of them, in quotes: {'; '.join(rows)}.")
+    return found
+
+
+def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None) -> str:
+    """What keeps apart the two records that are most alike."""
+
+    def apart(a: Record, b: Record) -> dict[str, tuple[object, object]]:
+        cell = {"target": (a.target, b.target)}
+        found: dict[str, tuple[object, object]] = differences(a, b) | cell
+        if a.source and b.source:
+            found["source"] = a.source, b.source
+        for role, name in sorted(a.data.keys() & b.data.keys()):
+            found[f"the fingerprint of {role} {name}"] = a.data[role, name][:8], b.data[role, name][:8]
+        found |= {key: (a.setting.get(key), b.setting.get(key)) for key in a.setting | b.setting}
+        return {key: pair for key, pair in found.items() if pair[0] != pair[1]}
+
+    cells_a, cells_b = ({(cell_of(r), row_name(r)): r for r in side}.values() for side in (ours, theirs))
+    pairs = ((apart(a, b), a) for a, b in product(cells_a, cells_b) if row_name(a) != row_name(b))
+    keys, a = min(pairs, key=lambda pair: (len(pair[0]), not pair[1].is_ranked))
+    if keys:
+        told = [f"{key} is {x} for the first and {y} for the second" for key, (x, y) in keys.items()]
+        if len(told) > 4:
+            told[3:] = [f"and {len(told) - 3} more keys differ"]
+        return (
+            f"In their closest records, {'; '.join(told)}. Run both alike, and give that folder as --results."
+        )
+    if not (protocol or a.is_ranked):
+        return f"They meet only under {a.protocol}, which does not rank. Add --protocol {a.protocol}."
+    return "Their records lack the predictions, the .npz files. Give the run's own folder as --results."
 
 
 def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
-    standings = Standings(board)
+    rankings = Rankings(board)
     places: list[tuple[str, str | None, str | None, Ranking]] = [
-        *((*cell, ranking) for cell, ranking in standings.cells.items()),
-        *((overall.setting, None, None, overall.ranking) for overall in standings.overall),
+        *((*cell, ranking) for cell, ranking in rankings.cells.items()),
+        *((overall.setting, None, None, overall.ranking) for overall in rankings.overall),
     ]
     for setting, source, target, ranking in places:
-        rows = {row.name: row for row in ranking.contenders}
+        rows = {row.name: row for row in ranking.rows}
         ours, theirs = rows.get(a), rows.get(b)
         if not (ours and theirs and ours.estimate and theirs.estimate):
             continue
@@ -156,6 +194,7 @@ def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
             target=target,
             a=a,
             b=b,
+            metric=ours.results[0].first.main_metric,
             score_a=ours.estimate.score,
             score_b=theirs.estimate.score,
             difference=found.gap,
@@ -166,6 +205,6 @@ def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
             by_seeds=found.by_seeds,
             seeded=ranking.is_seeded,
             better=(a if found.gap > 0 else b) if found.is_real else None,
-            synthetic=any(entry.first.synthetic for entry in (*ours.entries, *theirs.entries)),
-            mixed_code=tuple(row.name for row in (ours, theirs) if "code" in labels_of(row.entries[0].first)),
+            synthetic=any(result.first.synthetic for result in (*ours.results, *theirs.results)),
+            mixed_code=tuple(row.name for row in (ours, theirs) if "code" in labels_of(row.results[0].first)),
         )

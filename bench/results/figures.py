@@ -1,12 +1,9 @@
 """Figures, made without pyplot so that no display or global state is involved."""
 
-from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
-
-from PIL import Image
 
 from bench.outputs import Outputs
 from bench.tiles.drawn import MAKER, is_drawn
@@ -15,6 +12,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHARACTERS_PER_INCH = 11
+COLOURS = (  # Okabe and Ito's, which the colour-blind can tell apart, then Tol's
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#332288", "#882255", "#999933", "#117733", "#aa4499", "#44aa99"),
+)
 
 
 def plain(text: str) -> str:
@@ -26,7 +27,7 @@ def new_figure(title: str, width: float, height: float, synthetic: bool = False)
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), dpi=120, layout="constrained")
-    heading = fill("SYNTHETIC. " * synthetic + title, int(CHARACTERS_PER_INCH * width))
+    heading = fill(f"SYNTHETIC. {title}" if synthetic else title, int(CHARACTERS_PER_INCH * width))
     figure.suptitle(plain(heading), fontsize=11)
     return figure
 
@@ -41,9 +42,3 @@ def save_figure(figure: "Figure", path: Path) -> Path:
     outputs = Outputs("run", recognises=is_drawn)
     outputs.write(place := outputs.place_for(path), png(figure))
     return place
-
-
-def tag_of(path: Path, key: str) -> str | None:
-    with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get(key)
-    return None

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +21,8 @@ from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
 from bench.progress import note
 from bench.results.boards import titled
-from bench.results.record import SCHEMA, Record, experiment_of, precision_of
+from bench.results.record import SCHEMA, Record, cell_of, experiment_of, precision_of
+from bench.results.scores import score_rows
 from bench.storage import content_hash, replacing, require_format, write_text
 
 if TYPE_CHECKING:
@@ -42,8 +44,12 @@ class Results(list[Record]):
         if reason not in (known := self.skipped.get(subject, "")):
             self.skipped[subject] = f"{known} {reason}".lstrip()
 
+    def pooled(self) -> list[dict[str, object]]:
+        """The rows of the tables that `bench show` prints, pooled over seeds and ranked, as fractions."""
+        return [{"board": title} | row for title, board in titled(self).items() for row in score_rows(board)]
+
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each record. A metric's mean is under its name, and its deviation under `NAME_std`.
+        """A row for each record. A metric's mean is under its name, and its std under `NAME_std`.
 
         Compare only rows with the same `board`, and average only those of equal `code` and
         `training_precision`.
@@ -57,6 +63,7 @@ class Results(list[Record]):
                 include=plain | {"floor", "supervised", "outside_data", "synthetic", "collapsed"}
             )
             | {"seed": record.provenance.seed, "board": titles[experiment_of(record)]}
+            | {"main_metric": record.main_metric, "validation": record.validation and record.validation.mean}
             | {"code": record.provenance.code, "device": record.provenance.device}
             | {"training_precision": precision_of(record)}
             | record.setting
@@ -133,6 +140,35 @@ def located(folder: Path) -> dict[str, Record]:
             if record.predictions and not twin.predictions:
                 found[record.identity] = place, record
     return dict(found.values())
+
+
+def with_other_seeds(records: Sequence[Record], folder: Path) -> list[Record]:
+    """They and the other seeds of their rows under `folder`. A file that cannot be read is left out."""
+
+    def row(record: Record) -> tuple[str, str, str | None]:
+        return cell_of(record), record.provenance.code, precision_of(record)
+
+    rows, done = set(map(row, records)), {(row(record), record.provenance.seed) for record in records}
+    stems = tuple({file_stem(r.suite, r.protocol, r.method) for r in records})
+    saved: dict[str, list[Record]] = defaultdict(list)
+    for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if hidden or not path.name.startswith(stems):
+            continue
+        try:
+            for _, record in read_file(path):
+                if row(record) in rows and (row(record), record.provenance.seed) not in done:
+                    saved[record.identity].append(record)
+        except (BenchError, OSError) as error:
+            note(f"A saved file is left out of the tables: {error}")
+    found = list(records)
+    for first, *twins in saved.values():
+        if all(twin.metrics == first.metrics for twin in twins):
+            found.append(next((twin for twin in twins if twin.predictions), first))
+        else:
+            seed = f"Seed {first.provenance.seed} of {first.method}"
+            note(f"{seed} is left out of the tables, since {folder} holds different scores for it.")
+    return found
 
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,21 +11,20 @@ import numpy as np
 from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
-from bench.results.cells import is_optimistic, tagged
-from bench.results.entries import Entry, row_name, several_seeds
-from bench.results.figures import new_figure, plain, save_figure
+from bench.results.cells import METRIC_NAMES, is_optimistic, tagged
+from bench.results.figures import COLOURS, new_figure, plain, save_figure
 from bench.results.files import file_stem
-from bench.results.looks import COLOURS, FLOOR, styles
+from bench.results.pooling import Pooled, row_name, several_seeds
+from bench.results.precision import by_target, pass_name
+from bench.results.ranking import Cell, Rankings
 from bench.results.record import Record
-from bench.results.roundings import by_target, pass_name
-from bench.results.standings import Cell, Standings
 from bench.results.sweeps import Panel, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-SCORE = "Balanced accuracy (%)"
+FLOOR, FLOOR_LINES, MARKERS = "#666666", (":", "-.", "--"), "os^Dv"
 
 
 def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
@@ -40,44 +40,49 @@ def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
 def plot(title: str, board: Board) -> "Figure":
     if sweep := board[0].sweep:
         return _curves(title, board, sweep)
-    return _roundings(title, board) if all(record.rounding for record in board) else _ranking(title, board)
+    if all(record.rounding for record in board):
+        return _precision_checks(title, board)
+    return _ranking(title, board)
 
 
 def cost_plot(title: str, board: Board) -> "Figure":
     """Score against the operations of pretraining. What the suite did not train is a line."""
-    cells, looks = Standings(board).cells, styles(board)
+    cells, style_of = Rankings(board).cells, styles(board)
     legend: dict[str, tuple[Any, str]] = {}
-    figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(looks))
+    figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(style_of))
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        for entry in ranking.entries:
-            (score, margin), style = _score(entry), looks[entry.name]
-            if not entry.first.source:
-                legend[entry.name] = _level(axes, score, style), tagged(entry)
-            elif flops := entry.first.cost.flops:
+        for result in ranking.results:
+            (score, margin), style = _score(result), style_of[result.name]
+            if not result.first.source:
+                legend[result.name] = _level(axes, score, style), tagged(result)
+            elif flops := result.first.cost.flops:
                 drawn = axes.errorbar(flops / 1e12, score, margin, capsize=2, linestyle="", **style)
-                legend[entry.name] = drawn[0], tagged(entry)
-        axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=SCORE, xlim=(0, None))
+                legend[result.name] = drawn[0], tagged(result)
+        label = _score_label(ranking.results[0].first)
+        axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=label, xlim=(0, None))
         axes.grid(alpha=0.3)
-    _legend(figure, [legend[name] for name in looks if name in legend])
+    _legend(figure, [legend[name] for name in style_of if name in legend])
     return figure
 
 
 def _ranking(title: str, board: Board) -> "Figure":
-    cells, looks = Standings(board).cells, styles(board)
-    height = 1.1 + 0.22 * max(len(ranking.contenders) for ranking in cells.values())
+    cells, style_of = Rankings(board).cells, styles(board)
+    height = 1.1 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
     figure, places = _grid(title, board, len(cells), 5.8, height)
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        entries = ranking.entries
-        for line, entry in enumerate(entries):
-            (score, margin), colour = _score(entry), looks[entry.name]["color"]
+        results = ranking.results
+        for line, result in enumerate(results):
+            (score, margin), colour = _score(result), style_of[result.name]["color"]
             axes.errorbar(score, line, xerr=margin, fmt="o", capsize=3, color=colour)
-            if len(scores := [100 * score for score in entry.by_seed.values()]) > 1:
+            if len(scores := [100 * score for score in result.by_seed.values()]) > 1:
                 axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
-        if floors := [_score(entry)[0] for entry in entries if entry.first.floor]:
+        if floors := [_score(result)[0] for result in results if result.first.floor]:
             axes.axvline(max(floors), color=FLOOR, linestyle=":")
-        _name_lines(axes, [plain(tagged(entry)) for entry in entries])
-        seeds = "; crosses: seeds" * several_seeds(entries)
-        axes.set(title=_cell_title(cell), xlabel=f"{SCORE}\ndotted: best floor{seeds}")
+        _name_lines(axes, [plain(tagged(result)) for result in results])
+        label = f"{_score_label(results[0].first)}\ndotted: best floor"
+        if several_seeds(results):
+            label += "; crosses: seeds"
+        axes.set(title=_cell_title(cell), xlabel=label)
     return figure
 
 
@@ -93,50 +98,59 @@ def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
         for source in sources(panel.records)
         for kind in panel.kinds
     ]
-    looks = styles(board)
+    style_of = styles(board)
     legend: dict[str, tuple[Any, str]] = {}
     columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)
-    figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(looks))
+    figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(style_of))
     for number, (axes, (source, panel, kind)) in enumerate(zip(places, shown, strict=True)):
-        legend |= _draw_panel(axes, panel, kind, looks)
+        legend |= _draw_panel(axes, panel, kind, style_of)
         about = _cell_title(Cell(panel.setting, source, panel.target))
         axes.set_title(about if kind is None else plain(str(kind)))
-        if not number % columns:
-            axes.set_ylabel(f"{about}\n" * (kind is not None) + SCORE)
+        label = _score_label(panel.records[0])
+        if not number % columns or (kind is None and label != _score_label(shown[number - 1][1].records[0])):
+            axes.set_ylabel(label if kind is None else f"{about}\n{label}")
         elif kind is not None:
             axes.sharey(places[number - 1])
             axes.autoscale(axis="y")
-    _legend(figure, [legend[name] for name in looks if name in legend])
+    _legend(figure, [legend[name] for name in style_of if name in legend])
     return figure
 
 
 def _draw_panel(
-    axes: "Axes", panel: Panel, kind: Value, looks: dict[str, dict[str, Any]]
+    axes: "Axes", panel: Panel, kind: Value, style_of: dict[str, dict[str, Any]]
 ) -> dict[str, tuple[Any, str]]:
-    """Returns the legend's entries."""
+    """Returns the legend's lines."""
     values, legend = panel.values, {}
-    numbers = [value for value in values if isinstance(value, int | float)]
-    places = np.array(numbers if len(numbers) == len(values) else range(len(values)), dtype=float)
+    places = np.arange(len(values), dtype=float)
+    numbers = sorted(value for value in values if isinstance(value, int | float))
+    if len(numbers) == len(values):
+        values, places = list(numbers), np.array(numbers, dtype=float)
     for row in panel.rows:
-        style = looks[row[0].name]
+        style = style_of[row[0].name]
         if panel.is_reference(row):
             drawn: Any = _level(axes, _score(row[0])[0], style)
         else:
-            means, margins = zip(*(_score(panel.cell(row, kind, value)) for value in values), strict=True)
-            drawn = axes.errorbar(places, means, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
+            points = np.array(
+                [(x, *_score(panel.cell(row, kind, v))) for x, v in zip(places, values, strict=True)]
+            )
+            x, y, margins = points[~np.isnan(points[:, 1])].T  # a value that the row lacks leaves no gap
+            drawn = axes.errorbar(x, y, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
         legend[row[0].name] = drawn, tagged(row[0])
-    if len(places) > 1 and 0 < 20 * places.min() < places.max():
+    # Counts, such as epochs, keep a linear axis.
+    if any(isinstance(value, float) for value in numbers) and 0 < 20 * places.min() < places.max():
         axes.set_xscale("log")
         axes.minorticks_off()
         axes.tick_params(axis="x", labelrotation=90)
-    axes.set_xticks(places, [plain(panel.caption(value)) for value in values])
+    crowded = len(numbers) == len(values) > 1 and 15 * np.diff(places).min() < np.ptp(places)
+    if axes.get_xscale() == "log" or panel.sweep.shares or not crowded:
+        axes.set_xticks(places, [plain(panel.caption(value)) for value in values])
     axes.set_xlabel(plain(panel.sweep.across))
     axes.margins(x=0.08)
     axes.grid(axis="y", alpha=0.3)
     return legend
 
 
-def _roundings(title: str, board: Board) -> "Figure":
+def _precision_checks(title: str, board: Board) -> "Figure":
     targets = by_target(board)
     figure = _figure(title, board, 12, 0.8 + sum(1.1 + 0.28 * len(rows) for rows in targets.values()))
     grid, legend = figure.subplots(len(targets), 3, squeeze=False, sharey="row"), {}
@@ -148,13 +162,13 @@ def _roundings(title: str, board: Board) -> "Figure":
                 style = {"color": colour, "marker": marker, "linestyle": "", "fillstyle": "none"}
                 change.plot(np.nan if found.score_change is None else 100 * found.score_change, line, **style)
                 differ.plot(100 * (1 - found.agreement), line, **style)
-                name = pass_name(record) + " (on a sample)" * found.sampled
+                name = f"{pass_name(record)} (on a sample)" if found.sampled else pass_name(record)
                 legend[plain(name)] = size.plot(found.file_bytes / 1e6, line, **style)[0]
-        failed = [any(record.rounding and not record.rounding.passed for record in row) for row in encoders]
-        _name_lines(
-            change,
-            ["FAIL: " * bad + _label(row[0], board) for row, bad in zip(encoders, failed, strict=True)],
-        )
+        names = [_label(passes[0], board) for passes in encoders]
+        for line, passes in enumerate(encoders):
+            if any(record.rounding and not record.rounding.passed for record in passes):
+                names[line] = f"FAIL: {names[line]}"
+        _name_lines(change, names)
         change.set_xlabel("Change of balanced accuracy (points)")
         differ.set(xlabel="Predictions that differ from fp32 (%)", title=plain(target))
         size.set_xlabel("File (MB)")
@@ -174,9 +188,11 @@ def _grid(
     """So many axes of that size, and room for a `legend` of so many lines."""
     columns = min(count, columns)
     lines = -(-count // columns)
-    size = columns * width + 3 * bool(legend), max(0.6 + lines * height, 1.2 + 0.25 * legend)
-    bars = "Bars: 95% intervals" + ", over tiles and so optimistic" * is_optimistic(board)
-    figure = _figure(f"{title}. {bars}.", board, *size)
+    width, height = columns * width + (3 if legend else 0), max(0.6 + lines * height, 1.2 + 0.25 * legend)
+    bars = "Bars: 95% intervals"
+    if is_optimistic(board):
+        bars += ", over tiles and so optimistic"
+    figure = _figure(f"{title}. {bars}.", board, width, height)
     return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(count)]
 
 
@@ -184,8 +200,8 @@ def _level(axes: "Axes", score: float, style: dict[str, Any]) -> Any:
     return axes.axhline(score, **{key: value for key, value in style.items() if key != "marker"})
 
 
-def _legend(figure: "Figure", entries: Sequence[tuple[Any, str]]) -> None:
-    lines, labels = [line for line, _ in entries], [plain(label) for _, label in entries]
+def _legend(figure: "Figure", items: Sequence[tuple[Any, str]]) -> None:
+    lines, labels = [line for line, _ in items], [plain(label) for _, label in items]
     figure.legend(lines, labels, loc="outside right center", fontsize=9, frameon=False)
 
 
@@ -201,9 +217,27 @@ def _cell_title(cell: Cell) -> str:
 
 def _label(record: Record, board: Board) -> str:
     name = row_name(record, seeds=any(other.provenance.seed for other in board))
-    return plain(name + (f" from {record.source}" if record.source else " (floor)" * record.floor))
+    if record.source:
+        return plain(f"{name} from {record.source}")
+    return plain(f"{name} (floor)" if record.floor else name)
 
 
-def _score(entry: Entry | None) -> tuple[float, float]:
+def _score_label(record: Record) -> str:
+    return f"{METRIC_NAMES[record.main_metric]} (%)"
+
+
+def _score(result: Pooled | None) -> tuple[float, float]:
     """With half its interval."""
-    return (np.nan, 0) if not entry or entry.score is None else (100 * entry.score, 100 * (entry.margin or 0))
+    if not result or result.score is None:
+        return np.nan, 0
+    return 100 * result.score, 100 * (result.margin or 0)
+
+
+def styles(board: Board) -> dict[str, dict[str, Any]]:
+    """By row, in the order of a legend. Floors are grey."""
+    methods, floors = (sorted({row_name(r) for r in board if r.floor == floor}) for floor in (False, True))
+    coloured = zip(methods, cycle(COLOURS), cycle(MARKERS))
+    found: dict[str, dict[str, Any]] = {name: {"color": c, "marker": marker} for name, c, marker in coloured}
+    for name, line in zip(floors, cycle(FLOOR_LINES)):
+        found[name] = {"color": FLOOR, "linestyle": line, "linewidth": 1.2}
+    return found

@@ -1,18 +1,20 @@
 """Which rows of a table can be told apart. docs/leaderboard.md gives the rule."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from math import sqrt
 from statistics import fmean, variance
+from typing import NamedTuple
 
 import numpy as np
 
 from bench.evaluation.bootstrap import ALPHA, Estimate, critical_t
-from bench.results.entries import Entry
-from bench.results.record import RANKED_BY
+from bench.results.boards import Board, sources
+from bench.results.pooling import Pooled, pool_seeds
+from bench.results.record import EVALUATIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,54 +28,54 @@ class Runs:
     scores: tuple[float, ...]
     """Of each seed, as the mean over the targets."""
     weight: float
-    """Their share in the row's score."""
+    """Their fraction of the row's score."""
     fixed: bool
     """Weights from elsewhere, which no seed changes."""
 
 
 @dataclass(frozen=True, eq=False)
-class Contender:
+class RankedRow:
     """A row that is ranked by its mean over one cell or several."""
 
-    entries: tuple[Entry, ...]
+    results: tuple[Pooled, ...]
 
     @property
     def name(self) -> str:
-        return self.entries[0].name
+        return self.results[0].name
 
     @cached_property
     def score(self) -> float | None:
-        scores = [entry.score for entry in self.entries if entry.score is not None]
-        return fmean(scores) if len(scores) == len(self.entries) else None
+        scores = [result.score for result in self.results if result.score is not None]
+        return fmean(scores) if len(scores) == len(self.results) else None
 
     @cached_property
     def estimate(self) -> Estimate | None:
-        parts = [entry.estimate for entry in self.entries if entry.estimate]
-        return Estimate.mean(parts) if len(parts) == len(self.entries) else None
+        parts = [result.estimate for result in self.results if result.estimate]
+        return Estimate.mean(parts) if len(parts) == len(self.results) else None
 
     @property
     def margin(self) -> float | None:
-        if len(self.entries) == 1:
-            return self.entries[0].margin
+        if len(self.results) == 1:
+            return self.results[0].margin
         return self.estimate.margin if self.estimate else None
 
     @cached_property
     def by_repeat(self) -> dict[int, float]:
         """Each repeat's mean over the cells and seeds."""
-        cells = zip(*(entry.metric(RANKED_BY).values for entry in self.entries), strict=False)
+        cells = zip(*(result.main.values for result in self.results), strict=False)
         return {repeat: fmean(scores) for repeat, scores in enumerate(cells) if None not in scores}
 
     @cached_property
     def runs(self) -> list[Runs]:
         by_source = defaultdict(list)
-        for entry in self.entries:
-            by_source[entry.first.source].append(entry)
+        for result in self.results:
+            by_source[result.first.source].append(result)
         found = []
         for source, own in by_source.items():
-            seeds = sorted(set.intersection(*(set(entry.by_seed) for entry in own)))
-            scores = tuple(fmean(entry.by_seed[seed] for entry in own) for seed in seeds)
-            targets = frozenset(entry.first.target for entry in own)
-            weight, fixed = len(own) / len(self.entries), bool(own[0].first.outside_data and not source)
+            seeds = sorted(set.intersection(*(set(result.by_seed) for result in own)))
+            scores = tuple(fmean(result.by_seed[seed] for result in own) for seed in seeds)
+            targets = frozenset(result.first.target for result in own)
+            weight, fixed = len(own) / len(self.results), bool(own[0].first.outside_data and not source)
             found.append(Runs(self.name, source, targets, own[0].setting, scores, weight, fixed))
         return found
 
@@ -94,64 +96,64 @@ class Difference:
 
 
 class Ranking:
-    def __init__(self, contenders: Iterable[Contender], board: Iterable[Entry]) -> None:
-        """The other entries of the `board` lend their spread if no contender has several seeds."""
-        self.contenders = sorted(contenders, key=lambda row: (row.score is None, -(row.score or 0), row.name))
-        self._near = [runs for runs in _with_seeds(self.contenders) if runs.source]
-        self._far = _with_seeds(Contender((entry,)) for entry in board if entry.first.source)
+    def __init__(self, rows: Iterable[RankedRow], board: Iterable[Pooled]) -> None:
+        """The other results of the `board` lend their std if no row has several seeds."""
+        self.rows = sorted(rows, key=lambda row: (row.score is None, -(row.score or 0), row.name))
+        self._near = [runs for runs in _with_seeds(self.rows) if runs.source]
+        self._far = _with_seeds(RankedRow((result,)) for result in board if result.first.source)
 
     @property
-    def entries(self) -> list[Entry]:
-        return [entry for row in self.contenders for entry in row.entries]
+    def results(self) -> list[Pooled]:
+        return [result for row in self.rows for result in row.results]
 
     @property
     def is_seeded(self) -> bool:
-        """Some pretrained row of the board has several seeds, so their spread is known."""
+        """Some pretrained row of the board has several seeds, so their std is known."""
         return bool(self._far)
 
     @cached_property
-    def differences(self) -> dict[tuple[Contender, Contender], Difference]:
+    def differences(self) -> dict[tuple[RankedRow, RankedRow], Difference]:
         """Of each pair that has predictions, in both orders."""
-        estimates = [(row, row.estimate) for row in self.contenders if row.estimate]
+        estimates = [(row, row.estimate) for row in self.rows if row.estimate]
         gaps = {(a, b): ours - theirs for (a, ours), (b, theirs) in combinations(estimates, 2)}
         found = {}
         for ((a, b), gap), p in zip(gaps.items(), holm([gap.p for gap in gaps.values()]), strict=True):
-            rest = gap.margin, p, self._by_seeds(a, b, gap)
-            found[a, b], found[b, a] = Difference(gap.score, *rest), Difference(-gap.score, *rest)
+            found[a, b] = Difference(gap.score, gap.margin, p, by_seeds=self._by_seeds(a, b, gap))
+            found[b, a] = replace(found[a, b], gap=-gap.score)
         return found
 
     @cached_property
-    def ranks(self) -> dict[Contender, int]:
+    def ranks(self) -> dict[RankedRow, int]:
         """One more than the number of rows that are measurably better."""
-        ranks = {row: 1 for row in self.contenders if row.estimate}
+        ranks = {row: 1 for row in self.rows if row.estimate}
         for (row, _), difference in self.differences.items():
             ranks[row] += difference.is_real and difference.gap < 0
         return ranks
 
-    def _by_seeds(self, a: Contender, b: Contender, gap: Estimate) -> float:
-        """The larger of the rows' spreads, or Welch's 95% bound on test sets, repeats and seeds together."""
-        spreads, shares = [], defaultdict[tuple[Runs, ...], float](float)
+    def _by_seeds(self, a: RankedRow, b: RankedRow, gap: Estimate) -> float:
+        """The larger of the rows' stds, or Welch's 95% bound on test sets, repeats and seeds together."""
+        stds, by_pool = [], defaultdict[tuple[Runs, ...], float](float)
         for row in (a, b) if self.is_seeded else ():
             pools = {runs: self._pool(runs) for runs in row.runs}
             variances = {runs: runs.weight**2 * _pooled_variance(pool) for runs, pool in pools.items()}
-            spreads.append(sqrt(sum(variances.values())))
+            stds.append(sqrt(sum(variances.values())))
             for runs, pool in pools.items():  # what is estimated from the same seeds counts as one term
                 if not runs.fixed or runs in pool:
-                    shares[pool] += variances[runs] / max(1, len(runs.scores))
+                    by_pool[pool] += variances[runs] / max(1, len(runs.scores))
         terms = [
-            (gap.deviation**2, gap.units - 1),
-            *((share, _freedom(pool)) for pool, share in shares.items()),
+            (gap.std**2, gap.units - 1),
+            *((part, _freedom(pool)) for pool, part in by_pool.items()),
         ]
         gaps = [score - b.by_repeat[repeat] for repeat, score in a.by_repeat.items() if repeat in b.by_repeat]
         if len(gaps) > 1:
             terms.append((variance(gaps) / len(gaps), len(gaps) - 1))
-        if (total := sum(share for share, _ in terms)) < 1e-24:
-            return max(spreads, default=0.0)
-        freedom = total**2 / sum(share**2 / own for share, own in terms)
-        return max([*spreads, critical_t(freedom) * sqrt(total)])
+        if (total := sum(part for part, _ in terms)) < 1e-24:
+            return max(stds, default=0.0)
+        freedom = total**2 / sum(part**2 / degrees for part, degrees in terms)
+        return max([*stds, critical_t(freedom) * sqrt(total)])
 
     def _pool(self, runs: Runs) -> tuple[Runs, ...]:
-        """Whose seeds tell its spread: its own, else those of the nearest trained rows that have several."""
+        """Whose seeds tell its std: its own, else those of the nearest trained rows that have several."""
 
         def candidates() -> Iterator[Sequence[Runs]]:
             yield [runs] if len(runs.scores) > 1 else []
@@ -171,7 +173,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [min(1.0, float(p)) for p in stepped[np.argsort(order)]]
 
 
-def _with_seeds(rows: Iterable[Contender]) -> list[Runs]:
+def _with_seeds(rows: Iterable[RankedRow]) -> list[Runs]:
     return [runs for row in rows for runs in row.runs if len(runs.scores) > 1]
 
 
@@ -185,3 +187,70 @@ def _freedom(pool: Sequence[Runs]) -> int:
 
 def _pooled_variance(pool: Sequence[Runs]) -> float:
     return fmean([variance(runs.scores) for runs in pool], [len(runs.scores) - 1 for runs in pool])
+
+
+class Cell(NamedTuple):
+    setting: str
+    source: str | None
+    """`None` only where no row was pretrained by the suite."""
+    target: str
+
+    @property
+    def route(self) -> str:
+        return f"{self.source} → {self.target}" if self.source else self.target
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The transfer matrix of one setting."""
+
+    setting: str
+    cells: Sequence[Cell]
+    counted: Sequence[Cell]
+    """Those that more than half of the pretrained rows have."""
+    rows: Mapping[str, Mapping[Cell, Pooled]]
+    ranking: Ranking
+    """Of the rows that have every counted cell."""
+
+
+class Rankings:
+    """A board has one for each cell, and one over the cells of each setting."""
+
+    def __init__(self, board: Board) -> None:
+        self.results = pool_seeds(board)
+        by_setting = defaultdict(list)
+        for result in sorted(self.results, key=_order):
+            by_setting[result.setting, result.first.target].append(result)
+        self.cells: dict[Cell, Ranking] = {}
+        """A row without a source stands in the cell of every source."""
+        for (setting, target), found in by_setting.items():
+            for source in sources(result.first for result in found):
+                rows = (RankedRow((result,)) for result in found if result.first.source in (source, None))
+                self.cells[Cell(setting, source, target)] = Ranking(rows, self.results)
+
+    @property
+    def overall(self) -> list[Overall]:
+        """Of the settings that have several cells."""
+        by_setting = defaultdict(list)
+        for cell in self.cells:
+            by_setting[cell.setting].append(cell)
+        return [self._overall(cells) for cells in by_setting.values() if len(cells) > 1]
+
+    def _overall(self, cells: Sequence[Cell]) -> Overall:
+        cells = sorted(cells, key=lambda cell: (cell.source or "", cell.target))
+        rows: dict[str, dict[Cell, Pooled]] = defaultdict(dict)
+        for cell in cells:
+            for ranked in self.cells[cell].rows:
+                [rows[ranked.name][cell]] = ranked.results
+        voters = [row for row in rows.values() if any(result.first.source for result in row.values())]
+        voters = voters or list(rows.values())
+        counted = [cell for cell in cells if 2 * sum(cell in row for row in voters) > len(voters)] or cells
+        whole = (
+            RankedRow(tuple(row[c] for c in counted)) for row in rows.values() if row.keys() >= {*counted}
+        )
+        return Overall(cells[0].setting, cells, counted, dict(rows), Ranking(whole, self.results))
+
+
+def _order(result: Pooled) -> tuple[int, str, str]:
+    known, evaluation = EVALUATIONS, result.first.setting.get("evaluation")
+    return known.index(evaluation) if evaluation in known else len(known), result.setting, result.first.target

@@ -1,21 +1,27 @@
 """The result record."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from statistics import fmean, stdev
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from bench.cache import digest
 from bench.evaluation.bootstrap import Estimate
+from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
-from bench.interfaces.protocol import EvaluationName, Sweep, Value
+from bench.interfaces.protocol import Sweep, Value
 from bench.interfaces.settings import Settings
 from bench.suites.overrides import flat
+from bench.suites.suite import Budget
 
-SCHEMA = 1
-EVALUATIONS: tuple[str, ...] = get_args(EvaluationName)
+SCHEMA = 2
+"""Version 2 added `main_metric` and `validation`."""
+EVALUATIONS = ("probe", "knn", "finetune")
+"""The built-in ones, which have a table in every suite. Any other has its table only in its own records."""
 RANKED_BY = "balanced_accuracy"
+"""Unless a record names another main metric."""
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -27,7 +33,7 @@ class Described(Settings):
 
 
 class Metric(Described):
-    """Mean and sample deviation of the repeats in which the score is defined."""
+    """Mean and standard deviation of the repeats in which the score is defined."""
 
     mean: Fraction | None
     std: float | None
@@ -48,7 +54,7 @@ class Metric(Described):
 
 
 class Interval(Described):
-    """The 95% interval of the mean balanced accuracy, by bootstrap over the test set."""
+    """The 95% interval of the main metric's mean, by bootstrap over the test set."""
 
     margin: Annotated[float, Field(ge=0)]
     """On either side."""
@@ -149,7 +155,7 @@ class Record(Described):
     sweep: Sweep | None = None
     metrics: dict[str, Metric]
     main_metric: str = RANKED_BY
-    """The one that tables show and rank by."""
+    """The one that tables show and rank by: balanced_accuracy, accuracy or macro_f1."""
     validation: Metric | None = None
     """The score on the validation tiles, on which the settings in `chosen` were picked."""
     interval: Interval | None = None
@@ -175,9 +181,11 @@ class Record(Described):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
+        if self.main_metric not in FROM_LABELS:
+            raise ValueError(f"main_metric must be one of {', '.join(FROM_LABELS)}")
         config = self.provenance.config
         parts: list[tuple[str, Iterable[str], set[str]]] = [
-            ("metrics", self.metrics, {RANKED_BY}),
+            ("metrics", self.metrics, {self.main_metric}),
             ("setting", self.setting, {self.sweep.across} if self.sweep else set()),
             ("provenance.data", self.provenance.data, {"target", "source"} if self.source else {"target"}),
             ("provenance.config", config, {"suite", "protocol"}),
@@ -199,21 +207,24 @@ class Record(Described):
         return record
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)
+        """A record of version 1 stays one, so that the release that wrote it can still read it."""
+        later = {"main_metric", "validation"} - self.model_fields_set if self.schema_version == 1 else set()
+        return self.model_dump(mode="json", by_alias=True, exclude=later)
 
     @property
     def is_ranked(self) -> bool:
-        """Its board ranks methods, and is neither a sweep nor a test of rounding."""
+        """Its board ranks methods, and is neither a sweep nor a precision check."""
         return not (self.sweep or self.rounding)
 
     @property
     def conditions(self) -> str:
         """Equal for records that may share a board, if their data agree too.
 
-        It covers only the settings that can move this evaluation's score.
+        It covers only the settings that can move this evaluation's score. A suite key at its default is left
+        out, so that a new key changes nothing for the records that were written before it.
         """
-        protocol = self.provenance.config["protocol"]
-        return digest([self.suite, self.protocol, self.protocol_version, budget_of(self), protocol])
+        defaults = _defaults(Budget).items()
+        return digest(dict(item for item in settings_of(self).items() if item not in defaults))
 
     @property
     def data(self) -> dict[tuple[str, str | None], str]:
@@ -226,10 +237,15 @@ class Record(Described):
         return digest([experiment_of(self), self.provenance.code, precision_of(self), self.provenance.device])
 
 
+def cell_of(record: Record) -> str:
+    """Equal for all runs and seeds of one method's variant in one cell."""
+    cell = [record.method, record.variant, record.source, record.target, record.setting]
+    return digest([record.conditions, cell, record.provenance.data])
+
+
 def experiment_of(record: Record) -> str:
     """Equal for all runs of one cell and seed, such as before and after an edit of the method."""
-    cell = [record.method, record.variant, record.source, record.target, record.setting]
-    return digest([record.conditions, cell, record.provenance.data, record.provenance.seed])
+    return digest([cell_of(record), record.provenance.seed])
 
 
 def precision_of(record: Record) -> str | None:
@@ -238,23 +254,54 @@ def precision_of(record: Record) -> str | None:
     return None if is_frozen else record.provenance.precision
 
 
-def budget_of(record: Record) -> dict[str, Any]:
-    """The suite's settings that can move its score, by their dotted keys."""
-    suite = record.provenance.config["suite"]
-    return bearing_on(record.setting.get("evaluation"), dict(flat({"fast_features": False} | suite)), suite)
+def settings_of(record: Record) -> dict[str, Any]:
+    """What can move its score, other than its method and data, by dotted keys.
+
+    A record that lacks a suite key was written before that key, and so ran at its default.
+    """
+    config, evaluation = record.provenance.config, _evaluation(record)
+    budget = _defaults(Budget) | dict(flat(config["suite"]))
+    return {
+        "suite": record.suite,
+        "protocol": record.protocol,
+        "protocol_version": record.protocol_version,
+        **bearing_on(evaluation, budget, config["suite"]),
+        **dict(flat(config["protocol"], "protocol.")),
+        f"{record.setting.get('evaluation')}.main_metric": record.main_metric,
+    }
 
 
 def changes_of(record: Record) -> dict[str, Any]:
     """Those that can move its score. A record of the first release lists the others too."""
     provenance = record.provenance
-    return bearing_on(record.setting.get("evaluation"), provenance.changes, provenance.config["suite"])
+    return bearing_on(_evaluation(record), provenance.changes, provenance.config["suite"])
+
+
+def differences(a: Record, b: Record) -> dict[str, tuple[Any, Any]]:
+    """The settings that can move both scores and differ, each with its two values."""
+    ours, theirs = settings_of(a), settings_of(b)
+    evaluations = {str(record.setting.get("evaluation")) for record in (a, b)}
+
+    def binds_both(key: str) -> bool:
+        if key in ours and key in theirs:
+            return True
+        belongs_to_one = len(evaluations) > 1 and key.partition(".")[0] in evaluations
+        return not (belongs_to_one or key in _defaults(Budget))
+
+    values = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs if binds_both(key)}
+    return {key: pair for key, pair in values.items() if pair[0] != pair[1]}
 
 
 def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the dotted `settings` that can move a score of this evaluation in this suite."""
+    """Those of the dotted `settings` that can move a score of this evaluation in this suite.
+
+    The table of another evaluation cannot. With `None` for the evaluation, every table can.
+    """
     idle: set[str] = set()
-    if evaluation in EVALUATIONS:
-        idle = {name for name in EVALUATIONS if name != evaluation}
+    if evaluation is not None:
+        tables = {key.partition(".")[0] for key in settings if "." in key}
+        outside = tables - {*suite, *Budget.model_fields, "protocol"}
+        idle = {name for name in (*EVALUATIONS, *outside) if name != evaluation}
     if evaluation == "finetune":
         idle.add("fast_features")
     if suite.get("search", {}).get("factors"):
@@ -262,3 +309,14 @@ def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[st
     else:
         idle |= {"search.length", "search.repeats"}
     return {key: value for key, value in settings.items() if idle.isdisjoint({key, key.partition(".")[0]})}
+
+
+def _evaluation(record: Record) -> Value:
+    """`None` if a protocol put a name of its own there, which hides the evaluation that ran."""
+    name = record.setting.get("evaluation")
+    return name if name in EVALUATIONS or name in record.provenance.config["suite"] else None
+
+
+@cache
+def _defaults(budget: type[Budget]) -> dict[str, Any]:
+    return dict(flat(budget().model_dump(mode="json")))

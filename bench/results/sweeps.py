@@ -20,10 +20,10 @@ from bench.results.cells import (
     seeds,
     table_title,
 )
-from bench.results.entries import Entry, entries, several_seeds
-from bench.results.record import RANKED_BY, Record
+from bench.results.pooling import Pooled, pool_seeds, several_seeds
+from bench.results.record import Record
 
-Curve = Sequence[Entry]
+Curve = Sequence[Pooled]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Panel:
 
     @property
     def records(self) -> list[Record]:
-        return records_of(entry for row in self.rows for entry in row)
+        return records_of(result for row in self.rows for result in row)
 
     @property
     def values(self) -> list[Value]:
@@ -56,9 +56,9 @@ class Panel:
     def is_reference(self, row: Curve) -> bool:
         return row[0].first.setting[self.sweep.across] is None
 
-    def cell(self, row: Curve, kind: Value, value: Value) -> Entry | None:
-        def fits(entry: Entry) -> bool:
-            setting = entry.first.setting
+    def cell(self, row: Curve, kind: Value, value: Value) -> Pooled | None:
+        def fits(result: Pooled) -> bool:
+            setting = result.first.setting
             own_kind, own_value = setting.get(self.sweep.within or ""), setting[self.sweep.across]
             return own_kind in (kind, None) and own_value in (value, None)
 
@@ -77,10 +77,10 @@ class Panel:
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:
-    found: dict[tuple[str, str], dict[object, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    for entry in entries(board):
-        rest = {k: v for k, v in entry.first.setting.items() if k not in (sweep.across, sweep.within)}
-        found[entry.first.target, assignments(rest)][entry.first.source, entry.name].append(entry)
+    found: dict[tuple[str, str], dict[object, list[Pooled]]] = defaultdict(lambda: defaultdict(list))
+    for result in pool_seeds(board):
+        rest = {k: v for k, v in result.first.setting.items() if k not in (sweep.across, sweep.within)}
+        found[result.first.target, assignments(rest)][result.first.source, result.name].append(result)
     return [Panel(sweep, *key, list(rows.values())) for key, rows in sorted(found.items())]
 
 
@@ -89,23 +89,29 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     floors = [row for row in panel.rows if row[0].first.floor]
     compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
     seeded = any(map(several_seeds, panel.rows))
-    ending = [interval_header(panel.records, "Margin"), *["Seeds"] * seeded]
+    ending = [interval_header(panel.records, "Margin")]
+    if seeded:
+        ending.append("Seeds")
 
     def text(row: Curve, kind: Value, value: Value) -> str:
         if (cell := panel.cell(row, kind, value)) is None:
             return "-"
         beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
-        return percent(cell.metric(RANKED_BY)) + marks([cell], cell.score, [floor.score for floor in beside])
+        return percent(cell.main) + marks([cell], cell.score, [floor.score for floor in beside])
 
     def drop(row: Curve, kinds: Sequence[Value]) -> str:
         return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
 
-    def line(row: Curve, figures: Sequence[str], kind: Value = None) -> Row:
+    def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
         shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
-        name = row[0].name + " (not swept)" * (panel.is_reference(row) and not row[0].first.floor)
-        margin = max((entry.margin for entry in shown if entry.margin is not None), default=None)
-        cells = [name, origin(row[0].first), *figures, points(margin), *[seeds(shown)] * seeded]
-        return Row([str(kind)] * (kind is not None) + cells, records_of(shown))
+        name = row[0].name
+        if panel.is_reference(row) and not row[0].first.floor:
+            name += " (not swept)"
+        margin = max((result.margin for result in shown if result.margin is not None), default=None)
+        cells = [name, origin(row[0].first), *scores, points(margin)]
+        if seeded:
+            cells.append(seeds(shown))
+        return Row(cells if kind is None else [str(kind), *cells], records_of(shown))
 
     def curve(row: Curve, kind: Value) -> list[str]:
         return [text(row, kind, value) for value in values]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from bench.cache import digest
-from bench.results.record import RANKED_BY, Record, experiment_of, precision_of
+from bench.results.record import Record, experiment_of, precision_of
 
 CODE_DIGITS = 6
 
@@ -57,7 +57,7 @@ def _without_repeats(row: Sequence[Record]) -> list[list[Record]]:
 
 
 def _result(record: Record) -> Hashable:
-    scores = record.metrics[RANKED_BY].values
+    scores = record.metrics[record.main_metric].values
     return experiment_of(record), precision_of(record), record.provenance.weights, scores
 
 

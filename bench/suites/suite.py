@@ -62,9 +62,8 @@ class Suite(Budget):
 
     @property
     def budget(self) -> dict[str, Any]:
-        """As records hold it: `stain` and `fast_features` appear only where they are set."""
-        unset = {key for key in ("stain", "fast_features") if not getattr(self, key)}
-        return self.model_dump(mode="json", include=Budget.model_fields.keys() - unset)
+        """As records hold it."""
+        return self.model_dump(mode="json", include=set(Budget.model_fields))
 
 
 def load_suite(name: str) -> tuple[str, Suite]:

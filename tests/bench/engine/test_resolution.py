@@ -18,7 +18,7 @@ import bench
 import toys
 from bench.engine.resolution import native_side
 from bench.registry import METHODS
-from bench.results.entries import entries
+from bench.results.pooling import pool_seeds
 from bench.transforms.preprocess import UNCHANGED, Preprocess
 
 
@@ -87,7 +87,7 @@ def test_an_encoder_for_larger_tiles_sees_their_detail_and_its_row_says_so(metho
     floor = toys.record_of(results, "vit-random")
     assert (floor.variant, floor.conditions, floor.data) == ({}, record.conditions, record.data)
     earlier = record.model_copy(update={"variant": {}})
-    assert len(entries([record, earlier])) == 2
+    assert len(pool_seeds([record, earlier])) == 2
 
 
 @pytest.mark.parametrize(

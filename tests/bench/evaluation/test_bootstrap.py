@@ -1,10 +1,10 @@
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 
 import made_up
 from bench.evaluation import bootstrap
@@ -52,15 +52,26 @@ def test_intervals_cover_the_true_score_and_equal_methods_tie(design, monkeypatc
     assert 0.005 < different <= 0.065
 
 
-def test_score_and_deviation_are_those_of_scikit_learn_and_scipy():
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        ("balanced_accuracy", balanced_accuracy_score),
+        ("accuracy", accuracy_score),
+        ("macro_f1", partial(f1_score, labels=[0, 2, 3], average="macro")),
+    ],
+)
+def test_score_and_std_are_those_of_scikit_learn_and_scipy(metric, oracle):
     random = np.random.default_rng(0)
-    labels = random.choice(3, 400, p=[0.7, 0.2, 0.1])
-    predicted = np.where(random.random(400) < 0.6, labels, random.integers(3, size=400))
-    ours = resample(replace(made_up.predictions(labels, labels >= 0), predicted=predicted), "test")
-    assert ours.score == pytest.approx(balanced_accuracy_score(labels, predicted))
+    labels = random.choice([0, 2, 3], 400, p=[0.7, 0.2, 0.1])
+    predicted = np.where(
+        random.random(400) < 0.6, labels, random.choice([0, 2, 3, 1], 400, p=[0.3, 0.3, 0.3, 0.1])
+    )
+    ours = resample(replace(made_up.predictions(labels, labels >= 0), predicted=predicted), "test", metric)
+    assert ours.score == pytest.approx(oracle(labels, predicted))
     options = {"paired": True, "n_resamples": 1000, "method": "percentile", "random_state": 0}
-    theirs = stats.bootstrap((labels, predicted), balanced_accuracy_score, **options)
-    assert ours.deviation == pytest.approx(theirs.standard_error, rel=0.07)
+    theirs = stats.bootstrap((labels, predicted), oracle, vectorized=False, **options)
+    assert ours.std == pytest.approx(theirs.standard_error, rel=0.07)
     assert 2 * ours.margin == pytest.approx(np.ptp(theirs.confidence_interval), rel=0.1)
 
 
@@ -97,7 +108,7 @@ def test_a_large_test_set_is_resampled_in_blocks(monkeypatch):
     assert blocks.margin == pytest.approx(whole.margin, rel=0.06)
 
 
-def test_there_is_no_interval_without_every_answer():
+def test_there_is_no_interval_without_every_prediction():
     said = made_up.scoring(0.7)
     said.predicted[0] = -1
     assert resample(said, "test") is None

@@ -97,7 +97,7 @@ def test_the_tables_compile():
     assert done.returncode == 0, done.stdout
 
 
-def test_a_row_gives_its_commands_and_the_csv_its_figures():
+def test_a_row_gives_its_commands_and_the_csv_its_numbers():
     saved([record("x", 0.8), record("x", 0.7, seed=1), record("a", 0.6)])
     lines = bench.write_leaderboard().read_text(encoding="utf-8").splitlines()
     assert next(line for line in lines if "| x |" in line).endswith("| 2, 3 |")
@@ -105,8 +105,8 @@ def test_a_row_gives_its_commands_and_the_csv_its_figures():
     assert "- a: a copy." in lines[: lines.index("## Suite s, protocol p v1")]
     first = scores()[0]
     assert [first[key] for key in ("method", "seeds", "optimistic")] == ["x", "2", "True"]
-    figures = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]
-    assert figures == pytest.approx([0.75, 0.0707, 0.732, 0.768], abs=0.001)
+    numbers = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]
+    assert numbers == pytest.approx([0.75, 0.0707, 0.732, 0.768], abs=0.001)
 
 
 def test_a_row_names_its_precision_once_and_the_csv_its_rates():
@@ -173,7 +173,7 @@ def cut(path):
 
 DAMAGE = {
     "cut short": (cut, "is not a result record"),
-    "newer": (edited(schema=2), "Upgrade"),
+    "newer": (edited(schema=3), "Upgrade"),
     "no score": (edited(metrics={}), "metrics lacks balanced_accuracy"),
     "raised mean": (
         edited(metrics={"balanced_accuracy": {"mean": 1, "std": 0, "values": [0.7]}}),
@@ -232,8 +232,8 @@ def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(c
     assert not bench.stale_pages()
 
     [bundle] = Path("leaderboard/records").glob("*.gz")
-    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 2}\n'))
-    assert f"{bundle}, line 4, has format version 2" in cli("leaderboard").err
+    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 3}\n'))
+    assert f"{bundle}, line 4, has format version 3" in cli("leaderboard").err
     cut(bundle)
     assert f"{bundle} is damaged" in cli("leaderboard").err
 
@@ -272,3 +272,15 @@ def test_other_records_never_replace_the_published_pages(cli):
     done = cli("leaderboard", "--results", "other")
     assert (done.code, "Give another --out" in done.err) == (2, True)
     assert bench.stale_pages() == []
+
+
+@pytest.mark.parametrize(("score", "copies"), [(0.8, 0), (0.7, 1)])
+def test_add_replaces_a_record_that_an_earlier_release_named_otherwise(score, copies):
+    [path] = saved([record("x", 0.8)], "leaderboard/records")
+    for file in (path, path.with_suffix(".npz")):
+        file.rename(file.with_stem("s_p_x_a_a_0123456789"))
+    saved([record("x", score)])
+    bench.add_to_leaderboard("results")
+    assert {file.stem for file in path.parent.glob("s_*")} == {path.stem}
+    assert [line["score"] for line in scores()] == [f"{score:.6f}"]
+    assert len(list(path.parent.glob(".replaced/*/*.json"))) == copies

@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 import bench
-from bench.results.ranking import holm
-from bench.results.standings import Standings
+from bench.results.ranking import Rankings, holm
 from bench.results.tables import lay_out
 from made_up import TILES, predictions, record, saved, scoring
 
@@ -115,8 +114,8 @@ def test_equal_methods_are_seldom_called_different_whatever_their_seeds_and_spli
             for seed in range(count):
                 right = random.random(600) < random.normal(0.75, spread) + splits
                 board.append(record(name, predictions(labels, right), seed=seed))
-        [ranking] = Standings(board).cells.values()
-        called += [ranking.differences[pair].is_real for pair in combinations(ranking.contenders, 2)]
+        [ranking] = Rankings(board).cells.values()
+        called += [ranking.differences[pair].is_real for pair in combinations(ranking.rows, 2)]
     print(f"seeds {spread}, splits {by_split}: {np.mean(called):.1%} called different")
     assert np.mean(called) <= 0.05
 
@@ -141,8 +140,8 @@ def test_the_overall_ranking_takes_only_rows_that_have_every_cell(matrix):
 
 
 def test_two_sources_on_one_test_set_do_not_narrow_the_interval(matrix):
-    [overall] = Standings(matrix).overall
-    [floor] = [row for row in overall.ranking.contenders if row.name == "floor"]
+    [overall] = Rankings(matrix).overall
+    [floor] = [row for row in overall.ranking.rows if row.name == "floor"]
     variance = (0.8 * 0.2 + 0.6 * 0.4) / 2000 / 4
     assert floor.margin == pytest.approx(1.96 * variance**0.5, rel=0.05)
 
@@ -215,3 +214,43 @@ def test_a_class_in_one_test_group_makes_an_interval_optimistic(holders, header)
     groups = np.repeat(np.arange(12), 10)
     said = predictions((groups < holders).astype(int), np.arange(120) % 4 > 0, groups)
     assert header in lay_out("", [record("x", said)]).tables[0].header
+
+
+def test_compare_takes_every_name_that_a_table_prints(cli):
+    board = [
+        record("x", 0.5, variant={"k": [1, 2]}, provenance={"code": code}, seed=len(code))
+        for code in ("a", "bb")
+    ]
+    board += [record("y", 0.8, provenance={"precision": precision}) for precision in ("bf16", "fp32")]
+    board += [record("s", 0.7, supervised=True, collapsed=True), record("floor", 0.6)]
+    saved([*board, record("hf:lab/v_1", 0.9, source=None, outside_data="other"), record("last", 0.1)])
+    names = [name for [name] in shown(bench.read_results("results"), "Method")][:-1]
+    assert "x (k=[1, 2], code=a) †" in names
+    found = [json.loads(cli("compare", name, "last", "--json").out) for name in names]
+    assert [one["score_a"] for [one] in found] == pytest.approx([0.9, 0.8, 0.8, 0.7, 0.6, 0.5, 0.5])
+    assert len({one["a"] for [one] in found}) == 7
+    assert bench.compare("x (k=[1, 2],\n  code=bb)", "last")[0].a == "x (k=[1, 2], code=bb)"
+    assert bench.compare("s (code=x)", "last")[0].a == "s"  # its only version
+
+
+@pytest.mark.parametrize(
+    ("other", "told"),
+    [
+        ({"provenance": {"config": {"suite": {"epochs": 80, "repeats": 2}, "protocol": {}}}}, "epochs 8 80"),
+        ({"suite": "mine"}, "suite s mine"),
+        ({"source": "b"}, "source a b"),
+        ({"setting": {"evaluation": "knn"}}, "evaluation probe knn"),
+        ({"provenance": {"data": {"source": "a", "target": "new"}}}, "fingerprint a new"),
+    ],
+)
+def test_compare_says_which_key_differs(other, told):
+    far = record("y", 0.7, target="c", protocol_version=2)
+    with pytest.raises(bench.BenchError, match=r"\b.*\b".join(told.split()) + " for the second[.]"):
+        bench.compare("x", "y", [record("x", 0.8), far, record("y", 0.7, **other)])
+
+
+def test_compare_says_that_a_sweep_needs_its_protocol():
+    board = [record(name, 0.8, setting={"k": 1}, sweep=bench.Sweep(across="k")) for name in "xy"]
+    with pytest.raises(bench.BenchError, match="--protocol p"):
+        bench.compare("x", "y", board)
+    assert bench.compare("x", "y", board, protocol="p")

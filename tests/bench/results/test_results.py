@@ -85,7 +85,7 @@ def test_a_name_stays_text_in_file_names(results):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"schema": 2}, "Upgrade"),
+        ({"schema": 3}, "Upgrade"),
         ({"cost": None}, "damaged record"),
         ({"metrics": OTHER}, "different scores"),
     ],

@@ -86,3 +86,19 @@ def test_a_record_needs_no_sweep_recall_or_rounding(cell):
     saved = json.loads(next(Path("results").glob("*.json")).read_text())
     bare = {key: value for key, value in saved.items() if key not in ("sweep", "recall", "rounding")}
     assert Record.model_validate(bare).metrics == Record.model_validate(saved).metrics
+
+
+@pytest.mark.parametrize("baseline", [None, 4])
+def test_epochs_are_plotted_on_a_linear_axis(baseline):
+    def at(method, epoch, score):
+        sweep = bench.Sweep(across="epoch", baseline=baseline)
+        return made_up.record(method, score, setting={"evaluation": "probe", "epoch": epoch}, sweep=sweep)
+
+    board = [at("m", epoch, 0.5 + epoch / 200) for epoch in (80, 1, 10, 4)]
+    board += [at("n", 2, 0.6), at("n", 40, 0.7), at("floor", None, 0.55)]
+    [axes] = plot("", board).axes
+    m, n = (bars[0].get_xydata() for bars in axes.containers)
+    assert (axes.get_xscale(), axes.get_xlabel()) == ("linear", "epoch")
+    assert m.ravel().tolist() == pytest.approx([1, 50.5, 4, 52, 10, 55, 80, 90])
+    assert n.ravel().tolist() == pytest.approx([2, 60, 40, 70])
+    assert list(axes.lines[-1].get_ydata()) == pytest.approx([55, 55])

@@ -8,8 +8,8 @@ import pytest
 import bench
 import toys
 from bench.results.boards import boards, titled
-from bench.results.entries import entries
-from bench.results.standings import Standings
+from bench.results.pooling import pool_seeds
+from bench.results.ranking import Rankings
 from made_up import record, saved
 
 UNTRAINED = {"parameters": 1, "tiles": 0, "steps": 0, "seconds": 0}
@@ -24,9 +24,9 @@ def made(score, seed=0, method="x", target="a", evaluation="probe", **provenance
 def rows(*records):
     saved(records)
     [board] = boards(bench.read_results("results"))
-    found = entries(board)
-    assert len({(entry.name, entry.first.target, entry.setting) for entry in found}) == len(found)
-    return sorted((round(entry.score, 6), len(entry.records)) for entry in found)
+    found = pool_seeds(board)
+    assert len({(result.name, result.first.target, result.setting) for result in found}) == len(found)
+    return sorted((round(result.score, 6), len(result.records)) for result in found)
 
 
 @pytest.mark.parametrize("fact", ["code", "precision", "device"])
@@ -60,8 +60,8 @@ def test_a_rerun_with_the_same_weights_and_scores_counts_once(fact):
 def test_no_mean_over_cells_joins_two_versions_of_the_code():
     others = [made(0.5, method="y"), made(0.5, method="y", target="b", precision="bf16")]
     others += [made(0.5, method="z"), made(0.5, method="z", target="b"), made(0.5, method="w", target="b")]
-    [overall] = Standings([made(0.6), made(0.8, target="b", code="other"), *others]).overall
-    assert [row.name for row in overall.ranking.contenders] == ["y", "z"]
+    [overall] = Rankings([made(0.6), made(0.8, target="b", code="other"), *others]).overall
+    assert [row.name for row in overall.ranking.rows] == ["y", "z"]
 
 
 def test_a_rerun_that_differs_for_no_known_cause_keeps_the_earlier_files():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.results.boards import Board
 from bench.results.cells import ROW_HEADER, Row, Table, origin, percent, table_title
-from bench.results.entries import row_name
+from bench.results.pooling import row_name
 from bench.results.record import RANKED_BY, Record
 
 SAMPLED = "§"
@@ -28,12 +28,13 @@ def by_target(board: Board) -> dict[str, list[list[Record]]]:
     return {target: list(rows.values()) for target, rows in found.items()}
 
 
-def rounding_tables(board: Board) -> Iterator[Table]:
+def precision_tables(board: Board) -> Iterator[Table]:
     """A verdict belongs to one encoder, so seeds keep their own rows."""
     seeds = any(record.provenance.seed for record in board)
 
     def names(record: Record) -> list[str]:
-        return [row_name(record, seeds) + " COLLAPSED" * record.collapsed, origin(record), pass_name(record)]
+        name = row_name(record, seeds)
+        return [f"{name} COLLAPSED" if record.collapsed else name, origin(record), pass_name(record)]
 
     for target, encoders in by_target(board).items():
         records = [record for passes in encoders for record in passes]
@@ -47,7 +48,7 @@ def _scores(record: Record) -> list[str]:
     assert found
     return [
         "pass" if found.passed else f"FAIL: {', '.join(found.exceeded)}",
-        f"{SAMPLED} " * found.sampled + percent(record.metrics.get(RANKED_BY)),
+        _marked(percent(record.metrics.get(RANKED_BY)), found.sampled),
         "n/a" if found.score_change is None else f"{100 * found.score_change:+z.2f}",
         f"{100 * found.agreement:.2f}",
         "n/a" if found.cosine is None else f"{found.cosine:.6f}",
@@ -60,7 +61,11 @@ def _cost(record: Record) -> list[str]:
     assert found
     return [
         f"{found.file_bytes / 1e6:.3f}",
-        f"{SAMPLED} " * found.sampled + f"{found.tiles:,}",
+        _marked(f"{found.tiles:,}", found.sampled),
         f"{found.tiles_per_second:,.{1 if found.tiles_per_second < 100 else 0}f}",
         "-" if found.peak_bytes is None else f"{found.peak_bytes / 1e6:,.0f}",
     ]
+
+
+def _marked(text: str, sampled: bool) -> str:
+    return f"{SAMPLED} {text}" if sampled else text

@@ -1,4 +1,4 @@
-"""A method's records in one cell, merged over their seeds."""
+"""A method's records in one cell, pooled over their seeds."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,14 +10,14 @@ from weakref import WeakKeyDictionary
 from bench.evaluation.bootstrap import Estimate, resample
 from bench.evaluation.predictions import Predictions
 from bench.results.boards import assignments
-from bench.results.record import RANKED_BY, Metric, Record
+from bench.results.record import Metric, Record
 from bench.results.versions import labels_of, told_apart
 
-_resampled: WeakKeyDictionary[Predictions, Estimate | None] = WeakKeyDictionary()
+_resampled: WeakKeyDictionary[Predictions, dict[str, Estimate | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Pooled:
     records: tuple[Record, ...]
     """One for each seed, of equal code and precision."""
 
@@ -38,18 +38,22 @@ class Entry:
         values = (record.metrics[name].values if name in record.metrics else () for record in self.records)
         return Metric.of([None if None in seeds else fmean(seeds) for seeds in zip(*values, strict=False)])
 
+    @property
+    def main(self) -> Metric:
+        return self.metric(self.first.main_metric)
+
     @cached_property
     def score(self) -> float | None:
-        return self.metric(RANKED_BY).mean
+        return self.main.mean
 
     @property
     def by_seed(self) -> dict[int, float]:
-        scores = {record.provenance.seed: record.metrics[RANKED_BY].mean for record in self.records}
+        scores = {record.provenance.seed: record.metrics[record.main_metric].mean for record in self.records}
         return {seed: score for seed, score in scores.items() if score is not None}
 
     @property
-    def spread(self) -> float | None:
-        """The sample deviation of the seeds' scores."""
+    def seed_std(self) -> float | None:
+        """The standard deviation of the seeds' scores."""
         return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
 
     @cached_property
@@ -67,17 +71,17 @@ class Entry:
         return fmean(margins) if len(margins) == len(self.records) else None
 
 
-def entries(records: Iterable[Record]) -> list[Entry]:
+def pool_seeds(records: Iterable[Record]) -> list[Pooled]:
     """Of one board, by source and name; those without a source come last, and the floors last of all."""
     found = defaultdict(list)
     for record in sorted(told_apart(records), key=lambda record: record.provenance.seed):
         row = record.source is None, record.source or "", record.floor, row_name(record)
         found[*row, record.target, assignments(record.setting)].append(record)
-    return [Entry(tuple(found[key])) for key in sorted(found)]
+    return [Pooled(tuple(found[key])) for key in sorted(found)]
 
 
-def several_seeds(rows: Iterable[Entry]) -> bool:
-    return any(len(entry.records) > 1 for entry in rows)
+def several_seeds(rows: Iterable[Pooled]) -> bool:
+    return any(len(result.records) > 1 for result in rows)
 
 
 def row_name(record: Record, seeds: bool = False) -> str:
@@ -92,6 +96,7 @@ def row_label(record: Record) -> str:
 def _estimate(record: Record) -> Estimate | None:
     if (predictions := record.predictions) is None:
         return None
-    if predictions not in _resampled:
-        _resampled[predictions] = resample(predictions, record.provenance.data["target"])
-    return _resampled[predictions]
+    known, metric = _resampled.setdefault(predictions, {}), record.main_metric
+    if metric not in known:
+        known[metric] = resample(predictions, record.provenance.data["target"], metric)
+    return known[metric]

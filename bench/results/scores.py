@@ -1,0 +1,78 @@
+"""A board's rows as numbers, for JSON and CSV."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from bench.evaluation.metrics import METRICS
+from bench.results.boards import Board, assignments
+from bench.results.cells import bounds, is_optimistic, records_of
+from bench.results.pooling import Pooled, pool_seeds, row_label, row_name
+from bench.results.ranking import RankedRow, Rankings
+from bench.results.record import Record
+
+
+def score_rows(board: Board) -> Iterator[dict[str, object]]:
+    """A row of a ranking has a line for each table that it stands in."""
+    if not board[0].is_ranked:
+        yield from (_row(RankedRow((result,))) | _cell(result) for result in pool_seeds(board))
+        return
+    rankings = Rankings(board)
+    for overall in rankings.overall:
+        for row in overall.ranking.rows:
+            yield _row(row) | {"table": "overall", "rank": overall.ranking.ranks.get(row)}
+    for cell, ranking in rankings.cells.items():
+        table = " to ".join(filter(None, [cell.source, cell.target]))
+        for row in ranking.rows:
+            yield _row(row) | _cell(row.results[0]) | {"table": table, "rank": ranking.ranks.get(row)}
+
+
+def _row(row: RankedRow) -> dict[str, object]:
+    records, (low, high) = records_of(row.results), bounds(row.score, row.margin) or (None, None)
+    first = records[0]
+    plain = {"suite", "protocol", "protocol_version", "method", "floor", "supervised", "outside_data"}
+    return first.model_dump(include=plain) | {
+        **dict.fromkeys(["table", "rank", "source", "target"]),
+        "variant": row_label(first),
+        "setting": assignments(first.setting),
+        "name": row_name(first),
+        "main_metric": first.main_metric,
+        "score": row.score,
+        first.main_metric: row.score,
+        "low": low,
+        "high": high,
+        "optimistic": is_optimistic(records),
+        "collapsed": any(record.collapsed for record in records),
+        "parameters": first.cost.parameters,
+        "commands": "; ".join(commands_of(records)),
+    }
+
+
+def _cell(result: Pooled) -> dict[str, object]:
+    first, metric = result.first, result.main
+    searches = [record.provenance.search for record in result.records]
+    names = dict.fromkeys([*METRICS, *first.metrics])
+    return {name if name in METRICS else f"metric_{name}": result.metric(name).mean for name in names} | {
+        "source": first.source,
+        "target": first.target,
+        "repeats": len(metric.values),
+        "repeat_std": metric.std,
+        "seeds": len(result.records),
+        "seed_std": result.seed_std,
+        "rate_factors": "; ".join(f"{search.chosen:g}" for search in searches if search),
+        "sampled": bool(first.rounding and first.rounding.sampled),
+        "flops": first.cost.flops,
+        "seconds": round(fmean(record.cost.seconds for record in result.records)),
+    }
+
+
+def commands_of(records: Iterable[Record]) -> list[str]:
+    """A record's own command omits its machine's default precision, and a reader's may be another."""
+    made = {(record.provenance.command, record.provenance.precision) for record in records}
+    return sorted(
+        {
+            command if " --precision " in command else f"{command} --precision {shlex.quote(precision)}"
+            for command, precision in made
+            if command
+        }
+    )
