@@ -116,7 +116,7 @@ def info(
     json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Show a dataset's tiles by class and split, its groups and duplicates, its licence and its citation."""
+    """Show a dataset's tiles by class and split, its groups, columns, duplicates, licence and citation."""
     summary = bench.describe_dataset(name)
     if sheet:
         print(f"Wrote {bench.write_contact_sheet(name, sheet, overwrite=overwrite)}.", file=sys.stderr)
@@ -148,6 +148,9 @@ def _print(summary: "DatasetSummary") -> None:
     table.add_row("All", *(f"{count:,}" for count in summary.splits.values()), style="bold")
     console.print(table)
     _print_sizes(summary.sizes)
+    if summary.columns:
+        listed = some((f"{name} ({count:,})" for name, count in summary.columns.items()), 20)
+        console.print(f"\nColumns, with the number of values in each: {listed}")
     console.print(
         f"\nDuplicates: {summary.duplicates:,}; across splits: {summary.duplicates_across_splits:,}"
     )

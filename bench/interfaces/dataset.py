@@ -1,7 +1,7 @@
 """The Dataset interface."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Protocol
 
@@ -86,6 +86,8 @@ class Sample:
     """The file from which a callable `image` reads, so that a change of it is noticed."""
     slide: str | None = None
     """Where the group is a patient: a second id by which overlap with other datasets is found."""
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Anything else that is known of it, such as `{"hospital": "A"}`."""
 
 
 class Dataset(Plugin):

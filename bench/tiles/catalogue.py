@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -166,8 +166,14 @@ def require_added(datasets: Iterable[type[Dataset]]) -> None:
 
 
 def open_dataset(dataset: type[Dataset]) -> OpenedDataset:
-    if dataset.info.synthetic:
-        return _generated(dataset)
+    opened = _generated(dataset) if dataset.info.synthetic else _added(dataset)
+    if not opened.samples:
+        return opened
+    manifest = opened.manifest.with_columns(opened.samples, opened.dataset.info.group_kind)
+    return replace(opened, manifest=manifest)
+
+
+def _added(dataset: type[Dataset]) -> OpenedDataset:
     require_added([dataset])
     saved = read_registration(dataset.name, as_typed(dataset))
     root, manifest = saved.root, saved.manifest

@@ -1,8 +1,8 @@
 """When two ids of a patient or slide are the same. Every guard against leaks compares them here."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import takewhile
 
@@ -68,6 +68,19 @@ def number_in(text: str) -> Decimal | None:
     if THOUSANDS.fullmatch(text):
         text = re.sub(r"[, ']", "", text)
     return Decimal(text.replace(",", ".")).normalize() if NUMBER.fullmatch(text) else None
+
+
+def value_key(value: str) -> Hashable:
+    """Equal for labels or cells that differ only in letter case or spacing, or that are one number."""
+    number = number_in(tidy(value))
+    return tidy(value).casefold() if number is None else number
+
+
+def usual_spellings(values: Iterable[str], key: Callable[[str], Hashable]) -> dict[str, str]:
+    """For each value, the shortest and then the commonest of those with its key."""
+    counts, chosen = Counter(values), dict[Hashable, str]()
+    ordered = sorted(counts, key=lambda value: (len(tidy(value)), -counts[value], value))
+    return {value: chosen.setdefault(key(value), tidy(value)) for value in ordered}
 
 
 def slide_name(name: str) -> str:

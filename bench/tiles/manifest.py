@@ -2,8 +2,8 @@
 
 from base64 import b64decode, b64encode
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, get_args
 
@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bench.cache import digest
-from bench.errors import BenchError, some
+from bench.errors import BenchError, some, unknown
 from bench.interfaces.dataset import Dataset, Part, Sample
 from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
-from bench.tiles.ids import group_key
+from bench.tiles.ids import group_key, id_key, usual_spellings, value_key
 from bench.tiles.images import decode_all, pixel_hash
+from bench.tiles.own_tables import kind_of
+from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, tidy
 
 Rows = NDArray[np.int64]
 UNLABELLED = -1
-COLUMNS = ("origins", "labels", "groups", "splits", "pixels", "slides")
+STORED = ("origins", "labels", "groups", "splits", "pixels", "slides")
 
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
-    """An unknown group, split or slide is the empty string."""
+    """An unknown group, split, slide or value of a column is the empty string."""
 
     classes: tuple[str, ...]
     origins: NDArray[np.str_]
@@ -38,13 +40,36 @@ class Manifest:
     """(N, 2): each image's width and height."""
     sketches: Sketches | None = None
     """Tile stores and registrations of version 1 hold neither."""
+    columns: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    """What else the samples say, by heading. It is never stored, and joins no fingerprint."""
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def take(self, rows: Rows | NDArray[np.bool_]) -> Self:
-        columns = {name: getattr(self, name) for name in (*COLUMNS, "sizes", "sketches")}
-        return replace(self, **{name: values[rows] for name, values in columns.items() if values is not None})
+        arrays = {name: getattr(self, name) for name in (*STORED, "sizes", "sketches")}
+        taken = {name: values[rows] for name, values in arrays.items() if values is not None}
+        return replace(self, **taken, columns={name: values[rows] for name, values in self.columns.items()})
+
+    def column(self, name: str) -> NDArray[np.str_]:
+        """One of `columns`, or `group` or `slide`. Known ids hide a column of the same name."""
+        key = heading(name)
+        if key == "group" and (self.is_grouped or key not in self.columns):
+            return _spelt_alike(self.groups.tolist(), group_key)
+        if key == "slide" and ((self.slides != "").any() or key not in self.columns):
+            return _spelt_alike(self.slides.tolist(), id_key)
+        if key not in self.columns:
+            raise unknown("column", name, {*self.columns, "group", "slide"})
+        return self.columns[key]
+
+    def with_columns(self, samples: Sequence[Sample], group_kind: str) -> Self:
+        """With the columns of the samples that it was made from."""
+        given = {sample.origin: sample.columns for sample in samples}
+        rows = [given[origin] for origin in self.origins.tolist()]
+        columns = {"slide": self.column("group")} if group_kind == "slide" and self.is_grouped else {}
+        for name in dict.fromkeys(name for row in given.values() for name in row):
+            columns[heading(name)] = _column(heading(name), [_text(row.get(name)) for row in rows])
+        return replace(self, columns=columns)
 
     @property
     def is_test(self) -> NDArray[np.bool_]:
@@ -83,14 +108,14 @@ class Manifest:
         return digest(facts)
 
     def to_json(self, *, measured: bool = False) -> dict[str, Any]:
-        table = {"classes": list(self.classes)} | {name: getattr(self, name).tolist() for name in COLUMNS}
+        table = {"classes": list(self.classes)} | {name: getattr(self, name).tolist() for name in STORED}
         if not measured or self.sizes is None or self.sketches is None:
             return table
         return table | {"sizes": self.sizes.tolist(), "sketches": b64encode(self.sketches.tobytes()).decode()}
 
     @classmethod
     def from_json(cls, table: Mapping[str, Any]) -> Self:
-        manifest = cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in COLUMNS})
+        manifest = cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in STORED})
         if "sketches" not in table:
             return manifest
         sketches = np.frombuffer(b64decode(table["sketches"]), np.uint8).reshape(len(manifest), SKETCH_BYTES)
@@ -116,6 +141,17 @@ def scan(dataset: type[Dataset], samples: Sequence[Sample]) -> Manifest:
         sketches=np.frombuffer(b"".join(sketches), np.uint8).reshape(-1, SKETCH_BYTES),
     )
     return manifest.take(np.lexsort((manifest.labels, manifest.groups, manifest.splits, manifest.pixels)))
+
+
+def _column(name: str, cells: list[str]) -> NDArray[np.str_]:
+    missing = {cell for cell in set(cells) if MISSING.fullmatch(tidy(cell)) or FAILED_FORMULA.fullmatch(cell)}
+    key = {"patient": group_key, "slide": id_key}.get(kind_of(name) or "", value_key)
+    return _spelt_alike(["" if cell in missing else cell for cell in cells], key)
+
+
+def _spelt_alike(values: list[str], key: Callable[[str], Hashable]) -> NDArray[np.str_]:
+    spelling = usual_spellings(values, key)
+    return np.array([spelling[value] for value in values], str)
 
 
 def _measured(image: Image.Image) -> tuple[str, tuple[int, int], bytes]:

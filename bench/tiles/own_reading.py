@@ -1,8 +1,7 @@
 """How a user's folder or table is read: where its labels, ids and split come from."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles import own_folders, own_tables
 from bench.tiles.folders import entries
-from bench.tiles.ids import group_key, number_in, patient_in
+from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
 from bench.tiles.listing import Listing, nests, template_fields
 from bench.tiles.manifest import with_test_part
 from bench.tiles.masks import find_masks
@@ -74,15 +73,22 @@ class Reading(Settings):
         if not listing.origins:
             return []
         blank = [""] * len(listing.origins)
-        labels = _spelt_alike("label", own_tables.values(listing, self.label)) if self.label else blank
+        labels = own_tables.values(listing, self.label) if self.label else blank
+        labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
         groups, slides = self._ids(listing) if self.group else (blank, blank)
-        folder = listing.folder
+        others = {name: cells for name, cells in listing.columns.items() if name != self.label}
         return [
-            Sample(origin, folder / origin, label or None, group or None, split, slide=slide or None)
-            for origin, label, group, split, slide in zip(
-                listing.origins, labels, groups, splits, slides, strict=True
+            Sample(
+                origin,
+                listing.folder / origin,
+                label=labels[row] or None,
+                group=groups[row] or None,
+                split=splits[row],
+                slide=slides[row] or None,
+                columns={name: cells[row] for name, cells in others.items()},
             )
+            for row, origin in enumerate(listing.origins)
         ]
 
     def _ids(self, listing: Listing) -> tuple[list[str], list[str]]:
@@ -103,7 +109,8 @@ class Reading(Settings):
         slides = [
             slide or (name if barcodes[name] else "") for slide, name in zip(slides, groups, strict=True)
         ]
-        return _spelt_alike("group", [barcodes[name] or name for name in groups]), slides
+        groups = [barcodes[name] or name for name in groups]
+        return _spelt_alike("group", groups, lambda name: tidy(name).casefold()), slides
 
 
 class Settled(NamedTuple):
@@ -244,7 +251,7 @@ def _say(
         note("It is read as an unlabelled pool. If its folders are classes, add it again with --labelled.")
     else:
         if unread:
-            note(f"Columns that are not read: {some(unread, 20)}.")
+            note(f"Columns that give no label, id or split: {some(unread, 20)}.")
         for role, column in (("label", reading.label), ("split", reading.split)):
             if column == IN_PATH:
                 note(
@@ -296,18 +303,8 @@ def _crosses(ids: Sequence[str], splits: Sequence[Part | None]) -> bool:
     return "test" not in parts or any((name, False) in placed for name, tested in placed if tested)
 
 
-def _spelt_alike(role: str, values: Iterable[str]) -> list[str]:
-    """Values that differ only in letter case or spacing are one, and so are labels that are one number."""
-    values = list(values)
-    key: Callable[[str], Hashable] = _label_key if role == "label" else lambda value: tidy(value).casefold()
-    counts, chosen, spelling = Counter(values), dict[Hashable, str](), {}
-    for value in sorted(counts, key=lambda value: (len(tidy(value)), -counts[value], value)):
-        spelling[value] = chosen.setdefault(key(value), tidy(value))
+def _spelt_alike(role: str, values: list[str], key: Callable[[str], Hashable]) -> list[str]:
+    spelling = usual_spellings(values, key)
     if merged := [f"'{value}' as '{usual}'" for value, usual in spelling.items() if value != usual]:
         note(f"Reading the {role} {some(merged)}.")
     return [spelling[value] for value in values]
-
-
-def _label_key(label: str) -> Hashable:
-    number = number_in(tidy(label))
-    return tidy(label).casefold() if number is None else number

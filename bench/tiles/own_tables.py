@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.errors import BenchError, some
 from bench.tiles.ids import group_key, id_key, slide_name
 from bench.tiles.listing import Listing, template_fields
-from bench.tiles.tables import heading, read_table
+from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, read_table
 
 _ENDING = r"(?:_?(?:id|uid|uuid|identifier|barcode|submitter|name|no|nr|num|number|code|key|ref|index|idx)s?)"
 
@@ -53,8 +53,6 @@ PATHS = (
 LABELS = _spelt("label", "class")
 SPLIT_HEADINGS = ("split", "splits", "partition", "subset")
 """Of several that a table fills, the first counts."""
-MISSING = re.compile(r"(?i)|n[/.]?a\.?|nan|null|<na>|\\N|\?")
-FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 
 
 def kind_of(column: str) -> str | None:

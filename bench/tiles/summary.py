@@ -20,6 +20,8 @@ class DatasetSummary(Settings):
     splits: dict[str, int]
     classes_by_split: dict[str, dict[str, int]]
     groups: int | None
+    columns: dict[str, int]
+    """Its other columns, each with the number of different values."""
     duplicates: int
     """Tiles that are copies of another, also flipped, turned or saved again."""
     duplicates_across_splits: int
@@ -56,6 +58,7 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
             for split, labels in parts.items()
         },
         groups=len(np.unique(manifest.group_numbers)) if manifest.is_grouped else None,
+        columns={name: len(set(manifest.column(name).tolist()) - {""}) for name in manifest.columns},
         duplicates=len(manifest) - len(splits_of_picture),
         duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
         copies_of_test_tiles=int(copies_of_test(manifest).sum()),

@@ -16,6 +16,8 @@ from bench.errors import BenchError, some
 SEPARATORS = "\t,;|"
 """A tab comes first, so that a table of one column may have commas in its cells."""
 HEADER_WITHIN = 100
+MISSING = re.compile(r"(?i)|n[/.]?a\.?|nan|null|<na>|\\N|\?")
+FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 
 
 class Row(NamedTuple):
