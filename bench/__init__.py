@@ -37,6 +37,11 @@ if TYPE_CHECKING:
     from bench.interfaces.protocol import Protocol as Protocol
     from bench.interfaces.protocol import Sweep as Sweep
     from bench.interfaces.settings import Settings as Settings
+    from bench.maintenance.doctor import Finding as Finding
+    from bench.maintenance.doctor import doctor as doctor
+    from bench.maintenance.pruning import CacheEntry as CacheEntry
+    from bench.maintenance.pruning import cache_entries as cache_entries
+    from bench.maintenance.pruning import prune_cache as prune_cache
     from bench.publishing.adding import add_to_leaderboard as add_to_leaderboard
     from bench.publishing.site import stale_pages as stale_pages
     from bench.publishing.site import write_leaderboard as write_leaderboard
@@ -54,18 +59,13 @@ if TYPE_CHECKING:
     from bench.tiles.registrations import remove_dataset as remove_dataset
     from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
-    from bench.upkeep.doctor import Finding as Finding
-    from bench.upkeep.doctor import doctor as doctor
-    from bench.upkeep.pruning import CacheEntry as CacheEntry
-    from bench.upkeep.pruning import cache_entries as cache_entries
-    from bench.upkeep.pruning import prune_cache as prune_cache
 
 # Loaded on first use, so that `bench --help` does not wait for torch.
 _HOMES = {
     "Archive": "interfaces.dataset",
     "Batch": "interfaces.method",
     "BenchError": "errors",
-    "CacheEntry": "upkeep.pruning",
+    "CacheEntry": "maintenance.pruning",
     "Checked": "checking.check",
     "Comparison": "results.comparing",
     "Dataset": "interfaces.dataset",
@@ -73,7 +73,7 @@ _HOMES = {
     "Download": "interfaces.dataset",
     "Embedding": "deployment.applying",
     "Encoder": "interfaces.encoder",
-    "Finding": "upkeep.doctor",
+    "Finding": "maintenance.doctor",
     "Method": "interfaces.method",
     "Model": "deployment.bundle",
     "Protocol": "interfaces.protocol",
@@ -91,12 +91,12 @@ _HOMES = {
     "Tiling": "slides.job",
     "add_dataset": "tiles.catalogue",
     "add_to_leaderboard": "publishing.adding",
-    "cache_entries": "upkeep.pruning",
+    "cache_entries": "maintenance.pruning",
     "check": "checking.check",
     "check_method": "contract",
     "compare": "results.comparing",
     "describe_dataset": "tiles.summary",
-    "doctor": "upkeep.doctor",
+    "doctor": "maintenance.doctor",
     "dry_run": "engine.rehearsal",
     "embed": "deployment.applying",
     "export_model": "deployment.exporting",
@@ -106,7 +106,7 @@ _HOMES = {
     "new_method": "scaffold",
     "per_tile": "interfaces.method",
     "predict": "deployment.applying",
-    "prune_cache": "upkeep.pruning",
+    "prune_cache": "maintenance.pruning",
     "read_results": "results.files",
     "register": "registry",
     "remove_dataset": "tiles.registrations",

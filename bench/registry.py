@@ -17,7 +17,7 @@ from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 from bench.plugin_files import execute, require_own_helpers
 from bench.progress import note
-from bench.tiles import own
+from bench.tiles.custom import dataset as custom
 
 if TYPE_CHECKING:
     from bench import Method, Protocol
@@ -150,13 +150,13 @@ class DatasetRegistry(Registry[Dataset]):
 
     @property
     def names(self) -> list[str]:
-        return sorted({*self.installed, *own.names()})
+        return sorted({*self.installed, *custom.names()})
 
     def find(self, wanted: str | type[Dataset]) -> list[type[Dataset]]:
         if isinstance(wanted, str) and wanted.lower() == "all":
             return [self.get(name) for name in self.names if ":" not in name]
-        if isinstance(wanted, str) and wanted.lower() in own.names():
-            return [own.recall(wanted.lower())]
+        if isinstance(wanted, str) and wanted.lower() in custom.names():
+            return [custom.load(wanted.lower())]
         return super().find(wanted)
 
 

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("methods", "datasets", "protocols")
 LAYERS = (
     "cli",
-    "upkeep",
+    "maintenance",
     "checking",
     "publishing",
     "deployment",

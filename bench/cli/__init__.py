@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, tile, upkeep
+from bench.cli import apply, check, compare, data, export, leaderboard, listing, maintenance, new, run, tile
 from bench.errors import BenchError, Diverged
 
 
@@ -50,8 +50,8 @@ app.add_typer(new.app, name="new")
 app.command("check")(check.command)
 app.command("compare")(compare.command)
 app.add_typer(leaderboard.app, name="leaderboard")
-app.add_typer(upkeep.cache, name="cache")
-app.command("doctor")(upkeep.doctor)
+app.add_typer(maintenance.cache, name="cache")
+app.command("doctor")(maintenance.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -21,10 +21,10 @@ from bench.slides.dicom import series_in
 from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
 from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
+from bench.tiles.custom.reading import MANIFEST
 from bench.tiles.drawn import is_drawn
 from bench.tiles.folders import IMAGE_SUFFIXES, entries, is_home, is_tile_folder
 from bench.tiles.images import decode_samples
-from bench.tiles.own_reading import MANIFEST
 
 if TYPE_CHECKING:
     from bench.slides.reader import Box

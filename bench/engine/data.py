@@ -13,11 +13,11 @@ from bench.engine.staining import normalised
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset, DatasetInfo
 from bench.tiles.catalogue import OpenedDataset, open_dataset, require_added
+from bench.tiles.custom.dataset import CustomDataset
+from bench.tiles.custom.possible_ids import named_after
 from bench.tiles.ids import patient_in, shared_ids
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.overlap import copies_of_test, touches_test
-from bench.tiles.own import OwnDataset
-from bench.tiles.possible_ids import named_after
 from bench.tiles.splits import Split, capped, monte_carlo, with_fixed_test
 from bench.tiles.store import TileStore, tile_store
 from bench.training.hardware import Hardware
@@ -192,7 +192,7 @@ def _require_comparable_ids(source: OpenedDataset, target: OpenedDataset) -> Non
     otherwise = "If the two have no patient in common, add one of them with another --cohort."
     for side, other in ((source, target), (target, source)):
         name = side.dataset.name
-        if not issubclass(side.dataset, OwnDataset) or not (other.manifest.is_grouped or other.question):
+        if not issubclass(side.dataset, CustomDataset) or not (other.manifest.is_grouped or other.question):
             continue
         if side.question:
             raise BenchError(f"{risk}, and the ids of {name} are unsure. {side.question}\n{otherwise}")

@@ -24,8 +24,8 @@ from bench.progress import note
 from bench.slides.edits import Edits, Place, Row, file_name, read_manifest
 from bench.slides.job import VERSION, Job, SlideResult, Tiling
 from bench.storage import content_hash, read_versioned, write_text
+from bench.tiles.custom.reading import MANIFEST, SUMMARY
 from bench.tiles.images import load, pixel_hash
-from bench.tiles.own_reading import MANIFEST, SUMMARY
 from bench.tiles.tables import inert
 
 FORMAT = 2

@@ -18,10 +18,11 @@ from bench.plugin_files import as_typed
 from bench.progress import note
 from bench.registry import DATASETS, require_name
 from bench.storage import Place, home
-from bench.tiles import own
+from bench.tiles.custom import dataset as custom
+from bench.tiles.custom.dataset import CustomDataset
+from bench.tiles.custom.reading import MANIFEST, Options, require_tiling_ended, settle
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
-from bench.tiles.own_reading import MANIFEST, Options, require_tiling_ended, settle
 from bench.tiles.registrations import (
     Registration,
     is_gone,
@@ -49,14 +50,14 @@ class OpenedDataset:
     @property
     def question(self) -> str | None:
         """What the user has to say before its ids can be trusted."""
-        if self.refusal or not issubclass(self.dataset, own.OwnDataset):
+        if self.refusal or not issubclass(self.dataset, CustomDataset):
             return self.refusal
-        return own.question(self.dataset, self.root)
+        return custom.question(self.dataset, self.root)
 
     @property
     def may_leak(self) -> bool:
         """Whether a split could part what the `question` is about."""
-        if self.refusal or not issubclass(self.dataset, own.OwnDataset):
+        if self.refusal or not issubclass(self.dataset, CustomDataset):
             return bool(self.refusal)
         reading = self.dataset.description.reading
         return reading is not None and reading.may_leak
@@ -95,8 +96,8 @@ def add_dataset(
         disease=disease,
         cohort=cohort,
     )
-    if isinstance(name, str) and _is_own(name):
-        _add_own(name.lower(), root, options)
+    if isinstance(name, str) and _is_custom(name):
+        _add_custom(name.lower(), root, options)
         return
     dataset = DATASETS.get(name)
     if options != Options():
@@ -106,32 +107,32 @@ def add_dataset(
     _save(dataset, root, samples, scan(dataset, samples))
 
 
-def _add_own(name: str, path: Path, options: Options) -> None:
+def _add_custom(name: str, path: Path, options: Options) -> None:
     require_name(name)
-    if name not in own.names() and (near := get_close_matches(name, DATASETS.installed, 1, 0.85)):
+    if name not in custom.names() and (near := get_close_matches(name, DATASETS.installed, 1, 0.85)):
         note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
     moved = True
     with suppress(BenchError):
         moved = not is_registered(name) or read_registration(name).root not in (path, path / MANIFEST)
-    _keep_own(_read_own(name, path, own.with_earlier(name, options, moved=moved)))
+    _keep_custom(_read_custom(name, path, custom.with_earlier(name, options, moved=moved)))
 
 
-def _read_own(name: str, path: Path, options: Options) -> OpenedDataset:
+def _read_custom(name: str, path: Path, options: Options) -> OpenedDataset:
     settled = settle(path, options)
-    dataset = own.describe(name, settled, options)
+    dataset = custom.describe(name, settled, options)
     _require_some(dataset, settled.root, settled.samples)
     return OpenedDataset(dataset, scan(dataset, settled.samples), (), settled.root, settled.samples)
 
 
-def _keep_own(opened: OpenedDataset) -> None:
-    assert issubclass(opened.dataset, own.OwnDataset)
+def _keep_custom(opened: OpenedDataset) -> None:
+    assert issubclass(opened.dataset, CustomDataset)
     _save(opened.dataset, opened.root, opened.samples, opened.manifest)
-    own.remember(opened.dataset)
+    custom.save(opened.dataset)
 
 
-def _is_own(name: str) -> bool:
+def _is_custom(name: str) -> bool:
     plug_ins = {pattern.partition(":")[0] for pattern in DATASETS.installed} | DATASETS.broken.keys()
-    return name.lower() in own.names() or not (
+    return name.lower() in custom.names() or not (
         name.endswith(".py") or name.lower().partition(":")[0] in plug_ins
     )
 
@@ -139,7 +140,7 @@ def _is_own(name: str) -> bool:
 def _prepared(dataset: type[Dataset], root: Path) -> Path:
     if dataset.info.synthetic:
         raise BenchError(f"{dataset.name} is generated and needs no folder. Use it as it is.")
-    if dataset.name in own.names():
+    if dataset.name in custom.names():
         raise BenchError(f"You have added other data as {dataset.name}. Register another name.")
     if not root.is_dir():
         raise BenchError(f"{root} is not a folder. {_expects(dataset)}")
@@ -177,13 +178,13 @@ def _added(dataset: type[Dataset]) -> OpenedDataset:
     require_added([dataset])
     saved = read_registration(dataset.name, as_typed(dataset))
     root, manifest = saved.root, saved.manifest
-    if issubclass(dataset, own.OwnDataset):
-        dataset = own.recall(dataset.name)  # it may have been added again since
+    if issubclass(dataset, CustomDataset):
+        dataset = custom.load(dataset.name)  # it may have been added again since
     if is_gone(root):
         require_tiling_ended(root.parent)
         note(f"{root} is gone; using {dataset.name} as it was when it was added.")
         return OpenedDataset(dataset, manifest, saved.caveats, root, ())
-    if issubclass(dataset, own.OwnDataset) and dataset.description.reading is None:
+    if issubclass(dataset, CustomDataset) and dataset.description.reading is None:
         return _migrated(dataset, saved)
     samples = _list(dataset, root)
     if _listing(dataset, samples) != saved.listing or manifest.sketches is None:
@@ -195,21 +196,21 @@ def _added(dataset: type[Dataset]) -> OpenedDataset:
     return OpenedDataset(dataset, manifest, tuple(dataset().caveats(samples)), root, samples)
 
 
-def _migrated(dataset: type[own.OwnDataset], saved: Registration) -> OpenedDataset:
+def _migrated(dataset: type[CustomDataset], saved: Registration) -> OpenedDataset:
     """Version 1 passed over ids, splits and masks. Its images are read anew, if they are still the same."""
     note(f"{dataset.name} was added by an earlier version, and is read again.")
     try:
-        opened = _read_own(dataset.name, saved.root, dataset.description.options)
+        opened = _read_custom(dataset.name, saved.root, dataset.description.options)
     except BenchError as error:
         return OpenedDataset(dataset, saved.manifest, saved.caveats, saved.root, (), refusal=str(error))
-    assert issubclass(opened.dataset, own.OwnDataset) and opened.dataset.description.reading
+    assert issubclass(opened.dataset, CustomDataset) and opened.dataset.description.reading
     before, now = (_pictures(manifest) for manifest in (saved.manifest, opened.manifest))
     changed = {origin for origin, _ in before ^ now} - set(opened.dataset.description.reading.masks)
     if saved.root.is_file() and not changed:
         changed = _relabelled(saved.manifest, opened.manifest)
     if changed:
         raise _changed(dataset, saved.root, changed)
-    _keep_own(opened)
+    _keep_custom(opened)
     return opened
 
 

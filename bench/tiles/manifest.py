@@ -15,9 +15,9 @@ from bench.cache import digest
 from bench.errors import BenchError, some, unknown
 from bench.interfaces.dataset import Dataset, Part, Sample
 from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
+from bench.tiles.custom.tables import kind_of
 from bench.tiles.ids import group_key, id_key, usual_spellings, value_key
 from bench.tiles.images import decode_all, pixel_hash
-from bench.tiles.own_tables import kind_of
 from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, tidy
 
 Rows = NDArray[np.int64]

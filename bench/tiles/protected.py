@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.errors import BenchError
 from bench.outputs import written_in
-from bench.tiles import own
+from bench.tiles.custom import dataset as custom
 from bench.tiles.drawn import is_drawn
 from bench.tiles.folders import IMAGE_SUFFIXES
 from bench.tiles.registrations import Registration, registrations
@@ -18,9 +18,9 @@ def dataset_files(outputs: Sequence[Path]) -> Iterator[Path]:
         yield saved.root
         if any(path.suffix.lower() in IMAGE_SUFFIXES and path.exists() for path in outputs):
             yield from image_files(saved)
-        if name in own.names():
+        if name in custom.names():
             with suppress(BenchError):
-                if patients := own.recall(name).description.options.patients:
+                if patients := custom.load(name).description.options.patients:
                     yield Path(patients)
             continue
         for path in outputs:  # a plug-in may read any file in its folder

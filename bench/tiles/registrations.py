@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.errors import BenchError, unknown
 from bench.storage import home, read_versioned, write_text
-from bench.tiles import own
+from bench.tiles.custom import dataset as custom
 from bench.tiles.manifest import Manifest
 
 FORMAT = 2
@@ -64,11 +64,11 @@ def write_registration(name: str, registration: Registration) -> None:
 
 def remove_dataset(name: str) -> None:
     """Forgets that the dataset was added. Its images, its results and the cache stay as they are."""
-    added = {file.stem for file in _file("").parent.glob("*.json")} | set(own.names())
+    added = {file.stem for file in _file("").parent.glob("*.json")} | set(custom.names())
     if name.lower() not in added:
         raise unknown("added dataset", name, added)
     _file(name.lower()).unlink(missing_ok=True)
-    own.forget(name.lower())
+    custom.remove(name.lower())
 
 
 def _file(name: str) -> Path:

@@ -9,15 +9,11 @@ from bench.errors import BenchError, some
 from bench.interfaces.dataset import Part, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
-from bench.tiles import own_folders, own_tables
-from bench.tiles.folders import entries
-from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
-from bench.tiles.listing import Listing, nests, template_fields
-from bench.tiles.manifest import with_test_part
-from bench.tiles.masks import find_masks
-from bench.tiles.own_groups import Ids, find_ids, given_ids, require_unmangled
-from bench.tiles.own_splits import IN_PATH, find_split, read_splits
-from bench.tiles.possible_ids import (
+from bench.tiles.custom import folders, tables
+from bench.tiles.custom.groups import Ids, find_ids, given_ids, require_unmangled
+from bench.tiles.custom.listing import Listing, nests, template_fields
+from bench.tiles.custom.masks import find_masks
+from bench.tiles.custom.possible_ids import (
     FEW_TILES,
     Proposal,
     end_of,
@@ -25,6 +21,10 @@ from bench.tiles.possible_ids import (
     shared_by_slides,
     shared_by_tiles,
 )
+from bench.tiles.custom.splits import IN_PATH, find_split, read_splits
+from bench.tiles.folders import entries
+from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
+from bench.tiles.manifest import with_test_part
 from bench.tiles.tables import tidy
 
 MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
@@ -64,16 +64,16 @@ class Reading(Settings):
 
     def samples(self, root: Path) -> list[Sample]:
         if not root.is_dir():
-            return self.samples_of(own_tables.read_listing(root, self.template))
+            return self.samples_of(tables.read_listing(root, self.template))
         masks = set(self.masks)
-        origins = [origin for origin in own_folders.image_origins(root) if origin not in masks]
-        return self.samples_of(own_folders.read_folder(root, origins, self.template or "*"))
+        origins = [origin for origin in folders.image_origins(root) if origin not in masks]
+        return self.samples_of(folders.read_folder(root, origins, self.template or "*"))
 
     def samples_of(self, listing: Listing) -> list[Sample]:
         if not listing.origins:
             return []
         blank = [""] * len(listing.origins)
-        labels = own_tables.values(listing, self.label) if self.label else blank
+        labels = tables.values(listing, self.label) if self.label else blank
         labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
         groups, slides = self._ids(listing) if self.group else (blank, blank)
@@ -98,11 +98,11 @@ class Reading(Settings):
         slides = [""] * len(ids)
         if self.slide:
             column = self.slide.column
-            slides = own_tables.values(listing, column) if column else self.slide.read(listing)
+            slides = tables.values(listing, column) if column else self.slide.read(listing)
         groups = ids
         if self.patients:
             slides = [slide or name for slide, name in zip(slides, ids, strict=True)]
-            patients = own_tables.patients_of(slides, Path(self.patients))
+            patients = tables.patients_of(slides, Path(self.patients))
             require_unmangled(self.patients, list(patients.values()))
             groups = [patients[slide] for slide in slides]
         barcodes = {name: patient_in(name) for name in set(groups)}
@@ -126,7 +126,7 @@ def settle(path: Path, options: Options) -> Settled:
     if root.is_dir():
         listing, reading = _folder(root, options)
     elif root.suffix.lower() in TABLE_SUFFIXES:
-        listing, reading = own_tables.read_listing(root, options.path), Reading(template=options.path)
+        listing, reading = tables.read_listing(root, options.path), Reading(template=options.path)
     else:
         raise BenchError(f"{path} is neither a folder nor a CSV or TSV file. Save a sheet as 'CSV UTF-8'.")
     if not listing.origins:
@@ -144,7 +144,7 @@ def settle(path: Path, options: Options) -> Settled:
         kind = "patient"
 
     used = {label, split, *(ids.column for ids in (group, slide) if ids)}
-    used.update(own_tables.LABELS, template_fields(options.path or "") if listing.lines else ())
+    used.update(tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
     _say(listing, reading, kind, samples, unread)
     if not options.group and not _are_patients(reading, samples):
@@ -156,7 +156,7 @@ def _are_patients(reading: Reading, samples: Sequence[Sample]) -> bool:
     """Beyond doubt. A patient may have several cases, and a name's `p12` may be a patch."""
     if reading.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
         return True
-    return bool(reading.group and own_tables.SURELY_PATIENT.search(reading.group.column or ""))
+    return bool(reading.group and tables.SURELY_PATIENT.search(reading.group.column or ""))
 
 
 def require_tiling_ended(folder: Path) -> None:
@@ -177,14 +177,14 @@ def _through_manifest(folder: Path) -> Path:
 
 
 def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
-    images = own_folders.image_origins(root)
+    images = folders.image_origins(root)
     if masks := find_masks(root, images):
         note(f"Left out {len(masks):,} masks: {some(sorted(masks), 2)}.")
     origins = [origin for origin in images if origin not in masks]
     template = options.path or (
-        own_folders.find_template(root, origins, options.labelled, options.group) if origins else "*"
+        folders.find_template(root, origins, options.labelled, options.group) if origins else "*"
     )
-    listing = own_folders.read_folder(root, origins, template)
+    listing = folders.read_folder(root, origins, template)
     if others := sorted(set(origins) - set(listing.origins)):
         if not listing.origins:
             raise BenchError(f"--path {template} fits no image in {root}, such as {others[0]}. Mend it.")
@@ -195,8 +195,8 @@ def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
 def _require_no_better_table(root: Path, reading: Reading, options: Options) -> None:
     """A table among the folders may hold the ids or the split that their names lack."""
     for table in (file for file in entries(root) if file.suffix.lower() in TABLE_SUFFIXES):
-        roles, flags = own_tables.roles_in(table), []
-        if roles & own_tables.ID_HEADINGS.keys() and not (reading.group or options.group):
+        roles, flags = tables.roles_in(table), []
+        if roles & tables.ID_HEADINGS.keys() and not (reading.group or options.group):
             flags.append("--group")
         if "split" in roles and not (reading.split or options.split):
             flags.append("--split")
@@ -214,7 +214,7 @@ def _label(listing: Listing, options: Options) -> str | None:
         return None
     if options.label:
         return listing.column(options.label)
-    return next((name for name in own_tables.LABELS if name in listing.columns), None)
+    return next((name for name in tables.LABELS if name in listing.columns), None)
 
 
 def _split(listing: Listing, options: Options, label: str | None) -> str | None:
@@ -231,7 +231,7 @@ def _groups(
         group, slide, kind = None, None, "group"
     elif options.group:
         group, kind = given_ids(listing, options.group)
-        columns = (Ids(column=name) for name in listing.columns if own_tables.kind_of(name) == "slide")
+        columns = (Ids(column=name) for name in listing.columns if tables.kind_of(name) == "slide")
         slide = next((ids for ids in columns if ids != group), None)
     elif found := find_ids(listing, taken):
         group, slide, kind = found[0].ids, found[1].ids if found[1:] else None, found[0].kind
@@ -292,7 +292,7 @@ def _end(listing: Listing, group: Ids) -> float:
     """Where the ids end in a path. A column stands before it, unless its heading says too little."""
     if group.pattern:
         return end_of(group.pattern, listing)
-    is_vague = listing.lines is not None and own_tables.kind_of(str(group.column)) in ("group", "specimen")
+    is_vague = listing.lines is not None and tables.kind_of(str(group.column)) in ("group", "specimen")
     return math.inf if is_vague else 1
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from bench.errors import BenchError, some
 from bench.interfaces.settings import Settings
+from bench.tiles.custom.listing import Listing, nests
+from bench.tiles.custom.tables import filled, kind_of, values
 from bench.tiles.ids import MANGLED, group_key, ids_in_paths, patient_in
-from bench.tiles.listing import Listing, nests
-from bench.tiles.own_tables import filled, kind_of, values
 from bench.tiles.tables import heading
 
 FEWEST_SLIDES = 5

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.errors import BenchError, some
+from bench.tiles.custom.listing import Listing, template_fields
 from bench.tiles.ids import group_key, id_key, slide_name
-from bench.tiles.listing import Listing, template_fields
 from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, read_table
 
 _ENDING = r"(?:_?(?:id|uid|uuid|identifier|barcode|submitter|name|no|nr|num|number|code|key|ref|index|idx)s?)"

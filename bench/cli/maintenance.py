@@ -15,7 +15,7 @@ from bench.cli.options import Names
 from bench.cli.output import Json, print_json, stdout
 
 if TYPE_CHECKING:
-    from bench.upkeep.pruning import CacheEntry
+    from bench.maintenance.pruning import CacheEntry
 
 cache = typer.Typer()
 
@@ -61,7 +61,7 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would go, and stop.")] = False,
 ) -> None:
     """Remove damaged entries and those not used lately. A run that needs one computes it again."""
-    from bench.upkeep.pruning import PRECIOUS, remove_entries
+    from bench.maintenance.pruning import PRECIOUS, remove_entries
 
     doomed = bench.prune_cache(step or (), of=of, older_than=older_than, dry_run=True)
     _print_steps(doomed)

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bench.errors import BenchError, some
+from bench.tiles.custom.groups import search
+from bench.tiles.custom.listing import Listing, nests, template_fields
+from bench.tiles.custom.possible_ids import OCCASION
+from bench.tiles.custom.splits import split_of
 from bench.tiles.folders import SLIDE_SUFFIXES, images_in
 from bench.tiles.ids import ids_in_paths
-from bench.tiles.listing import Listing, nests, template_fields
-from bench.tiles.own_groups import search
-from bench.tiles.own_splits import split_of
-from bench.tiles.possible_ids import OCCASION
 
 CONTAINERS = frozenset({"images", "image", "img", "imgs", "tiles", "patches", "rgb"})
 NO_CLASS = re.compile(r"(?i)(slide|wsi|scan|patient|subject|batch)([\W_\d].*)?|case[\W_]*\d.*")

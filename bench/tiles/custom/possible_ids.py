@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bench.interfaces.settings import Settings
+from bench.tiles.custom.listing import Listing, nests
 from bench.tiles.ids import BARCODE, id_key, shared_ids, slide_name
-from bench.tiles.listing import Listing, nests
 
 LEAST_SHARED = 0.1
 """Of the tiles. Random names also agree now and then."""

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from rich.filesize import decimal
 
 from bench.interfaces.settings import Settings
+from bench.maintenance.pruning import cache_entries
 from bench.storage import home
-from bench.upkeep.pruning import cache_entries
 
 State = Literal["ok", "note", "fault"]
 Examination = Callable[[], Iterator[tuple[State, str]]]

@@ -1,4 +1,4 @@
-"""A lab's own folder or table as a dataset, under a name of its choosing."""
+"""The class that stands for a user's data, and the file that describes it between runs."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from bench.interfaces.dataset import Dataset, DatasetInfo, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.storage import home, read_versioned, write_text
-from bench.tiles.listing import template_fields
-from bench.tiles.own_reading import NONE, Options, Reading, Settled
+from bench.tiles.custom.listing import template_fields
+from bench.tiles.custom.reading import NONE, Options, Reading, Settled
 
 FORMAT = 2
 COHORT = "own"
@@ -26,7 +26,7 @@ class Description(Settings):
     info: DatasetInfo
 
 
-class OwnDataset(Dataset):
+class CustomDataset(Dataset):
     """Your own data."""
 
     description: ClassVar[Description]
@@ -43,9 +43,9 @@ class OwnDataset(Dataset):
 
 
 def with_earlier(name: str, given: Options, *, moved: bool) -> Options:
-    """Or adding changed data again would drop its patients, and put one on both sides of a split."""
+    """Fills in the options of the last `data add`, so that adding data again does not drop its patients."""
     try:
-        earlier = recall(name).description.options.model_dump(exclude_none=True)
+        earlier = load(name).description.options.model_dump(exclude_none=True)
     except (FileNotFoundError, BenchError):
         return given
     if moved:  # it may be other data, which has the ids or the split that the earlier lacked
@@ -62,7 +62,7 @@ def with_earlier(name: str, given: Options, *, moved: bool) -> Options:
     return given.model_copy(update=kept)
 
 
-def describe(name: str, settled: Settled, options: Options) -> type[OwnDataset]:
+def describe(name: str, settled: Settled, options: Options) -> type[CustomDataset]:
     info = DatasetInfo(
         disease=options.disease,
         organ=None,
@@ -77,7 +77,7 @@ def describe(name: str, settled: Settled, options: Options) -> type[OwnDataset]:
     return _dataset(name, Description(options=options, reading=settled.reading, info=info))
 
 
-def question(dataset: type[OwnDataset], root: Path) -> str | None:
+def question(dataset: type[CustomDataset], root: Path) -> str | None:
     """What to ask about ids that its tiles may have."""
     reading = dataset.description.reading
     if not reading or not reading.possible_ids:
@@ -94,11 +94,11 @@ def question(dataset: type[OwnDataset], root: Path) -> str | None:
     return f"{cause} Run `{command}` with one of:" + "".join(f"\n  {choice}" for choice in choices)
 
 
-def remember(dataset: type[OwnDataset]) -> None:
+def save(dataset: type[CustomDataset]) -> None:
     write_text(_folder() / f"{dataset.name}.json", dataset.description.model_dump_json(indent=1))
 
 
-def forget(name: str) -> None:
+def remove(name: str) -> None:
     (_folder() / f"{name}.json").unlink(missing_ok=True)
 
 
@@ -106,7 +106,7 @@ def names() -> list[str]:
     return sorted(file.stem for file in _folder().glob("*.json"))
 
 
-def recall(name: str) -> type[OwnDataset]:
+def load(name: str) -> type[CustomDataset]:
     file = _folder() / f"{name}.json"
     try:
         saved = read_versioned(file, FORMAT)
@@ -137,6 +137,11 @@ def _folder() -> Path:
     return home() / "datasets" / "own"
 
 
-def _dataset(name: str, description: Description) -> type[OwnDataset]:
-    body = {"name": name, "info": description.info, "description": description, "__doc__": OwnDataset.__doc__}
-    return type(OwnDataset.__name__, (OwnDataset,), body)
+def _dataset(name: str, description: Description) -> type[CustomDataset]:
+    body = {
+        "name": name,
+        "info": description.info,
+        "description": description,
+        "__doc__": CustomDataset.__doc__,
+    }
+    return type(CustomDataset.__name__, (CustomDataset,), body)

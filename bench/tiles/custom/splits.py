@@ -4,8 +4,8 @@ import re
 
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Part
-from bench.tiles.listing import Listing
-from bench.tiles.own_tables import SPLIT_HEADINGS, filled
+from bench.tiles.custom.listing import Listing
+from bench.tiles.custom.tables import SPLIT_HEADINGS, filled
 
 IN_PATH = "/"
 """Stands for a column, where the folders in a table's paths give the split."""
