@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class BenchError(Exception):
-    """Its message names the cause and the cure. The command line prints it and exits with 2."""
+    """Its message gives the cause and a hint. The command line prints it and exits with 2."""
 
 
 class Unavailable(BenchError):

@@ -9,10 +9,10 @@ from bench.errors import BenchError
 class Limit(NamedTuple):
     most: int
     unit: str
-    cure: str
+    hint: str
 
     def excess(self, found: int) -> str | None:
-        return f"more than the limit of {self.most:,} {self.unit}. {self.cure}" if found > self.most else None
+        return f"more than the limit of {self.most:,} {self.unit}. {self.hint}" if found > self.most else None
 
     def check(self, found: int, subject: object) -> None:
         if excess := self.excess(found):

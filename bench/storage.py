@@ -39,9 +39,9 @@ def writing_in(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        cure = ", as with `bench cache prune`," if folder.is_relative_to(home()) else ","
+        hint = ", as with `bench cache prune`," if folder.is_relative_to(home()) else ","
         raise BenchError(
-            f"Cannot write in {folder}: {error.strerror}. Make room{cure} and run the command again. "
+            f"Cannot write in {folder}: {error.strerror}. Make room{hint} and run the command again. "
             "What was finished is kept."
         ) from error
 

@@ -58,7 +58,8 @@ class Kather2016(Dataset):
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
         differences = []
         if endings := {PurePosixPath(sample.origin).suffix.lower() for sample in samples} - {".tif"}:
-            differences.append("re-encoded from TIFF" + " to JPEG" * bool(endings & {".jpg", ".jpeg"}))
+            is_jpeg = endings & {".jpg", ".jpeg"}
+            differences.append("re-encoded from TIFF to JPEG" if is_jpeg else "re-encoded from TIFF")
         if len(samples) != ORIGINAL_TILES:
             differences.append(f"with {len(samples):,} tiles where the original has {ORIGINAL_TILES:,}")
         return [f"kather2016: a copy {', '.join(differences)}. {NOT_THE_ARCHIVE}"] if differences else []

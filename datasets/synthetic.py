@@ -87,7 +87,7 @@ def draw_tile(morphology: Morphology, seed: int, slide: int, tile: int) -> Image
     of_slide, random = default_rng([seed, 0, slide]), default_rng([seed, 1, slide, tile])
     hues = (STAINS + of_slide.normal(0, 0.04, STAINS.shape)).clip(0.02)
     stains = hues * of_slide.uniform(0.75, 1.25, (2, 1))
-    nuclear, empty = random.uniform(0.14, 0.26), random.uniform(0.06, 0.12)  # shares of the tile
+    nuclear, empty = random.uniform(0.14, 0.26), random.uniform(0.06, 0.12)  # fractions of the tile
     darkness = _layout(morphology, nuclear, empty, random) + random.normal(0, 6, (SIDE, SIDE))
     rank = darkness.ravel().argsort().argsort().reshape(SIDE, SIDE) / SIDE**2
     tissue = np.interp(rank, [empty - 0.03, empty + 0.03], [0, 1])
@@ -111,8 +111,8 @@ def _layout(morphology: Morphology, nuclear: float, empty: float, random: Genera
         outline = CIRCLE.real * elongation**0.5 + 1j * CIRCLE.imag / elongation**0.5
         pen.polygon((centre + radius * outline * np.exp(1j * angle)).view(float).tolist(), fill=shade)
 
-    def count(share: float, radius: float) -> range:
-        return range(round(1.2 * share * CANVAS**2 / (math.pi * radius**2)))  # some will overlap
+    def count(fraction: float, radius: float) -> range:
+        return range(round(1.2 * fraction * CANVAS**2 / (math.pi * radius**2)))  # some will overlap
 
     lumen, lumen_radius = complex(*random.uniform(0.35, 0.65, 2)) * CANVAS, CANVAS * (empty / math.pi) ** 0.5
     if morphology.glands:

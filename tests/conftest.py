@@ -83,7 +83,7 @@ def server(monkeypatch):
 
     get = requests.get
     monkeypatch.setattr(requests, "get", on_loopback_only)
-    monkeypatch.setattr("bench.downloads.transfer.PAUSES", (0, 0))
+    monkeypatch.setattr("bench.downloads.fetch.PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as listening:
         state.url = f"http://127.0.0.1:{listening.server_port}/"

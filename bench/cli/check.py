@@ -25,10 +25,10 @@ def command(
         Path | None,
         Option(metavar="FILE", help="Default: the built-in ones, and bench-check.json for yours."),
     ] = None,
-    update: Annotated[bool, Option("--update", help="Make this run's figures the references.")] = False,
+    update: Annotated[bool, Option("--update", help="Make this run's metrics the references.")] = False,
     json: Json = False,
 ) -> None:
-    """Train methods anew for a few steps, and exit 1 if a figure has moved from its reference."""
+    """Train methods anew for a few steps, and exit 1 if a metric has moved from its reference."""
     with redirect_stdout(sys.stderr):
         found = bench.check(method or None, references=references, update=update)
     if json:

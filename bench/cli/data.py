@@ -66,7 +66,7 @@ def add(
     ] = None,
     split: Annotated[
         str | None,
-        Option(metavar="COLUMN|none", help="The column of train, val and test. none has splits drawn."),
+        Option(metavar="COLUMN|none", help="The column of train, val and test. none makes random splits."),
     ] = None,
     template: Annotated[
         str | None,
@@ -129,11 +129,9 @@ def info(
 def _print(summary: "DatasetSummary") -> None:
     console, about = stdout(), summary.info
     subject = (f" of {about.disease}" if about.disease else "") + (f" ({about.organ})" if about.organ else "")
-    groups = (
-        f"{summary.groups:,} {about.group_kind}{'s' * (summary.groups > 1)}"
-        if summary.groups
-        else "no patient or slide ids"
-    )
+    groups = "no patient or slide ids"
+    if summary.groups:
+        groups = f"{summary.groups:,} {about.group_kind}{'s' if summary.groups > 1 else ''}"
     console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {groups}\n")
     table = Table("Class", box=None, pad_edge=False)
     for split in summary.splits:

@@ -66,7 +66,7 @@ def prune(
     doomed = bench.prune_cache(step or (), of=of, older_than=older_than, dry_run=True)
     _print_steps(doomed)
     for entry in (entry for entry in doomed if entry.step in PRECIOUS):
-        warning = ", the last copy if its images are gone" * (entry.step == "tiles")
+        warning = ", the last copy if its images are gone" if entry.step == "tiles" else ""
         print(f"- {entry.step}: {entry.subject or entry.state}{warning}")
     if not doomed:
         print("Nothing to remove. --older-than 0 takes newer entries, and --step all tiles and training too.")

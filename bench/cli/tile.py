@@ -29,8 +29,8 @@ def command(
     ] = None,
     override_mpp: Annotated[bool, Option("--override-mpp", help="Use --slide-mpp for every slide.")] = False,
     min_tissue: Annotated[float, Option(help="The least fraction of tissue in a tile.")] = 0.5,
-    max_tiles: Annotated[Cap, Option(metavar="N", help="Draw at most so many from a slide.")] = None,
-    seed: Annotated[int, Option(help="Of the draw.")] = 0,
+    max_tiles: Annotated[Cap, Option(metavar="N", help="Sample at most so many from a slide.")] = None,
+    seed: Annotated[int, Option(help="Of that sampling.")] = 0,
     workers: Annotated[Cap, Option(metavar="N", min=1, help="Cores to use. Default: all, up to 8.")] = None,
     restore: Annotated[bool, Option("--restore", help="Bring back the tiles that you removed.")] = False,
     json: Json = False,
@@ -111,7 +111,7 @@ def command(
         _print(results)
     for result in results:
         for text in filter(None, (*result.notes, result.error)):
-            note(f"{'Error: ' * result.failed}{result.slide}: {text}")
+            note(f"{'Error: ' if result.failed else ''}{result.slide}: {text}")
     if cut := any(result.tiles for result in results):
         note(f"Look at {out / 'overviews'}, then run: bench data add NAME {shlex.quote(str(out))}")
     if not cut or any(result.failed for result in results):

@@ -34,7 +34,7 @@ NAMING = [["path"], ["slide", "x", "y", "span"]]
 
 
 class SlideOptions(TypedDict, total=False):
-    """As for `bench tile`. `size` and `mpp` default to those of the tiles that the model was fitted on."""
+    """As for `bench tile`. `size` and `mpp` default to those of the tiles that the model was trained on."""
 
     size: int | None
     mpp: float | None
@@ -118,7 +118,7 @@ def predict(
     safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
     outputs.write(file, safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
     if reading.survey:
-        title = f"{Path(path).name}: {model.about.method}, fitted on {model.about.origin['target']}"
+        title = f"{Path(path).name}: {model.about.method}, trained on {model.about.origin['target']}"
         corners = table[["x", "y"]].to_numpy()
         figure = heat_map(title, *reading.survey, corners, probabilities, classes, model.about.synthetic)
         outputs.write(picture, png(figure))
@@ -195,7 +195,7 @@ def _destination(out: Place | None, suffix: str) -> Path | None:
 def _features(model: Model, reading: Reading, device: str) -> NDArray[np.float32]:
     device = choose_hardware(device, "fp32").device
     if model.about.synthetic:
-        note("SYNTHETIC: the model was fitted on generated tiles, and says nothing about real tissue.")
+        note("SYNTHETIC: the model was trained on generated tiles, and says nothing about real tissue.")
     parts = []
     with inference(model.encoder, device) as encoder:
         quick = replace(model, encoder=encoder)

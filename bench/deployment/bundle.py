@@ -29,13 +29,13 @@ from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
 
 FORMAT = 2
-"""Models of version 1 were fitted on whole images, squashed to a square."""
+"""Models of version 1 were trained on whole images, squashed to a square."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
 TOLERATED_DRIFT = 0.01
 
 
 class Scale(Settings):
-    """Of the images that it was fitted on, before they were resized."""
+    """Of the images that it was trained on, before they were resized."""
 
     size: int | None = None
     """The median short side."""
@@ -195,5 +195,5 @@ def _by_method(
     for key in settings.keys() - known:
         raise unknown("--set key", key, known)
     config = validated(method.Config, about.settings, "in the export")
-    own = {key.removeprefix("method."): value for key, value in settings.items()}
-    return method(changed(config, own, "method."), about.setup).encoder()
+    changes = {key.removeprefix("method."): value for key, value in settings.items()}
+    return method(changed(config, changes, "method."), about.setup).encoder()

@@ -21,9 +21,8 @@ from bench.slides.dicom import series_in
 from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
 from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
-from bench.tiles.custom.reading import MANIFEST
 from bench.tiles.drawn import is_drawn
-from bench.tiles.folders import IMAGE_SUFFIXES, entries, is_home, is_tile_folder
+from bench.tiles.folders import IMAGE_SUFFIXES, MANIFEST, entries, is_home, is_tile_folder
 from bench.tiles.images import decode_samples
 
 if TYPE_CHECKING:
@@ -118,22 +117,22 @@ def _largest(scale: Scale) -> int:
 
 
 def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: Reading) -> Iterator[Tensor]:
-    options, own = validated(Tiling, dict(given), "in the options"), model.about.scale
-    scale = own
+    options, trained = validated(Tiling, dict(given), "in the options"), model.about.scale
+    scale = trained
     if is_asked := bool(given.keys() & {"size", "mpp"}):
-        size = options.size if "size" in given else own.size
-        scale = Scale(size=size, mpp=options.mpp if "mpp" in given else own.mpp)
-        _warn_of_another_scale(scale, own)
+        size = options.size if "size" in given else trained.size
+        scale = Scale(size=size, mpp=options.mpp if "mpp" in given else trained.mpp)
+        _warn_of_another_scale(scale, trained)
     known = KnownMpp(options.slide_mpp)
-    low, high = own.size_range or (own.size or 0, own.size or 0)
+    low, high = trained.size_range or (trained.size or 0, trained.size or 0)
 
-    def fitted(name: str, file: Path, image: Image.Image) -> tuple[str, list[Image.Image]]:
+    def rescaled(name: str, file: Path, image: Image.Image) -> tuple[str, list[Image.Image]]:
         """What was done to it, if that is worth telling, and its crops."""
         side = round(sqrt(image.width * image.height)) if model.about.format == 1 else min(image.size)
-        is_usual = not own.size or low / MOST_SCALE_RATIO <= side <= high * MOST_SCALE_RATIO
+        is_usual = not trained.size or low / MOST_SCALE_RATIO <= side <= high * MOST_SCALE_RATIO
         mpp = known.of(file)
         if mpp and scale.mpp and scale.size:
-            if is_usual and scale is own and alike(mpp, scale.mpp):
+            if is_usual and scale is trained and alike(mpp, scale.mpp):
                 return "", [image]
             try:
                 found = crops(image, mpp, scale, model.about.tile_size)
@@ -141,7 +140,7 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
                 raise BenchError(
                     f"{name}, of {side} px at {mpp:g} um/px, {cause} the model's tiles of {scale.size} px at "
                     f"{scale.mpp:g} um/px. Give the slide itself, or cut it again at that scale. To run the "
-                    f"model at a scale that it was not fitted on, add --size {side} --mpp {mpp:g}."
+                    f"model at a scale that it was not trained on, add --size {side} --mpp {mpp:g}."
                 ) from None
             if found[0] is image:
                 return "", found
@@ -158,13 +157,13 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
                 f"{name} is too large for a tile of this model. Save it as a tiled TIFF, to have it cut."
             )
         return (
-            f"differ in size from the model's {own.size} px, and are taken to show as much tissue. "
+            f"differ in size from the model's {trained.size} px, and are taken to show as much tissue. "
             "If they do not, give their um/px with --slide-mpp and the model's with --mpp."
         ), [image]
 
     def decoded(image: Image.Image, sample: Sample) -> tuple[str, list[Tensor]]:
         assert isinstance(sample.image, Path)
-        done, found = fitted(sample.origin, sample.image, image)
+        done, found = rescaled(sample.origin, sample.image, image)
         return done, list(map(model.tile, found))
 
     samples, told = list(map(Sample, reading.columns["path"], reading.files)), Counter[str]()
@@ -177,27 +176,27 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
             note(f"{count:,} images {done}")
 
 
-def _warn_of_another_scale(asked: Scale, own: Scale) -> None:
-    if not (own.mpp and own.size and asked.mpp and asked.size):
+def _warn_of_another_scale(asked: Scale, trained: Scale) -> None:
+    if not (trained.mpp and trained.size and asked.mpp and asked.size):
         return
-    if not alike(asked.size * asked.mpp, own.size * own.mpp):
-        note(f"Warning: the model was fitted on tiles of {own.size} px at {own.mpp:g} um/px.")
+    if not alike(asked.size * asked.mpp, trained.size * trained.mpp):
+        note(f"Warning: the model was trained on tiles of {trained.size} px at {trained.mpp:g} um/px.")
 
 
 def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
     scale = model.about.scale
     if model.head and "mpp" not in given and scale.mpp is None:
         raise BenchError(
-            "The um/px of the tiles that this model was fitted on is unknown. Give it with --mpp."
+            "The um/px of the tiles that this model was trained on is unknown. Give it with --mpp."
         )
     if model.head and "size" not in given and scale.size is None:
         raise BenchError(
-            "The size of the tiles that this model was fitted on is unknown. Give it with --size."
+            "The size of the tiles that this model was trained on is unknown. Give it with --size."
         )
-    own = {}
+    defaults = {}
     if model.head or (scale.mpp and scale.size):
-        own = scale.model_dump(include={"size", "mpp"}, exclude_none=True)
-    tiling = validated(Tiling, own | dict(given), "in the options")
+        defaults = scale.model_dump(include={"size", "mpp"}, exclude_none=True)
+    tiling = validated(Tiling, defaults | dict(given), "in the options")
     assert tiling.mpp
     note(f"Tiles of {tiling.size} px at {tiling.mpp:g} um/px.")
     _warn_of_another_scale(Scale(size=tiling.size, mpp=tiling.mpp), scale)

@@ -1,21 +1,29 @@
-"""`bench.fetch_dataset()`."""
+"""`bench.fetch_dataset()`. A download resumes where it stopped, and is verified before it gets its name."""
 
-import os
+import hashlib
+import time
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote
 
+import requests
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
 from bench.cache import digest
 from bench.downloads import archives
-from bench.downloads.transfer import transfer
-from bench.errors import BenchError
+from bench.errors import BenchError, Unavailable
 from bench.interfaces.dataset import Archive, Dataset, Download
+from bench.progress import note, progress
 from bench.registry import DATASETS
-from bench.storage import home, require_space, write_text
+from bench.storage import Place, flush, home, require_space, write_text, writing_in
 from bench.tiles.catalogue import add_dataset, how_to_get
+
+BLOCK = 2**16
+TIMEOUT = 60
+PAUSES = (1, 4, 16)
+"""Seconds before each further attempt. One that gains bytes starts the count again."""
 
 
 @dataclass
@@ -32,7 +40,7 @@ class Fetcher:
         if not file.exists():
             write_text(_mark(file), "")
         try:
-            transfer(download, url, file)
+            _download(download, url, file)
         except BaseException:
             if not file.exists():  # the user may now put their own copy there
                 _mark(file).unlink()
@@ -54,9 +62,7 @@ class Fetcher:
         _mark(file).unlink(missing_ok=True)
 
 
-def fetch_terms(
-    name: str | type[Dataset], folder: str | os.PathLike[str] | None = None, *, keep: bool = False
-) -> str:
+def fetch_terms(name: str | type[Dataset], folder: Place | None = None, *, keep: bool = False) -> str:
     """What a fetch would download, where to, and under which licence."""
     dataset, archive, place = _resolve(name, folder)
     return (
@@ -68,7 +74,7 @@ def fetch_terms(
 
 def fetch_dataset(
     name: str | type[Dataset],
-    folder: str | os.PathLike[str] | None = None,
+    folder: Place | None = None,
     *,
     keep: bool = False,
     mirror: str | None = None,
@@ -83,7 +89,7 @@ def fetch_dataset(
     try:
         with FileLock(place / ".lock", timeout=1):
             if not all(_is_unpacked(place, download) for download in archive.files):
-                begun = (file for own in archive.files for file in place.glob(f"{own.name}*"))
+                begun = (file for one in archive.files for file in place.glob(f"{one.name}*"))
                 files = place.rglob("*") if archive.streamed else begun  # other datasets may share the folder
                 there = sum(file.stat().st_size for file in files if file.is_file())
                 require_space(place, _room(archive, keep) - there, dataset.name)
@@ -94,9 +100,7 @@ def fetch_dataset(
     return root
 
 
-def _resolve(
-    name: str | type[Dataset], folder: str | os.PathLike[str] | None
-) -> tuple[type[Dataset], Archive, Path]:
+def _resolve(name: str | type[Dataset], folder: Place | None) -> tuple[type[Dataset], Archive, Path]:
     dataset = DATASETS.get(name)
     if dataset.info.synthetic:
         raise BenchError(f"{dataset.name} is generated and needs no download. Use it as it is.")
@@ -110,6 +114,78 @@ def _room(archive: Archive, keep: bool) -> int:
     return archive.unpacked + (
         archive.size if keep else max((file.size or 0 for file in archive.files), default=0)
     )
+
+
+def _download(download: Download, url: str, file: Path) -> None:
+    """Until it is whole, the download is FILE.part."""
+    if file.exists():
+        if (found := _checksum(download, file)) != download.checksum:
+            raise BenchError(f"{file} should have {download.checksum} and has {found}. Move it away.")
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    part = file.with_name(f"{file.name}.part")
+    part.touch()
+    try:
+        with writing_in(file.parent):
+            _persist(download, url, part)
+    finally:
+        if not part.stat().st_size:
+            part.unlink()
+    found = _checksum(download, part) if part.exists() else "no content"
+    if found != download.checksum:
+        part.unlink(missing_ok=True)
+        raise BenchError(
+            f"{url} should have {download.checksum} and has {found}; the download was deleted. "
+            "Try again. If it stays so, the host has changed the file."
+        )
+    flush(part)
+    part.replace(file)
+
+
+def _persist(download: Download, url: str, part: Path) -> None:
+    pauses, furthest = iter(PAUSES), part.stat().st_size
+    while True:
+        try:
+            return _receive(download, url, part)
+        except requests.RequestException as error:
+            if part.stat().st_size > furthest:
+                pauses, furthest = iter(PAUSES), part.stat().st_size
+            status = None if error.response is None else error.response.status_code
+            # A bad address or a refusal.
+            final = isinstance(error, ValueError) or status in (401, 403, 404, 410)
+            if final or (pause := next(pauses, None)) is None:
+                raise Unavailable(
+                    f"Cannot download {url} ({status or type(error).__name__}). Check the network and "
+                    f"run this again, which resumes. Or put the file at {part.with_suffix('')}."
+                ) from error
+            note(f"{download.name}: the connection failed; trying again in {pause} s.")
+            time.sleep(pause)
+
+
+def _receive(download: Download, url: str, part: Path) -> None:
+    have = part.stat().st_size
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # nothing is left; the checksum decides
+        response.raise_for_status()
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            have = 0
+        length = response.headers.get("Content-Length")
+        total = have + int(length) if length else download.size or 0
+        require_space(part.parent, total - part.stat().st_size, download.name)
+        with part.open("ab" if have else "wb") as file, progress(download.name, total, have) as advance:
+            for block in response.iter_content(BLOCK):
+                advance(file.write(block))
+            if file.tell() < total:
+                raise requests.ConnectionError("cut short")
+
+
+def _checksum(download: Download, path: Path) -> str:
+    algorithm = download.checksum.partition(":")[0]
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    return f"{algorithm}:{found.hexdigest()}"
 
 
 def _mark(file: Path) -> Path:

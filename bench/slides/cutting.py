@@ -97,6 +97,13 @@ class Encoded(NamedTuple):
     sums: NDArray[np.int64]
 
 
+class Pending(NamedTuple):
+    x: int
+    y: int
+    label: str | LeftOut | None
+    reading: Future[Encoded | str | None] | None
+
+
 @dataclass
 class Cutter:
     slide: Slide
@@ -113,23 +120,22 @@ class Cutter:
 
     def cut(self, threads: int, advance: Callable[[], None]) -> None:
         """Threads read and encode ahead. Tiles are then kept in order, so the caps keep the same ones."""
-        waiting: deque[tuple[int, int, str | LeftOut | None, Future[Encoded | str | None] | None]] = deque()
+        waiting: deque[Pending] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for x, y in self.survey.corners.tolist():
                 if len(self.tiles) == self.job.tiling.max_tiles:
                     break
                 label = self._label(x, y)
                 wanted = not isinstance(label, LeftOut) and not self._is_full(label)
-                waiting.append((x, y, label, pool.submit(self._encoded, x, y) if wanted else None))
+                waiting.append(Pending(x, y, label, pool.submit(self._encoded, x, y) if wanted else None))
                 if len(waiting) > threads * TILES_AHEAD:
-                    self.visit(*waiting.popleft())
+                    self._visit(waiting.popleft())
                 advance()
-            for place in waiting:
-                self.visit(*place)
+            for pending in waiting:
+                self._visit(pending)
 
-    def visit(
-        self, x: int, y: int, label: str | LeftOut | None, reading: Future[Encoded | str | None] | None
-    ) -> None:
+    def _visit(self, pending: Pending) -> None:
+        x, y, label, reading = pending
         if len(self.tiles) == self.job.tiling.max_tiles:
             return
         if isinstance(label, LeftOut):

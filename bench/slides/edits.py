@@ -40,8 +40,8 @@ class Edits(BaseModel):
         }
         self.tile_cells = {}
         for name, cells in changes.items():
-            if own := {key: cell for key, cell in cells.items() if key not in self.slide_cells}:
-                self.tile_cells[name] = own
+            if of_tile := {key: cell for key, cell in cells.items() if key not in self.slide_cells}:
+                self.tile_cells[name] = of_tile
 
     def applied(self, rows: Mapping[Place, Row]) -> list[Row]:
         return [

@@ -24,7 +24,7 @@ from bench.progress import note
 from bench.slides.edits import Edits, Place, Row, file_name, read_manifest
 from bench.slides.job import VERSION, Job, SlideResult, Tiling
 from bench.storage import content_hash, read_versioned, write_text
-from bench.tiles.custom.reading import MANIFEST, SUMMARY
+from bench.tiles.folders import MANIFEST, SUMMARY
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.tables import inert
 
@@ -54,7 +54,7 @@ class SlideRecord(Settings):
     """A tile's side in level-0 pixels."""
     result: SlideResult
     tiles: list[tuple[int, int, str | None]]
-    """Level-0 x and y of the top left corner, and the label. Under a cap they stand in the order drawn."""
+    """Level-0 x and y of the top left corner, and the label. Under a cap they stand in the order sampled."""
     sums: list[list[int]]
     """(2, 3): of the tiles' values and of their squares, by channel."""
 
@@ -213,13 +213,13 @@ class TileFolder:
         ):
             edited = {}  # a table of something else
         for record in self.records():
-            own, rows = edits.setdefault(record.result.slide, Edits()), self._rows(record)
+            of_slide, rows = edits.setdefault(record.result.slide, Edits()), self._rows(record)
             if edited:
-                own.read_from(rows, edited)
-            own.deleted = (own.deleted - rows.keys()) | self._missing(record)
+                of_slide.read_from(rows, edited)
+            of_slide.deleted = (of_slide.deleted - rows.keys()) | self._missing(record)
         for name in edits.keys() & set(restored):
             edits[name].deleted, edits[name].unlisted = set(), set()
-        return {name: own for name, own in edits.items() if own != Edits()}
+        return {name: of_slide for name, of_slide in edits.items() if of_slide != Edits()}
 
     def _missing(self, record: SlideRecord) -> set[Place]:
         name = record.result.slide

@@ -95,8 +95,8 @@ class Slide:
         with suppress(openslide.OpenSlideError):
             return self._handle.read_region(corner, level, size)
         self._handle = openslide.OpenSlide(self.path)  # the old one closes when no thread holds it
-        with openslide.OpenSlide(self.path) as own, suppress(openslide.OpenSlideError):
-            return own.read_region(corner, level, size)
+        with openslide.OpenSlide(self.path) as handle, suppress(openslide.OpenSlideError):
+            return handle.read_region(corner, level, size)
         return None
 
     def thumbnail(self, scale: int, advance: Callable[[int], None]) -> Thumbnail:

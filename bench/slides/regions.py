@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+import numpy as np
 import shapely
 from shapely.affinity import translate
 from shapely.geometry.base import BaseGeometry
 
+from bench import limits
 from bench.errors import BenchError, some
-from bench.slides.annotations import Outline, read_outlines
-from bench.slides.filling import filled
+from bench.slides.annotations import Outline, Ring, read_outlines
 from bench.slides.job import NORMAL, TUMOR, Tiling
 
 TUMOR_GROUPS = ("_0", "_1", "Tumor", "Tumour", "metastases")
 NORMAL_GROUPS = ("_2", "Exclusion", "Normal")
 EXCLUDED_GROUPS = ("Ignore*",)
+EDGES_AT_ONCE = 32
 
 
 class Role(Enum):
@@ -52,9 +54,9 @@ class Regions:
         return Regions(*shapes)
 
     def label(self, tile: BaseGeometry, min_tumor: float, elsewhere: str | None) -> str | LeftOut:
-        if _share(self.excluded, tile):
+        if _fraction_in(self.excluded, tile):
             return LeftOut.EXCLUDED
-        if tumor := _share(self.tumor, tile):
+        if tumor := _fraction_in(self.tumor, tile):
             return TUMOR if tumor >= min_tumor else LeftOut.EDGE
         return elsewhere or (NORMAL if self.normal.contains(tile) else LeftOut.UNKNOWN)
 
@@ -86,6 +88,39 @@ def _painted(path: Path, outlines: Sequence[Outline], tiling: Tiling) -> Regions
     return Regions(tumor, normal, excluded)
 
 
+def filled(ring: Ring, subject: str) -> BaseGeometry:
+    """By the nonzero rule: where an outline crosses itself, all that it winds around is inside."""
+    if len(ring) > 3 and (polygon := shapely.Polygon(ring)).is_valid:
+        return polygon
+    closed = np.vstack([ring, ring[:1]])
+    _require_few_crossings(closed, subject)
+    line = shapely.LineString(closed)
+    faces = shapely.get_parts(shapely.polygonize([shapely.union_all(line)]))
+    points = shapely.get_coordinates(shapely.point_on_surface(faces))
+    inside = [face for face, point in zip(faces, points, strict=True) if _windings(closed, *point)]
+    # A dot or a stroke has no area, but the tile that holds it is not free of tumour.
+    return shapely.union_all(inside) if inside else line.buffer(0.5)
+
+
+def _require_few_crossings(closed: Ring, subject: str) -> None:
+    """A scribble's crossings grow as the square of its vertices, so the count stops at the limit."""
+    if len(closed) ** 2 <= limits.CROSSINGS.most:
+        return
+    edges = np.asarray(shapely.linestrings(np.stack([closed[:-1], closed[1:]], axis=1)))
+    tree, both_ways = shapely.STRtree(edges), 0
+    for start in range(0, len(edges), EDGES_AT_ONCE):
+        both_ways += tree.query(edges[start : start + EDGES_AT_ONCE], predicate="crosses").shape[1]
+        limits.CROSSINGS.check(both_ways // 2, subject)
+
+
+def _windings(closed: Ring, x: float, y: float) -> int:
+    """The edges that pass to the right of the point upwards, less those that pass downwards."""
+    above = closed[:, 1] > y
+    [passing] = np.nonzero(above[:-1] != above[1:])
+    (x0, y0), (x1, y1) = closed[passing].T, closed[passing + 1].T
+    return int(np.sign(y1 - y0)[x0 + (y - y0) / (y1 - y0) * (x1 - x0) > x].sum())
+
+
 def _left_showing(painted: Sequence[tuple[BaseGeometry, Role]], wanted: Role) -> BaseGeometry:
     """The shapes of one role, less what those of the other paint over later."""
     tree, parts = shapely.STRtree([shape for shape, _ in painted]), []
@@ -115,7 +150,7 @@ def _roles(path: Path, outlines: Sequence[Outline], tiling: Tiling) -> list[Role
     return [roles[outline.group.casefold()] for outline in outlines]
 
 
-def _share(region: BaseGeometry, tile: BaseGeometry) -> float:
+def _fraction_in(region: BaseGeometry, tile: BaseGeometry) -> float:
     if not region.intersects(tile):
         return 0
     return 1 if region.contains(tile) else region.intersection(tile).area / tile.area

@@ -98,10 +98,9 @@ def _nominated(mask: NDArray[np.bool_], scale: int, bounds: Box, span: int, job:
     if not columns or not rows:
         return np.empty((0, 2), np.int64)
     box = (0, 0, min(columns * span / scale, mask.shape[1]), min(rows * span / scale, mask.shape[0]))
-    shares = Image.fromarray(mask).convert("L").resize((columns, rows), Image.Resampling.BOX, box)
-    cells = np.flatnonzero(
-        np.asarray(shares) > 255 * tiling.min_tissue / 4
-    )  # lenient, since the mask is coarse
+    fractions = Image.fromarray(mask).convert("L").resize((columns, rows), Image.Resampling.BOX, box)
+    least = 255 * tiling.min_tissue / 4  # lenient, since the mask is coarse
+    cells = np.flatnonzero(np.asarray(fractions) > least)
     if tiling.max_tiles or tiling.max_tumor or tiling.max_normal:
         cells = np.random.default_rng([tiling.seed, zlib.crc32(job.name.encode())]).permutation(cells)
     return np.column_stack([bounds.x + cells % columns * span, bounds.y + cells // columns * span])

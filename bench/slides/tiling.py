@@ -11,7 +11,7 @@ from bench.slides.job import MOST_SCALE_RATIO, NORMAL, Job, SlideResult, Tiling
 from bench.slides.matching import SlideFiles, annotation_files, find_slides, partial_slides
 from bench.slides.pool import cut_slides
 from bench.storage import Place
-from bench.tiles.custom.reading import MANIFEST, SUMMARY
+from bench.tiles.folders import MANIFEST, SUMMARY
 from bench.tiles.registrations import registrations
 
 

@@ -20,7 +20,8 @@ from bench.registry import DATASETS, require_name
 from bench.storage import Place, home
 from bench.tiles.custom import dataset as custom
 from bench.tiles.custom.dataset import CustomDataset
-from bench.tiles.custom.reading import MANIFEST, Options, require_tiling_ended, settle
+from bench.tiles.custom.reading import Options, settle
+from bench.tiles.folders import MANIFEST, require_tiling_ended
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
 from bench.tiles.registrations import (
@@ -245,7 +246,7 @@ def _generated(dataset: type[Dataset]) -> OpenedDataset:
     inputs = {
         "code": code_digest(dataset, scan),
         "listing": _listing(dataset, samples),
-        # The code may draw on values that its text does not show.
+        # The code may depend on values that its text does not show.
         "pixels": [pixel_hash(load(sample)) for sample in samples[:: max(1, len(samples) // SPOT_CHECKS)]],
     }
     entry = cached("generated", inputs, build, subject=dataset.name)

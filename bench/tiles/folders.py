@@ -16,6 +16,8 @@ IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 SLIDE_SUFFIXES = (".bif", ".czi", ".mrxs", ".ndpi", ".scn", ".svs", ".svslide", ".tif", ".tiff", ".vms")
+MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
+"""As `bench tile` writes them. A folder that has the table is read through it."""
 SYSTEM_FOLDERS = frozenset({"__macosx", "__pycache__", "$recycle.bin", "system volume information", "@eadir"})
 SPLITS: dict[str, Part] = {
     "train": "train",
@@ -61,15 +63,20 @@ def image_entries(folder: Path) -> list[Path]:
 
 def is_tile_folder(folder: Path) -> bool:
     """Whether `bench tile` filled it."""
-    with suppress(OSError), (folder / "tiles.json").open("rb") as summary:
+    with suppress(OSError), (folder / SUMMARY).open("rb") as summary:
         return b'"format"' in summary.read(16) and (folder / "tiles").is_dir()
     return False
+
+
+def require_tiling_ended(folder: Path) -> None:
+    if (folder / SUMMARY).exists() and (folder / "tiles").is_dir() and not (folder / MANIFEST).exists():
+        raise BenchError(f"{folder} has no {MANIFEST}, so its tiling did not end. Run `bench tile` again.")
 
 
 def is_home(folder: Path) -> bool:
     """Whether it holds bench's registrations or its cache."""
     return any(
-        folder.name == own.name and folder.resolve() == own.resolve() for own in (home(), cache_folder())
+        folder.name == ours.name and folder.resolve() == ours.resolve() for ours in (home(), cache_folder())
     )
 
 

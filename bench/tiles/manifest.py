@@ -193,6 +193,6 @@ def _check(dataset: type[Dataset], samples: Sequence[Sample]) -> None:
     if leaking := {group for group, split in placed if split == "test" and group_key(group) in trained}:
         raise BenchError(
             f"{name} has tiles of {kind} {some(sorted(leaking))} in both its test and its training part. "
-            f"Put each {kind} on one side. For data of your own, --split none has splits drawn instead, "
+            f"Put each {kind} on one side. For data of your own, --split none makes random splits instead, "
             "and --group says where the true ids are."
         )

@@ -16,7 +16,7 @@ def copies_of_test(manifest: Manifest) -> NDArray[np.bool_]:
 
 
 def tested_part(target: Manifest) -> Manifest:
-    """Without a fixed test part, any tile of the target may be drawn for testing."""
+    """Without a fixed test part, any tile of the target may be tested on."""
     return target.take(target.is_test) if target.is_test.any() else target
 
 

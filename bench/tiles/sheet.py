@@ -28,7 +28,7 @@ COLUMNS, MOST_CLASSES, POOL_ROWS = 10, 100, 5
 def write_contact_sheet(
     name: str | type[Dataset], path: str | os.PathLike[str], *, overwrite: bool = False
 ) -> Path:
-    """Shows the first tiles in the order of their pixel hashes, which is as good as a random draw."""
+    """Shows the first tiles in the order of their pixel hashes, which is as good as a random sample."""
     file, opened = Path(path).expanduser(), open_dataset(DATASETS.get(name))
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise BenchError(f"A contact sheet is a picture. Give {file} the ending .png or .jpg.")

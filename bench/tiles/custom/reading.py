@@ -22,13 +22,11 @@ from bench.tiles.custom.possible_ids import (
     shared_by_tiles,
 )
 from bench.tiles.custom.splits import IN_PATH, find_split, read_splits
-from bench.tiles.folders import entries
+from bench.tiles.folders import MANIFEST, SUMMARY, entries, require_tiling_ended
 from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
 from bench.tiles.manifest import with_test_part
 from bench.tiles.tables import tidy
 
-MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
-"""As `bench tile` writes them. A folder that has the table is read through it."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 NONE = "none"
 
@@ -121,7 +119,7 @@ class Settled(NamedTuple):
 
 
 def settle(path: Path, options: Options) -> Settled:
-    """Notes say what was chosen, since no error would."""
+    """Decides how the data is read, and tells the user what it chose."""
     root = _through_manifest(path) if path.is_dir() else path
     if root.is_dir():
         listing, reading = _folder(root, options)
@@ -140,28 +138,19 @@ def settle(path: Path, options: Options) -> Settled:
     if root.is_dir():
         _require_no_better_table(root, reading, options)
     samples = reading.samples_of(listing)
-    if options.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
+    are_patients = options.patients or all(patient_in(name or "") for name in {one.group for one in samples})
+    if are_patients:
         kind = "patient"
 
     used = {label, split, *(ids.column for ids in (group, slide) if ids)}
     used.update(tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
-    _say(listing, reading, kind, samples, unread)
-    if not options.group and not _are_patients(reading, samples):
+    _note_choices(listing, reading, kind, samples, unread)
+    # A patient may have several cases, and a name's `p12` may be a patch, so the kind alone does not tell.
+    is_patient_column = group and tables.SURELY_PATIENT.search(group.column or "")
+    if not (options.group or are_patients or is_patient_column):
         reading = _with_possible_ids(listing, reading, samples, unread)
     return Settled(root, reading, kind, samples)
-
-
-def _are_patients(reading: Reading, samples: Sequence[Sample]) -> bool:
-    """Beyond doubt. A patient may have several cases, and a name's `p12` may be a patch."""
-    if reading.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
-        return True
-    return bool(reading.group and tables.SURELY_PATIENT.search(reading.group.column or ""))
-
-
-def require_tiling_ended(folder: Path) -> None:
-    if (folder / SUMMARY).exists() and (folder / "tiles").is_dir() and not (folder / MANIFEST).exists():
-        raise BenchError(f"{folder} has no {MANIFEST}, so its tiling did not end. Run `bench tile` again.")
 
 
 def _through_manifest(folder: Path) -> Path:
@@ -242,7 +231,7 @@ def _groups(
     return group, slide, kind
 
 
-def _say(
+def _note_choices(
     listing: Listing, reading: Reading, kind: str, samples: Sequence[Sample], unread: Sequence[str]
 ) -> None:
     if listing.lines is None and reading.label:
@@ -254,9 +243,7 @@ def _say(
             note(f"Columns that give no label, id or split: {some(unread, 20)}.")
         for role, column in (("label", reading.label), ("split", reading.split)):
             if column == IN_PATH:
-                note(
-                    "The folders in its paths give the split. To have splits drawn, add it with --split none."
-                )
+                note("The folders in its paths give the split. For random splits, add it with --split none.")
             elif column not in (None, role):
                 note(f"The column {column} is read as the {role}.")
     if reading.group:

@@ -40,7 +40,7 @@ def find_split(listing: Listing, label: str | None) -> str | None:
     if len(found) > 1 or (found and "valid" in found[0] and _is_flag(found[0], columns[found[0]])):
         raise BenchError(
             f"{listing.root} may give a split in the column {some(found)}. "
-            f"Add it with --split {found[0]} to keep that split, or with --split none to have splits drawn."
+            f"Add it with --split {found[0]} to keep that split, or with --split none for random splits."
         )
     if found:
         return found[0]
@@ -62,7 +62,7 @@ def read_splits(listing: Listing, column: str) -> list[Part | None]:
         if not splits[cell]:
             raise BenchError(
                 f"{listing.root}, {listing.place(row)}: the {column} '{cell}' is not train, val or test. "
-                "Mend it, or add --split none to have splits drawn."
+                "Mend it, or add --split none for random splits."
             )
     return [splits[cell] for cell in cells]
 

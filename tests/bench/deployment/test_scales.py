@@ -1,4 +1,4 @@
-"""The `model` was fitted on tiles of 32 px at 1 um/px."""
+"""The `model` was trained on tiles of 32 px at 1 um/px."""
 
 import json
 import shutil

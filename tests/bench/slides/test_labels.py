@@ -7,8 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import bench
-from bench.slides.filling import filled
-from bench.slides.regions import read_regions
+from bench.slides.regions import filled, read_regions
 from scans import PINK, asap, feature, grid, labels, paint, qupath, rows, slide, square
 
 EVERYWHERE = grid(0, 0, 512, 512)
