@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests' networks are too small to use a second thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # What a GPU host that has torch, timm, Lightning and the usual scientific packages may still lack.
 CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
@@ -7,14 +9,16 @@ HOST_PYTHON ?= 3.12
 # Other test files need packages that such a host lacks, even to be collected.
 CUDA_TESTS = $(shell grep -rl --include='test_*.py' --exclude-dir=speed 'mark\.cuda' tests)
 
-.PHONY: run test check speed lint install wheels gpu
+.PHONY: run test test-slow check speed lint install wheels gpu
 
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
 
-# The tests' networks are too small to use a second thread.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 check: install
 	$(BIN)/bench check

@@ -129,12 +129,12 @@ class Cutter:
                 wanted = not isinstance(label, LeftOut) and not self._is_full(label)
                 waiting.append(Pending(x, y, label, pool.submit(self._encoded, x, y) if wanted else None))
                 if len(waiting) > threads * TILES_AHEAD:
-                    self._visit(waiting.popleft())
+                    self.visit(waiting.popleft())
                 advance()
             for pending in waiting:
-                self._visit(pending)
+                self.visit(pending)
 
-    def _visit(self, pending: Pending) -> None:
+    def visit(self, pending: Pending) -> None:
         x, y, label, reading = pending
         if len(self.tiles) == self.job.tiling.max_tiles:
             return

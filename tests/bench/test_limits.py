@@ -69,6 +69,7 @@ def zeros(name, limit):
     return written(name, gzip.compress(bytes(10**7)) * (limit.most // 10**7 + 1))
 
 
+@pytest.mark.slow
 def test_input_past_each_limit_is_refused_by_name_within_a_gigabyte_and_half_a_minute():
     scribble = np.random.default_rng(0).integers(0, 10**5, (100_000, 2))
     member = tarfile.TarInfo("big")
@@ -111,6 +112,7 @@ def test_the_files_of_an_archive_are_limited_and_a_dataset_may_state_a_larger_si
         unpack(Path("a.zip"), Path("out"), 150)
 
 
+@pytest.mark.slow
 def test_ten_thousand_outlines_are_read_under_the_same_caps():
     squares = [scans.square(x, y, x + 5, y + 5) for x in range(0, 1000, 10) for y in range(0, 1000, 10)]
     written("a.geojson", json.dumps([scans.feature("Tumor", square) for square in squares]).encode())

@@ -35,8 +35,8 @@ JSON = st.recursive(
 )
 def test_fractions_are_nested_keep_every_class_and_leave_the_test_tiles(counts, fractions, seed):
     manifest = toys.manifest(np.repeat(range(len(counts)), counts))
-    [whole] = draws = monte_carlo("x", manifest, 1, seed)
-    cuts = [with_fewer_labels(manifest, draws, fraction, seed)[0] for fraction in sorted(fractions)]
+    [whole] = splits = monte_carlo("x", manifest, 1, seed)
+    cuts = [with_fewer_labels(manifest, splits, fraction, seed)[0] for fraction in sorted(fractions)]
     for fewer, more in pairwise([*cuts, whole]):
         assert set(fewer.train) <= set(more.train)
         assert set(fewer.validation) <= set(more.validation)

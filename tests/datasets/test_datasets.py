@@ -6,6 +6,7 @@ import bench
 import toys
 
 
+@pytest.mark.slow
 def test_pcam(real_data):
     bench.add_dataset("pcam", real_data / "pcam")
     summary = bench.describe_dataset("pcam")
@@ -17,6 +18,7 @@ def test_pcam(real_data):
     assert "not comparable" in summary.caveats[0]
 
 
+@pytest.mark.slow
 def test_kather(real_data):
     bench.add_dataset("kather2016", real_data / "kather2016")
     summary = bench.describe_dataset("kather2016")
@@ -32,6 +34,7 @@ def test_a_kather_tile_without_its_slide_is_refused():
         bench.add_dataset("kather2016", "tiles")
 
 
+@pytest.mark.slow
 def test_shape_tells_the_generated_classes_apart_and_colour_does_not():
     results = bench.run("vit-random", "transfer", settings={"repeats": 2}, out=None)
     auc = {(record.method, record.target): record.metrics["auc"].mean for record in results}

@@ -25,6 +25,7 @@ def held(name, root=None):
     return open_dataset(DATASETS.get(name))
 
 
+@pytest.mark.slow
 def test_breakhis_from_its_real_names(real_data):
     names = [line.split("|")[0] for line in (real_data / "breakhis/dsfold1.txt").read_text().split()]
     root = layouts.breakhis("tree", names, side=4)
@@ -39,13 +40,13 @@ def test_breakhis_from_its_real_names(real_data):
             70,
         )
         cases = np.array([Path(origin).name.split("-")[2].rstrip("ABCDEFG") for origin in manifest.origins])
-        draws = monte_carlo(name, manifest, 10, 0)
-        assert len({draw.key for draw in draws}) == 10
-        for draw in draws:
-            sides = [set(cases[rows]) for rows in (draw.train, draw.validation, draw.test)]
+        splits = monte_carlo(name, manifest, 10, 0)
+        assert len({split.key for split in splits}) == 10
+        for split in splits:
+            sides = [set(cases[rows]) for rows in (split.train, split.validation, split.test)]
             assert sum(map(len, sides)) == len(set(cases))
             assert (
-                len(set(manifest.labels[draw.train])) == len(set(manifest.labels[draw.test])) == len(counts)
+                len(set(manifest.labels[split.train])) == len(set(manifest.labels[split.test])) == len(counts)
             )
     for power, count in [(40, 1995), (100, 2081), (200, 2013)]:
         for name in (f"breakhis-{power}x", f"breakhis-{power}x-binary"):
@@ -206,7 +207,7 @@ def test_a_fetch_gives_the_dataset_that_was_packed(name, server, monkeypatch):
     assert held(name).manifest.fingerprint == held(name, "files").manifest.fingerprint
 
 
-@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("keep", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_camelyon16_is_fetched_one_slide_at_a_time_and_resumes(server, monkeypatch, keep):
     root = layouts.camelyon16("s3")
     server.files = {file.relative_to(root).as_posix(): file.read_bytes() for file in root.glob("*/*")}

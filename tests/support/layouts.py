@@ -31,7 +31,7 @@ def nct_crc(root, side=32):
     for part, stem in enumerate(["NCT-CRC-HE-100K", "NCT-CRC-HE-100K-NONORM", "CRC-VAL-HE-7K"]):
         for number, label in enumerate(NCT_CLASSES):
             for tile in range((2, 3, 1)[part]):
-                name = f"{label}{'-TCGA' * (part == 2)}-{'ABC'[tile] * 8}.tif"
+                name = f"{label}{'-TCGA' if part == 2 else ''}-{'ABC'[tile] * 8}.tif"
                 save(Path(root, stem, label, name), [1, part, number, tile], side)
     return Path(root)
 
@@ -56,7 +56,9 @@ def camelyon16(root, old=False):
     root = Path(root)
     for number, (name, tumour) in enumerate(CAMELYON.items()):
         outline = 0, 0, 224, 224 if name == "tumor_002" else 448
-        areas = [(0, 0, 672, 448, scans.PINK)] + [(*outline, scans.PURPLE)] * tumour
+        areas = [(0, 0, 672, 448, scans.PINK)]
+        if tumour:
+            areas.append((*outline, scans.PURPLE))
         part = "testing" if name.startswith("test") else "training"
         folder = ("testing/images" if part == "testing" else f"training/{name[:-4]}") if old else "images"
         file = root / folder / f"{name.capitalize() if old else name}.tif"

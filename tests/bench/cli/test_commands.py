@@ -20,7 +20,7 @@ QUICK = (
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause", "cure"),
+    ("arguments", "cause", "hint"),
     [
         (("--method", "gcmea"), "Unknown method 'gcmea'", "Did you mean 'gcmae'?"),
         (("--protocol", "tranfer"), "Unknown protocol", "Did you mean 'transfer'?"),
@@ -33,12 +33,12 @@ QUICK = (
         (("--device", "cuda"), "needs a GPU", "Use --device cpu"),
     ],
 )
-def test_a_mistake_exits_2_with_cause_and_cure(cli, monkeypatch, arguments, cause, cure):
+def test_a_mistake_exits_2_with_cause_and_hint(cli, monkeypatch, arguments, cause, hint):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     done = cli(*RUN, *arguments)
     assert (done.code, done.out) == (2, "")
     assert cause in done.err
-    assert cure in done.err
+    assert hint in done.err
     assert "Traceback" not in done.err
 
 

@@ -3,15 +3,15 @@ import re
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
-import mishaps
 import toys
 from bench.cli.completion import names_of
 from bench.registry import DATASETS, METHODS, PROTOCOLS
 
-TILES = mishaps.SUPPORT / "toy_tiles.py"
+TILES = Path(toys.__file__).with_name("toy_tiles.py")
 RUN = ["run", "--method", "gcmae", "--protocol", "transfer,noise,fp16", "--suite", toys.SUITE]
 RUN += ["--source", TILES, "--target", TILES]
 
@@ -46,7 +46,7 @@ def test_completion_knows_every_built_in(kind, registry):
     assert set(names_of(kind)("")) == {name for name in registry.installed if ":" not in name}
 
 
-def test_80_columns_lose_no_figure_and_a_log_has_no_control_codes(cli, monkeypatch):
+def test_80_columns_lose_no_number_and_a_log_has_no_control_codes(cli, monkeypatch):
     toys.keep_floors(monkeypatch, "colour-histogram")
     logged = cli(*RUN)
     assert not re.search(r"[\x1b\r]", logged.out + logged.err)
@@ -57,5 +57,5 @@ def test_80_columns_lose_no_figure_and_a_log_has_no_control_codes(cli, monkeypat
     assert "…" not in text
     widest = [max(len(line) for line in out.splitlines() if "±" in line) for out in (text, logged.out)]
     assert widest[0] <= 80 < widest[1]
-    figures = r"\d+\.\d±\d+\.\d"
-    assert sorted(re.findall(figures, text)) == sorted(re.findall(figures, logged.out)) != []
+    scores = r"\d+\.\d±\d+\.\d"
+    assert sorted(re.findall(scores, text)) == sorted(re.findall(scores, logged.out)) != []

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +10,14 @@ import scans
 import toys
 
 
+def export_toy(method, out="model", **options):
+    options = {"suite": toys.SUITE, "source": toys.TOY, "device": "cpu", "precision": "fp32"} | options
+    return bench.export_model(method, out, **options)
+
+
 @pytest.fixture
 def export():
-    def call(method, out="model", **options):
-        options = {"suite": toys.SUITE, "source": toys.TOY, "device": "cpu", "precision": "fp32"} | options
-        return bench.export_model(method, out, **options)
-
-    return call
+    return export_toy
 
 
 @pytest.fixture
@@ -36,9 +38,13 @@ def slide():
 
 
 @pytest.fixture
-def model(export):
+def model(exported_once):
     """Tells pink from purple, on tiles of 32 px at 1 um/px."""
+    return shutil.copytree(exported_once, Path("model"))
 
+
+@pytest.fixture(scope="session")
+def exported_once(tmp_path_factory):
     def tile(colour, seed):
         return lambda: Image.fromarray(scans.paint(32, 32, (0, 0, 32, 32, colour), seed=seed))
 
@@ -47,4 +53,8 @@ def model(export):
         for n, sample in enumerate(toys.samples())
     ]
     target = toys.dataset("colours", listed, classes=("=pink", "purple"), microns_per_pixel=1.0)
-    return export("vit-random", target=target, settings={"probe.cs": "100"})
+    folder = tmp_path_factory.mktemp("export")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BENCH_HOME", str(folder / "home"))
+        patch.chdir(folder)
+        return export_toy("vit-random", folder / "model", target=target, settings={"probe.cs": "100"})

@@ -19,6 +19,10 @@ UNTRAINED = {"epochs": 0}
 FULL_STEM = {"resnet.block": "bottleneck", "resnet.width": 64, "epochs": 0}
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def with_timm_alone(folder, files):
     model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -26,7 +30,7 @@ def with_timm_alone(folder, files):
         return model(torch.stack([transform(Image.open(file)) for file in files]))
 
 
-@pytest.mark.parametrize(("method", "settings"), [("gcmae", {}), ("moco-v2", {}), ("simclr", FULL_STEM)])
+@pytest.mark.parametrize(("method", "settings"), [("gcmae", {}), ("moco-v2", {}), slow("simclr", FULL_STEM)])
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
 def test_timm_alone_gives_the_features_of_embed(export, cli, method, settings, dtype):
     Path("tiles/.hidden").mkdir(parents=True)
@@ -47,14 +51,14 @@ def test_timm_alone_gives_the_features_of_embed(export, cli, method, settings, d
     [
         ("gcmae", "probe", {}),
         ("gcmae", "finetune", {}),
-        ("simclr", "finetune", {}),
+        slow("simclr", "finetune", {}),
         ("mae", "probe", {"stain": "macenko", "tile_size": 24}),
         ("cs-co", "probe", UNTRAINED),
-        ("transpath", "finetune", UNTRAINED),
+        slow("transpath", "finetune", UNTRAINED),
         ("colour-histogram", "probe", {}),
     ],
 )
-def test_a_classifier_gives_the_answers_of_its_record(
+def test_a_classifier_gives_the_predictions_of_its_record(
     export, tested, home, monkeypatch, method, evaluation, settings
 ):
     toys.keep_floors(monkeypatch)

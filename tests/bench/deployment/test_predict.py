@@ -76,7 +76,7 @@ def test_the_scale_of_a_lab_s_own_tiles_goes_with_the_model(export, slide):
     assert (scale.size, scale.mpp) == (16, 2)
 
 
-def test_mistakes_name_their_cure(cli, export, model, slide, tested):
+def test_mistakes_come_with_a_hint(cli, export, model, slide, tested):
     Path("empty").mkdir()
     scans.slide("glass.tif", scans.paint(2100, 300))
     unscaled, encoder = export("vit-random", "unscaled", target=toys.TOY), export("vit-random", "encoder")
@@ -106,6 +106,7 @@ def test_a_user_s_picture_is_not_replaced_by_a_heat_map(cli, model, slide):
     assert [cli("predict", model, slide, "--out", "other.csv").code for _ in range(2)] == [0, 0]
 
 
+@pytest.mark.slow
 def test_the_real_slide_gives_the_tiles_of_bench_tile(model, real_data):
     [slide] = (real_data / "slides").glob("*.svs")
     bench.tile_slides(slide, "cut", workers=1)

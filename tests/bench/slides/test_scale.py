@@ -108,6 +108,7 @@ def test_bounds_hold_the_grid_and_outlines_that_fit_one_origin_take_it(bounded, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_a_slide_of_40000_px_takes_under_2_gb():
     glass, tissue = (zlib.compress(bytes(colour) * 512**2) for colour in (GLASS, PINK))
     with tifffile.TiffWriter("big.tif", bigtiff=True) as file:

@@ -43,7 +43,7 @@ def test_the_output_is_a_pool_that_pretrains(cli, slides):
     assert (record.cost.tiles, record.relation) == (64, "cross-dataset")
 
 
-@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods()[:2])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_give_the_tiles_of_one_process(slides, start, monkeypatch):
     executor, context = pool.ProcessPoolExecutor, multiprocessing.get_context(start)
     monkeypatch.setattr(
@@ -56,7 +56,7 @@ def test_workers_give_the_tiles_of_one_process(slides, start, monkeypatch):
     assert rows() == rows("one")
 
 
-def test_a_cap_is_a_seeded_draw_for_each_slide_and_label(slides):
+def test_a_cap_is_a_seeded_sample_for_each_slide_and_label(slides):
     def drawn(out, chosen=slides, **settings):
         bench.tile_slides(chosen, out, bench.Tiling(size=64, **settings), annotations="notes", workers=1)
         return [(row["x"], row["y"], row["label"]) for row in rows(out) if row["slide"] == "a"]

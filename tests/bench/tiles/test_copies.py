@@ -1,5 +1,4 @@
 import io
-import os
 from pathlib import Path
 
 import numpy as np
@@ -53,10 +52,10 @@ def test_blank_and_evenly_shaded_tiles_are_no_copies():
     assert len(set(numbers([*images, *[Image.new("RGB", (64, 64), "white")] * 3]))) == 43
 
 
-@pytest.mark.skipif("BENCH_TEST_DATA" not in os.environ, reason="needs the real tiles")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pcam", "kather2016"])
-def test_distinct_real_tiles_are_hardly_ever_flagged_and_their_copies_are(name):
-    files = sorted(Path(os.environ["BENCH_TEST_DATA"], name).rglob("*.jpg"))
+def test_distinct_real_tiles_are_hardly_ever_flagged_and_their_copies_are(real_data, name):
+    files = sorted((real_data / name).rglob("*.jpg"))
     copies = [as_jpeg(Image.open(file).rotate(90)) for file in files[::20]]
     found = numbers([*(Image.open(file).convert("RGB") for file in files), *copies])
     originals = found[: len(files)]
@@ -77,8 +76,8 @@ def test_copies_within_a_dataset_stay_on_one_side():
     manifest = open_dataset(DATASETS.get("lab")).manifest
     pictures = np.array([int(Path(origin).stem) % 24 for origin in manifest.origins])
     assert bench.describe_dataset("lab").duplicates == 48
-    for draw in monte_carlo("lab", manifest, 3, 0):
-        sides = [set(pictures[rows]) for rows in (draw.train, draw.validation, draw.test)]
+    for split in monte_carlo("lab", manifest, 3, 0):
+        sides = [set(pictures[rows]) for rows in (split.train, split.validation, split.test)]
         assert all(sides) and sum(map(len, sides)) == 24
 
 
@@ -87,7 +86,7 @@ def prepared(source):
     return prepare_data(plan, choose_hardware("cpu", "fp32"))
 
 
-def test_copies_of_test_tiles_are_neither_fitted_nor_pretrained_on():
+def test_copies_of_test_tiles_are_neither_trained_nor_pretrained_on():
     for number in range(20):
         put(f"lab/{'test' if number < 6 else 'train'}/{'ab'[number % 2]}/{number}.png", tissue(number))
         put(f"pool/{number}.jpg", tissue(number).rotate(180))

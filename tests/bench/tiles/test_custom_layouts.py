@@ -1,7 +1,6 @@
 """What `data add` makes of folders and columns: classes, ids, splits and masks."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -87,8 +86,8 @@ def assert_split_by_patient(manifest):
     patients = patients_in(manifest)
     assert len(set(zip(patients, manifest.group_numbers, strict=True))) == PATIENTS
     assert len(set(manifest.group_numbers)) == PATIENTS
-    for draw in monte_carlo("lab", manifest, 3, 0):
-        assert not set(patients[draw.test]) & set(patients[np.concatenate([draw.train, draw.validation])])
+    for split in monte_carlo("lab", manifest, 3, 0):
+        assert not set(patients[split.test]) & set(patients[np.concatenate([split.train, split.validation])])
 
 
 def scored(source=toys.TOY):
@@ -226,9 +225,9 @@ def test_a_given_split_that_parts_a_possible_id_is_not_scored():
     assert_split_by_patient(manifest_of())
 
 
-@pytest.mark.skipif("BENCH_TEST_DATA" not in os.environ, reason="needs the real tiles")
-def test_kathers_own_names_lead_to_its_ten_slides():
-    bench.add_dataset("lab", root := Path(os.environ["BENCH_TEST_DATA"], "kather2016"))
+@pytest.mark.slow
+def test_kathers_own_names_lead_to_its_ten_slides(real_data):
+    bench.add_dataset("lab", root := real_data / "kather2016")
     bench.add_dataset("lab", root, group=proposed("--group"))
     manifest = manifest_of()
     slides = [re.search(r"HE-(\d\d)", origin)[1] for origin in manifest.origins]
@@ -333,8 +332,8 @@ def test_val_is_the_test_part_where_there_is_no_other(path, held_out, monkeypatc
         globals(), "fields", lambda p, t: plain(p, t) | {"part": held_out if p >= 6 else "train"}
     )
     manifest = folder(path)
-    for draw in monte_carlo("lab", manifest, 2, 0):
-        assert sorted(draw.test) == list(np.flatnonzero(patients_in(manifest) >= 6))
+    for split in monte_carlo("lab", manifest, 2, 0):
+        assert sorted(split.test) == list(np.flatnonzero(patients_in(manifest) >= 6))
 
 
 def test_a_table_of_ids_within_the_folder_is_not_passed_over():
