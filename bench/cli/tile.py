@@ -127,10 +127,8 @@ def _print(results: list["SlideResult"]) -> None:
             ", ".join(f"{n:,} {name}" for name, n in part.items()) for part in (result.labels, result.skipped)
         )
         mpp = f"{result.mpp:.3f}" if result.mpp else "unknown"
-        table.add_row(
-            result.slide,
-            "" if result.failed else mpp,
-            "failed" if result.failed else f"{result.tiles:,}",
-            *counts,
-        )
+        if result.failed:
+            table.add_row(result.slide, "", "failed", *counts)
+        else:
+            table.add_row(result.slide, mpp, f"{result.tiles:,}", *counts)
     stdout().print(table)

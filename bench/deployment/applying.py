@@ -100,12 +100,8 @@ def predict(
     if file:
         picture, earlier = file.with_suffix(".png"), _saved_predictions(file, classes)
         files = [file, picture] if reading.is_slide else [file]
-        _claim(
-            replace(outputs, recognises=lambda old: earlier is not None and is_ours(old)),
-            files,
-            model,
-            reading,
-        )
+        claiming = replace(outputs, recognises=lambda old: earlier is not None and is_ours(old))
+        _claim(claiming, files, model, reading)
     features = _features(model, reading, device)
     with torch.no_grad():
         probabilities = model.head(torch.from_numpy(features)).double().softmax(dim=1).numpy()
@@ -119,8 +115,8 @@ def predict(
     outputs.write(file, safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
     if reading.survey:
         title = f"{Path(path).name}: {model.about.method}, trained on {model.about.origin['target']}"
-        corners = table[["x", "y"]].to_numpy()
-        figure = heat_map(title, *reading.survey, corners, probabilities, classes, model.about.synthetic)
+        (bounds, survey), corners = reading.survey, table[["x", "y"]].to_numpy()
+        figure = heat_map(title, bounds, survey, corners, probabilities, classes, model.about.synthetic)
         outputs.write(picture, png(figure))
         note(f"Drew {picture}")
     return table

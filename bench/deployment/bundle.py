@@ -22,7 +22,7 @@ from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
 from bench.registry import METHODS
-from bench.storage import require_format
+from bench.storage import Place, require_format
 from bench.suites.overrides import changed, keys_of, validated
 from bench.tiles.images import square
 from bench.transforms.normalisation import NORMALISERS
@@ -84,7 +84,7 @@ class Model:
     encoder: Encoder
     head: nn.Linear | None
     folder: Path | None = None
-    """That it was loaded from."""
+    """Where it was loaded from."""
 
     def tile(self, image: Image.Image) -> Tensor:
         """(3, S, S), as a tile store would hold the image."""
@@ -98,9 +98,9 @@ class Model:
     @torch.no_grad()
     def features(self, tiles: Tensor) -> Tensor:
         """Of a batch of `tile`s, on the device of the encoder."""
-        features: Tensor = self.encoder(
-            NORMALISERS[self.about.stain](tiles).tiles if self.about.stain else tiles
-        )
+        if self.about.stain:
+            tiles = NORMALISERS[self.about.stain](tiles).tiles
+        features: Tensor = self.encoder(tiles)
         return features
 
 
@@ -108,16 +108,15 @@ def pattern(side: int) -> Tensor:
     """(2, 3, side, side): fixed waves in the colours of H&E."""
     y, x = torch.meshgrid(*[torch.linspace(0, 1, side, dtype=torch.float64)] * 2, indexing="ij")
     waves = torch.stack([(40 * x * y).sin(), (23 * x + 9 * y).cos(), (31 * y * y).sin(), (17 * x).cos()])
-    density = (waves.view(2, 2, 1, side, side) + 1) * torch.tensor([[0.3, 0.4, 0.2], [0.05, 0.3, 0.2]])[
-        ..., None, None
-    ]
+    stains = torch.tensor([[0.3, 0.4, 0.2], [0.05, 0.3, 0.2]])
+    density = (waves.view(2, 2, 1, side, side) + 1) * stains[..., None, None]
     return (255 * (-density.sum(dim=1)).exp()).to(torch.uint8)
 
 
 def load_model(
-    folder: str | os.PathLike[str],
+    folder: Place,
     *,
-    method: str | os.PathLike[str] | type[Method] | None = None,
+    method: Place | type[Method] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Model:
     """Opens what `export_model` wrote.
@@ -164,7 +163,7 @@ def agree(found: Tensor, wanted: Tensor) -> bool:
 def assemble(
     config: Mapping[str, Any],
     tensors: Mapping[str, Tensor],
-    method: str | os.PathLike[str] | type[Method] | None,
+    method: Place | type[Method] | None,
     settings: Mapping[str, object],
 ) -> Model:
     about, state = About.model_validate(config[KEY]), dict(tensors)
@@ -182,9 +181,7 @@ def assemble(
     return Model(about, encoder.eval(), head)
 
 
-def _by_method(
-    about: About, given: str | os.PathLike[str] | type[Method] | None, settings: Mapping[str, object]
-) -> Encoder:
+def _by_method(about: About, given: Place | type[Method] | None, settings: Mapping[str, object]) -> Encoder:
     name = about.method
     if given is None and (name.endswith(".py") or (":" not in name and name not in METHODS.installed)):
         raise BenchError(f"The model was made by the method {name}. Give its file with --method FILE.")

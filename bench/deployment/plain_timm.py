@@ -95,18 +95,18 @@ def timm_config(
     recipe: TimmRecipe, network: Any, preprocess: Preprocess, classes: tuple[str, ...]
 ) -> dict[str, Any]:
     """The keys of a `config.json` that timm reads."""
+    resized = preprocess.size + sum(preprocess.margins) + (0.01 if any(preprocess.margins) else 0)
     about = {
         "input_size": [3, preprocess.size, preprocess.size],
         "interpolation": preprocess.mode,
-        "crop_pct": preprocess.size
-        / (preprocess.size + sum(preprocess.margins) + 0.01 * any(preprocess.margins)),
+        "crop_pct": preprocess.size / resized,
         "crop_mode": "center",
         "mean": preprocess.mean.flatten().tolist(),
         "std": preprocess.std.flatten().tolist(),
         "num_classes": len(classes),
     }
     about |= {key: network.pretrained_cfg.get(key) for key in ("first_conv", "classifier")}
-    labels = {"label_names": list(classes)} if classes else {}
-    return (
-        recipe.model_dump(exclude_none=True) | {"num_classes": len(classes), "pretrained_cfg": about} | labels
-    )
+    config = recipe.model_dump(exclude_none=True) | {"num_classes": len(classes), "pretrained_cfg": about}
+    if classes:
+        config["label_names"] = list(classes)
+    return config

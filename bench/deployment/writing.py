@@ -47,9 +47,9 @@ def write_bundle(
     config: dict[str, Any] = {}
     exact: dict[str, Tensor] = {}
     if found := in_timm(encoder, head, tiles):
-        preprocess = encoder.preprocess
+        (recipe, network), preprocess = found, encoder.preprocess
         assert isinstance(preprocess, Preprocess)
-        config, state = timm_config(*found, preprocess, about.classes), found[1].state_dict()
+        config, state = timm_config(recipe, network, preprocess, about.classes), network.state_dict()
         arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
         arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
         about = about.model_copy(update={"preprocess": Standardising(**arguments)})

@@ -111,9 +111,8 @@ def _resolve(name: str | type[Dataset], folder: Place | None) -> tuple[type[Data
 
 def _room(archive: Archive, keep: bool) -> int:
     """An archive and its content are on disk together for a while."""
-    return archive.unpacked + (
-        archive.size if keep else max((file.size or 0 for file in archive.files), default=0)
-    )
+    largest = max((file.size or 0 for file in archive.files), default=0)
+    return archive.unpacked + (archive.size if keep else largest)
 
 
 def _download(download: Download, url: str, file: Path) -> None:

@@ -100,11 +100,8 @@ def _geojson(node: Any, group: str) -> Iterator[Outline | None]:
 
 def _old_kind(identifier: object) -> str:
     """Before version 0.3, QuPath told cells and tiles from annotations by their id."""
-    return (
-        "detection"
-        if identifier in ("PathDetectionObject", "PathCellObject", "PathTileObject")
-        else "annotation"
-    )
+    is_detection = identifier in ("PathDetectionObject", "PathCellObject", "PathTileObject")
+    return "detection" if is_detection else "annotation"
 
 
 def _class(classification: Any) -> str:

@@ -1,4 +1,4 @@
-"""Cutting one slide into labelled files."""
+"""Cutting one slide into labelled files, with an overview of what was kept."""
 
 import io
 import zlib
@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from bench.errors import BenchError
 from bench.progress import progress
 from bench.slides.folder import OUTPUTS, SlideFile, SlideRecord, TileFolder, channel_sums
 from bench.slides.job import MICRONS_PER_INCH, NORMAL, TUMOR, Job, Origin, SlideResult
-from bench.slides.overview import draw_overview
 from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
 from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
@@ -27,6 +26,15 @@ from bench.tiles.drawn import MAKER
 
 TILES_AHEAD = 4
 """For each thread."""
+LEGEND = {
+    "outside the mask": "#b9c6d2",
+    "tumour outline": "#ffd500",
+    "excluded outline": "#000000",
+    "tumor tile": "#d55e00",
+    "normal tile": "#0060df",
+    "unlabelled tile": "#009e73",
+}
+LINE, COLUMN = 24, 170
 
 
 def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 1) -> SlideResult:
@@ -65,7 +73,7 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
             raise BenchError(
                 f"It gave no tile, and {cutter.skipped[UNREADABLE]:,} are corrupt. Copy the file again."
             )
-    overview = draw_overview(found.thumbnail, found.mask, bounds, regions, cutter.tiles, span)
+    overview = _overview(cutter)
     with OUTPUTS.writing(OUTPUTS.place_for(folder.overview(job.name))) as temporary:
         overview.save(temporary, "JPEG", quality=90, comment=MAKER)
 
@@ -215,3 +223,38 @@ def _why_empty(cutter: Cutter, bounds: Box) -> str:
     if cutter.skipped:
         return f"No tiles: its tissue was left out ({', '.join(sorted(cutter.skipped))})."
     return "No tiles: it shows only glass or ink, or less H&E tissue in each tile than --min-tissue."
+
+
+def _overview(cutter: Cutter) -> Image.Image:
+    """The slide with its tissue mask, its annotations and the tiles that were kept."""
+    thumbnail, mask, span = cutter.survey.thumbnail, cutter.survey.mask, cutter.survey.span
+    picture = Image.fromarray(thumbnail.pixels)
+    picture.paste(LEGEND["outside the mask"], mask=Image.fromarray(np.where(mask, 0, 170).astype(np.uint8)))
+    pen, side = ImageDraw.Draw(picture), span / thumbnail.scale
+
+    def placed(points: object) -> list[float]:
+        return list(((np.asarray(points) - cutter.slide.bounds[:2]) / thumbnail.scale).ravel())
+
+    for x, y, label in cutter.tiles:
+        colour = LEGEND[f"{label or 'unlabelled'} tile"]
+        inset = span / 10  # else a tile that was left out would look boxed by its neighbours
+        corners = [(x + inset, y + inset), (x + span - inset, y + span - inset)]
+        pen.rectangle(placed(corners), outline=colour, width=2 if side > 24 else 1)
+    if regions := cutter.regions:
+        for region, name in [(regions.tumor, "tumour"), (regions.excluded, "excluded")]:
+            for ring in shapely.get_rings(shapely.get_parts(region)):
+                pen.line(placed(ring.coords), fill=LEGEND[f"{name} outline"], width=3)
+    return _with_legend(picture)
+
+
+def _with_legend(picture: Image.Image) -> Image.Image:
+    columns = max(3, picture.width // COLUMN)
+    rows = -(-len(LEGEND) // columns)
+    page = Image.new("RGB", (max(picture.width, columns * COLUMN), picture.height + rows * LINE + 6), "white")
+    page.paste(picture)
+    pen = ImageDraw.Draw(page)
+    for place, (name, colour) in enumerate(LEGEND.items()):
+        left, top = 6 + place % columns * COLUMN, picture.height + 6 + place // columns * LINE
+        pen.rectangle((left, top, left + 16, top + 16), fill=colour)
+        pen.text((left + 22, top), name, fill="black", font_size=15)
+    return page

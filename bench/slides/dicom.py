@@ -35,8 +35,9 @@ def series_of(path: Path) -> bytes | None:
         while True:
             group, element, length = struct.unpack("<HHI", header := file.read(8))
             if group == DELIMITERS:
-                depth -= element == SEQUENCE_END
-                if element == ITEM and length != UNDEFINED:
+                if element == SEQUENCE_END:
+                    depth -= 1
+                elif element == ITEM and length != UNDEFINED:
                     file.seek(length, os.SEEK_CUR)
                 continue
             if (kind := header[4:6]) in LONG_TYPES:

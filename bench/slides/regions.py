@@ -48,9 +48,8 @@ class Regions:
         return shapely.union_all([self.tumor, self.normal, self.excluded])
 
     def moved(self, x: float, y: float) -> "Regions":
-        shapely.prepare(
-            shapes := [translate(shape, x, y) for shape in (self.tumor, self.normal, self.excluded)]
-        )
+        shapes = [translate(shape, x, y) for shape in (self.tumor, self.normal, self.excluded)]
+        shapely.prepare(shapes)
         return Regions(*shapes)
 
     def label(self, tile: BaseGeometry, min_tumor: float, elsewhere: str | None) -> str | LeftOut:
@@ -127,9 +126,8 @@ def _left_showing(painted: Sequence[tuple[BaseGeometry, Role]], wanted: Role) ->
     for number, (shape, role) in enumerate(painted):
         if role is wanted:
             later = (painted[other] for other in tree.query(shape) if other > number)
-            parts.append(
-                shape.difference(shapely.union_all([over for over, its in later if its is not role]))
-            )
+            covered = shapely.union_all([over for over, its in later if its is not role])
+            parts.append(shape.difference(covered))
     return shapely.union_all(parts)
 
 

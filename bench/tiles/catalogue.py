@@ -278,17 +278,7 @@ def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:
         status = image.stat()
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    rows = [
-        (
-            sample.origin,
-            sample.label,
-            sample.group,
-            sample.split,
-            sample.slide,
-            stamp(sample.container or sample.image),
-        )
-        for sample in samples
-    ]
+    rows = [(s.origin, s.label, s.group, s.split, s.slide, stamp(s.container or s.image)) for s in samples]
     return digest([dataset.info.classes, rows])
 
 

@@ -115,7 +115,8 @@ class Manifest:
 
     @classmethod
     def from_json(cls, table: Mapping[str, Any]) -> Self:
-        manifest = cls(tuple(table["classes"]), **{name: np.array(table[name]) for name in STORED})
+        arrays: dict[str, Any] = {name: np.array(table[name]) for name in STORED}
+        manifest = cls(tuple(table["classes"]), **arrays)
         if "sketches" not in table:
             return manifest
         sketches = np.frombuffer(b64decode(table["sketches"]), np.uint8).reshape(len(manifest), SKETCH_BYTES)

@@ -1,6 +1,5 @@
 """A contact sheet: a row of tiles for each class."""
 
-import os
 from contextlib import suppress
 from io import BytesIO
 from itertools import chain
@@ -15,6 +14,7 @@ from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset
 from bench.outputs import Outputs
 from bench.registry import DATASETS
+from bench.storage import Place
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.drawn import MAKER
 from bench.tiles.images import load
@@ -25,9 +25,7 @@ SIDE, GAP, CAPTION = 112, 4, 22
 COLUMNS, MOST_CLASSES, POOL_ROWS = 10, 100, 5
 
 
-def write_contact_sheet(
-    name: str | type[Dataset], path: str | os.PathLike[str], *, overwrite: bool = False
-) -> Path:
+def write_contact_sheet(name: str | type[Dataset], path: Place, *, overwrite: bool = False) -> Path:
     """Shows the first tiles in the order of their pixel hashes, which is as good as a random sample."""
     file, opened = Path(path).expanduser(), open_dataset(DATASETS.get(name))
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):

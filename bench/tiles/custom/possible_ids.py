@@ -145,9 +145,8 @@ def shared_across(
 def named_after(ids: Collection[str], origins: Sequence[str]) -> Proposal | None:
     """The folders or file names that are another dataset's `ids`. Short numbers are classes or tiles."""
     depth = min(origin.count("/") for origin in origins)
-    places = dict.fromkeys(_folder_patterns(depth, depth), r"\d\d\d|[^\W\d_]") | {
-        r"([^/]+)\.\w+$": r"[^\W\d_]"
-    }
+    places = dict.fromkeys(_folder_patterns(depth, depth), r"\d\d\d|[^\W\d_]")
+    places[r"([^/]+)\.\w+$"] = r"[^\W\d_]"
     for pattern, telling in places.items():
         names = _found_by(pattern, origins).distinct
         if shared := sorted(shared_ids(names, [name for name in ids if re.search(telling, id_key(name))])):

@@ -247,13 +247,11 @@ def _note_choices(
             elif column not in (None, role):
                 note(f"The column {column} is read as the {role}.")
     if reading.group:
-        place = (
-            f"the column {reading.group.column}" if reading.group.column and listing.lines else "its paths"
-        )
+        column = reading.group.column
+        place = f"the column {column}" if column and listing.lines else "its paths"
         names = sorted({str(sample.group) for sample in samples})
         note(f"Each tile's {kind} is read from {reading.patients or place}: {some(names, 3)}.")
-    splits = {sample.split for sample in samples}
-    if splits == {"train", "val"}:
+    if {sample.split for sample in samples} == {"train", "val"}:
         note("It has no test part, so val is tested on.")
 
 

@@ -36,19 +36,9 @@ def _spelt(*words: str) -> tuple[str, ...]:
 
 
 PATHS = (
-    "path",
-    "paths",
-    "file_path",
-    "filepath",
-    "image_path",
-    "filename",
+    *("path", "paths", "file_path", "filepath", "image_path", "filename"),
     *_spelt("file", "image"),
-    "tile_path",
-    "patch_path",
-    "img_path",
-    "tile",
-    "patch",
-    "img",
+    *("tile_path", "patch_path", "img_path", "tile", "patch", "img"),
 )
 LABELS = _spelt("label", "class")
 SPLIT_HEADINGS = ("split", "splits", "partition", "subset")

@@ -12,6 +12,7 @@ import toys
 from bench.slides import cutting, pool
 from scans import PINK, asap, corrupt, grid, labels, paint, rows, slide, square
 
+NEEDS_FORK = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 SMALL = bench.Tiling(size=64)
 
 
@@ -43,7 +44,9 @@ def test_the_output_is_a_pool_that_pretrains(cli, slides):
     assert (record.cost.tiles, record.relation) == (64, "cross-dataset")
 
 
-@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "start", [pytest.param("fork", marks=NEEDS_FORK), pytest.param("spawn", marks=pytest.mark.slow)]
+)
 def test_workers_give_the_tiles_of_one_process(slides, start, monkeypatch):
     executor, context = pool.ProcessPoolExecutor, multiprocessing.get_context(start)
     monkeypatch.setattr(
@@ -91,10 +94,10 @@ def test_a_rerun_cuts_only_what_is_missing_or_changed(slides):
 def test_an_interrupted_slide_is_left_out_and_then_cut_again(slides, monkeypatch):
     visit = cutting.Cutter.visit
 
-    def interrupt(self, x, y, *rest):
-        if self.job.name == "b" and y:
+    def interrupt(self, pending):
+        if self.job.name == "b" and pending.y:
             raise KeyboardInterrupt
-        visit(self, x, y, *rest)
+        visit(self, pending)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cutting.Cutter, "visit", interrupt)
@@ -139,7 +142,7 @@ def test_failed_slides_do_not_stop_the_others(cli, slides):
         assert cause in errors[name]
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="the patch needs fork")
+@NEEDS_FORK
 def test_a_worker_that_dies_fails_its_slide_alone(slides, monkeypatch):
     executor, context, cut = pool.ProcessPoolExecutor, multiprocessing.get_context("fork"), cutting._cut
     monkeypatch.setattr(
