@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from bench.deployment.bundle import load_model as load_model
     from bench.deployment.exporting import export_model as export_model
     from bench.downloads.fetch import fetch_dataset as fetch_dataset
-    from bench.engine.rehearsal import dry_run as dry_run
-    from bench.engine.runner import RunFailed as RunFailed
-    from bench.engine.runner import run as run
+    from bench.engine.run import RunFailed as RunFailed
+    from bench.engine.run import dry_run as dry_run
+    from bench.engine.run import run as run
+    from bench.engine.step import Context as Context
+    from bench.engine.step import Node as Node
+    from bench.engine.step import Step as Step
     from bench.engine.study import Study as Study
     from bench.errors import BenchError as BenchError
     from bench.interfaces.dataset import Archive as Archive
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
     from bench.interfaces.dataset import Download as Download
     from bench.interfaces.dataset import Sample as Sample
     from bench.interfaces.encoder import Encoder as Encoder
+    from bench.interfaces.evaluator import Classified as Classified
+    from bench.interfaces.evaluator import EncoderTask as EncoderTask
+    from bench.interfaces.evaluator import Evaluator as Evaluator
+    from bench.interfaces.evaluator import FeatureTask as FeatureTask
     from bench.interfaces.method import Batch as Batch
     from bench.interfaces.method import Method as Method
     from bench.interfaces.method import Reconstruction as Reconstruction
@@ -40,6 +47,11 @@ if TYPE_CHECKING:
     from bench.interfaces.protocol import Protocol as Protocol
     from bench.interfaces.protocol import Sweep as Sweep
     from bench.interfaces.settings import Settings as Settings
+    from bench.maintenance.doctor import Finding as Finding
+    from bench.maintenance.doctor import doctor as doctor
+    from bench.maintenance.pruning import CacheEntry as CacheEntry
+    from bench.maintenance.pruning import cache_entries as cache_entries
+    from bench.maintenance.pruning import prune_cache as prune_cache
     from bench.publishing.adding import add_to_leaderboard as add_to_leaderboard
     from bench.publishing.site import stale_pages as stale_pages
     from bench.publishing.site import write_leaderboard as write_leaderboard
@@ -53,15 +65,11 @@ if TYPE_CHECKING:
     from bench.slides.job import SlideResult as SlideResult
     from bench.slides.job import Tiling as Tiling
     from bench.slides.tiling import tile_slides as tile_slides
+    from bench.steps.record import Cell as Cell
     from bench.tiles.catalogue import add_dataset as add_dataset
     from bench.tiles.registrations import remove_dataset as remove_dataset
     from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
-    from bench.upkeep.doctor import Finding as Finding
-    from bench.upkeep.doctor import doctor as doctor
-    from bench.upkeep.pruning import CacheEntry as CacheEntry
-    from bench.upkeep.pruning import cache_entries as cache_entries
-    from bench.upkeep.pruning import prune_cache as prune_cache
 
 _HOMES = {
     alias.name: str(node.module)

@@ -1,4 +1,4 @@
-"""Finds methods, datasets and protocols: built in, from entry points, or in a file.
+"""Finds methods, datasets, protocols and evaluators: built in, from entry points, or in a file.
 
 A built-in file is imported only when one of its classes is asked for. This module itself imports nothing slow
 until then, so that listing names and rejecting a mistyped one are quick.
@@ -19,13 +19,13 @@ from bench.interfaces.plugin import Plugin
 from bench.plugin_index import Entry, Index, read_index
 
 if TYPE_CHECKING:
-    from bench import Dataset, Method, Protocol
+    from bench import Dataset, Evaluator, Method, Protocol
 
 P = TypeVar("P", bound=Plugin)
 
 
 def register(name: str) -> Callable[[type[P]], type[P]]:
-    """Gives a Method, Dataset or Protocol the name by which commands and records know it.
+    """Gives a Method, Dataset, Protocol or Evaluator the name by which commands and records know it.
 
     `hub:MODEL` names a family: `hub:x` is then a subclass whose `argument()` is `x`.
     """
@@ -223,20 +223,23 @@ class DatasetRegistry(Registry["Dataset"]):
 
     @property
     def names(self) -> list[str]:
-        from bench.tiles import own
+        from bench.tiles.custom import dataset as custom
 
-        return sorted({*self.entries, *own.names()})
+        return sorted({*self.entries, *custom.names()})
 
     def find(self, wanted: "str | type[Dataset]") -> "list[type[Dataset]]":
-        from bench.tiles import own
+        from bench.tiles.custom import dataset as custom
 
         if isinstance(wanted, str) and wanted.lower() == "all":
-            return [self.get(name) for name in sorted({*self.installed, *own.names()}) if ":" not in name]
-        if isinstance(wanted, str) and wanted.lower() in own.names():
-            return [own.recall(wanted.lower())]
+            return [self.get(name) for name in sorted({*self.installed, *custom.names()}) if ":" not in name]
+        if isinstance(wanted, str) and wanted.lower() in custom.names():
+            return [custom.load(wanted.lower())]
         return super().find(wanted)
 
 
 METHODS: "Registry[Method]" = Registry("method")
 DATASETS = DatasetRegistry("dataset")
 PROTOCOLS: "Registry[Protocol]" = Registry("protocol")
+EVALUATORS: "Registry[Evaluator]" = Registry(
+    "evaluator", [f"bench.evaluation.{name}" for name in ("linear", "knn", "finetune")]
+)

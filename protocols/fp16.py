@@ -106,11 +106,17 @@ class Passes(Step[Mapping[str, tuple[Outputs, Rounding]]]):
                 size = reload_from_file(everything[:2], stored, file)  # what one deploys
             reload_from_file(everything[2:], stored, file)
             file.unlink()
-            rows, title = tested if computed == torch.float32 else sample, context.title(self, f"{name} pass of")
+            rows, title = (
+                tested if computed == torch.float32 else sample,
+                context.title(self, f"{name} pass of"),
+            )
             done = infer(encoder, heads, store.tiles, rows, computed, device, title)
             exact = exact or done
             places = np.searchsorted(tested, rows)
-            ours, theirs = _outputs(probed, rows, done.logits), _outputs(probed, rows, exact.logits[:, places])
+            ours, theirs = (
+                _outputs(probed, rows, done.logits),
+                _outputs(probed, rows, exact.logits[:, places]),
+            )
             before, after = (_score(one, splits.manifest.labels) for one in (theirs, ours))
             cosine = _lowest_cosine(done.features, exact.features[places])
             results = {"features": done.features, "logits": done.logits}
@@ -131,7 +137,9 @@ class Passes(Step[Mapping[str, tuple[Outputs, Rounding]]]):
 
     def load(self, context: Context, folder: Path) -> Mapping[str, tuple[Outputs, Rounding]]:
         checks = {name: (folder / f"{name}-check.json").read_bytes() for name in PASSES}
-        return {name: (Outputs.load(folder, name), Rounding.model_validate_json(checks[name])) for name in PASSES}
+        return {
+            name: (Outputs.load(folder, name), Rounding.model_validate_json(checks[name])) for name in PASSES
+        }
 
 
 @dataclass(frozen=True)
@@ -157,7 +165,9 @@ def _outputs(probed: Outputs, rows: Rows, logits: Tensor) -> Outputs:
     repeats = []
     for clean, own_logits in zip(probed.repeats, logits, strict=True):
         own = np.isin(rows, clean.rows)
-        finite = own_logits.double().where(own_logits.isfinite(), torch.nan)  # softmax would hide minus infinity
+        finite = own_logits.double().where(
+            own_logits.isfinite(), torch.nan
+        )  # softmax would hide minus infinity
         repeats.append(RepeatOutput(rows[own], finite.softmax(dim=1).numpy()[own], clean.chosen))
     return Outputs(repeats, probed.feature_spread)
 

@@ -13,8 +13,8 @@ from bench.checking.adapters import listed_in, place_of
 from bench.checking.figures import figures_of
 from bench.checking.references import Moved, Reference, References
 from bench.engine.graph import Graph
-from bench.engine.step import Context
 from bench.engine.plan import MethodSpec, Wanted, make_plan
+from bench.engine.step import Context
 from bench.engine.study import Study
 from bench.errors import EXPECTED, BenchError, ImportFailed, some
 from bench.interfaces.method import Method
@@ -56,9 +56,7 @@ def check(
     method in `bench-check.json`. `references` names one file for all, and `update` rewrites them.
     """
     with _empty_home():
-        plan = make_plan(
-            _everything(references) if method is None else method, None, str(SUITE), None, None
-        )
+        plan = make_plan(_everything(references) if method is None else method, None, str(SUITE), None, None)
         if plan.broken:
             raise ImportFailed("\n".join(map(str, plan.broken.values())))
         specs = [e for e in plan.methods if not e.implied and (e.trains or not e.optional)]

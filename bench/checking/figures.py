@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from bench.steps.pretrain import Pretrain, Weights
 from bench.engine.study import Study
 from bench.evaluation.features import extract_features
 from bench.interfaces.method import Method
 from bench.results.record import RANKED_BY, Metric
+from bench.steps.pretrain import Pretrain, Weights
 from bench.suites.overrides import flat
 
 Figure = float | tuple[float, ...]

@@ -11,7 +11,20 @@ import typer
 from typer.core import TyperGroup
 
 from bench.allocator import keep_freed_memory
-from bench.cli import apply, check, compare, data, export, leaderboard, listing, new, run, show, tile, upkeep
+from bench.cli import (
+    apply,
+    check,
+    compare,
+    data,
+    export,
+    leaderboard,
+    listing,
+    maintenance,
+    new,
+    run,
+    show,
+    tile,
+)
 from bench.errors import BenchError, Diverged
 
 
@@ -52,8 +65,8 @@ app.command("check")(check.command)
 app.command("show")(show.command)
 app.command("compare")(compare.command)
 app.add_typer(leaderboard.app, name="leaderboard")
-app.add_typer(upkeep.cache, name="cache")
-app.command("doctor")(upkeep.doctor)
+app.add_typer(maintenance.cache, name="cache")
+app.command("doctor")(maintenance.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -66,7 +66,7 @@ def add(
     ] = None,
     split: Annotated[
         str | None,
-        Option(metavar="COLUMN|none", help="The column of train, val and test. none has splits drawn."),
+        Option(metavar="COLUMN|none", help="The column of train, val and test. none makes random splits."),
     ] = None,
     template: Annotated[
         str | None,
@@ -116,7 +116,7 @@ def info(
     json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Show a dataset's tiles by class and split, its groups and duplicates, its licence and its citation."""
+    """Show a dataset's tiles by class and split, its groups, columns, duplicates, licence and citation."""
     summary = bench.describe_dataset(name)
     if sheet:
         print(f"Wrote {bench.write_contact_sheet(name, sheet, overwrite=overwrite)}.", file=sys.stderr)
@@ -129,11 +129,9 @@ def info(
 def _print(summary: "DatasetSummary") -> None:
     console, about = stdout(), summary.info
     subject = (f" of {about.disease}" if about.disease else "") + (f" ({about.organ})" if about.organ else "")
-    groups = (
-        f"{summary.groups:,} {about.group_kind}{'s' * (summary.groups > 1)}"
-        if summary.groups
-        else "no patient or slide ids"
-    )
+    groups = "no patient or slide ids"
+    if summary.groups:
+        groups = f"{summary.groups:,} {about.group_kind}{'s' if summary.groups > 1 else ''}"
     console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {groups}\n")
     table = Table("Class", box=None, pad_edge=False)
     for split in summary.splits:
@@ -148,6 +146,9 @@ def _print(summary: "DatasetSummary") -> None:
     table.add_row("All", *(f"{count:,}" for count in summary.splits.values()), style="bold")
     console.print(table)
     _print_sizes(summary.sizes)
+    if summary.columns:
+        listed = some((f"{name} ({count:,})" for name, count in summary.columns.items()), 20)
+        console.print(f"\nColumns, with the number of values in each: {listed}")
     console.print(
         f"\nDuplicates: {summary.duplicates:,}; across splits: {summary.duplicates_across_splits:,}"
     )

@@ -32,10 +32,12 @@ def command(
     ] = None,
     suite: Suite = "demo",
     source: Annotated[
-        Names, Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASET_NAMES)
+        Names,
+        Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASET_NAMES),
     ] = None,
     target: Annotated[
-        Names, Option(metavar="NAMES", help="Evaluate on these, not the suite's.", autocompletion=DATASET_NAMES)
+        Names,
+        Option(metavar="NAMES", help="Evaluate on these, not the suite's.", autocompletion=DATASET_NAMES),
     ] = None,
     evaluation: Annotated[
         Names,

@@ -1,8 +1,7 @@
 """`bench.export_model()`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,19 +19,19 @@ from bench.engine.plan import Plan, Wanted, make_plan, resolve
 from bench.engine.step import Context
 from bench.engine.study import Study
 from bench.errors import BenchError, Skipped, unknown
-from bench.interfaces.evaluator import Evaluator
-from bench.steps.evaluate import BestOfEach
-from bench.steps.pretrain import Weights
-from bench.steps.provenance import commit, packages
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.encoder import Encoder
+from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.registry import DATASETS
+from bench.steps.evaluate import BestOfEach
+from bench.steps.pretrain import Weights
+from bench.steps.provenance import commit, packages
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
-from bench.training.hardware import Hardware, choose_hardware
+from bench.training.hardware import choose_hardware
 
 
 class Exporting(Protocol):
@@ -66,7 +65,9 @@ def export_model(
     folder, dtype, hardware = Path(out).expanduser(), dtype.lower(), choose_hardware(device, precision)
     if dtype not in DTYPES:
         raise unknown("--dtype", dtype, DTYPES)
-    plan = make_plan(method, Exporting, suite, source, target, settings, seed, evaluation, has_targets=target is not None)
+    plan = make_plan(
+        method, Exporting, suite, source, target, settings, seed, evaluation, has_targets=target is not None
+    )
     _require_one_model(plan)
     require_added((*plan.sources, *plan.targets))
     kept_out = resolve(DATASETS, keep_out, "keep-out") if keep_out else ()
@@ -75,7 +76,9 @@ def export_model(
     held_out = {dataset.name: dataset for dataset in (*others, *plan.targets)}
     # An export runs in fp32, so its head is fitted on such features.
     exact = plan.suite.model_copy(update={"fast_features": False})
-    graph = Graph(replace(plan, suite=exact, held_out=tuple(held_out.values())), context := Context.on(hardware))
+    graph = Graph(
+        replace(plan, suite=exact, held_out=tuple(held_out.values())), context := Context.on(hardware)
+    )
     for node in graph.data:
         context.get(node)
     study = graph.study(plan.protocols[0], plan.methods[0], plan.seeds[0])
@@ -152,7 +155,11 @@ def _classifier(study: Study, model: Model, target: Target) -> tuple[Encoder, nn
     except Skipped:
         raise BenchError(f"{study.spec.method.name} has no weights to fine-tune. Use --eval probe.") from None
     encoder, head = evaluator.restore(context.get(model.step).encoder(), context.get(step).weights(0))
-    return encoder, head, {"target": target.name, "evaluation": evaluator.name, "test": scores.repeats[0].test}
+    return (
+        encoder,
+        head,
+        {"target": target.name, "evaluation": evaluator.name, "test": scores.repeats[0].test},
+    )
 
 
 def _split_settings(config: Settings) -> tuple[dict[str, Any], dict[str, object]]:

@@ -30,6 +30,7 @@ import torch
 from pydantic import ValidationError
 from torch.distributed import HashStore, PrefixStore, Store, rendezvous  # type: ignore[attr-defined]
 
+from bench.allocator import keep_freed_memory
 from bench.cache import cache_folder
 from bench.engine.job import Failure, Job, JobFailed, is_importable
 from bench.engine.step import Context, Node, Step, reported
@@ -38,7 +39,7 @@ from bench.interfaces.method import Method, division_of
 from bench.storage import home
 from bench.tiles.manifest import Subset
 from bench.tiles.store import TileStore
-from bench.training.hardware import Hardware, keep_freed_memory
+from bench.training.hardware import Hardware
 
 JOB, FAILURE = ".job.json", ".failure.json"
 PATIENCE = timedelta(minutes=15)
@@ -66,7 +67,9 @@ class ProcessGroup:
 def process_group() -> ProcessGroup | None:
     environment = os.environ
     if {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= environment.keys():
-        rank, local_rank, world_size = (int(environment[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+        rank, local_rank, world_size = (
+            int(environment[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+        )
         address, port = environment["MASTER_ADDR"], int(environment["MASTER_PORT"])
     elif int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # a batch script has SLURM_NTASKS even alone
         from lightning_fabric.plugins.environments.slurm import SLURMEnvironment

@@ -64,7 +64,9 @@ class Graph:
     @property
     def nodes(self) -> list[Node[Any]]:
         """Each once, after its inputs."""
-        return list(walk([*self.data, *self.stores, *(root for one in self.experiments for root in one.roots)]))
+        return list(
+            walk([*self.data, *self.stores, *(root for one in self.experiments for root in one.roots)])
+        )
 
     def study(self, protocol: Protocol, spec: MethodSpec, seed: int) -> Study:
         return Study(self.plan, protocol, spec, seed, self.sources, self.targets, self.context)
@@ -98,7 +100,9 @@ def _planned(study: Study) -> Experiment:
     try:
         for cell in study.protocol.run(study):
             if not isinstance(cell, Cell):
-                raise BenchError(f"The protocol gives a {type(cell).__name__}. Yield what study.record returns.")
+                raise BenchError(
+                    f"The protocol gives a {type(cell).__name__}. Yield what study.record returns."
+                )
             if cell.place in places:
                 raise BenchError(
                     f"The protocol gives two records on {cell.evaluation.target.name} with the setting "

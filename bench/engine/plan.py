@@ -130,7 +130,9 @@ def make_plan(
     configured_protocols = []
     for kind in protocols:
         config = _suite_config(kind, final.protocols, "protocols")
-        configured_protocols.append(kind(changed(config, _scoped(settings, "protocol") | named[kind], "protocol.")))
+        configured_protocols.append(
+            kind(changed(config, _scoped(settings, "protocol") | named[kind], "protocol."))
+        )
     configured = {}
     for evaluator in evaluators:
         if evaluator.name in Suite.model_fields:
@@ -149,8 +151,12 @@ def make_plan(
             specs.append(replace(spec, optional=optional))
     from_checkpoint = any(getattr(spec.config, "checkpoint", None) for spec in specs)
     if from_checkpoint and "vit.width" in changes and "vit.heads" not in settings:
-        raise BenchError("No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads.")
-    specs += [replace(specify(kind, final, {}), implied=True) for kind in METHODS.floors if kind not in methods]
+        raise BenchError(
+            "No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads."
+        )
+    specs += [
+        replace(specify(kind, final, {}), implied=True) for kind in METHODS.floors if kind not in methods
+    ]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
@@ -206,25 +212,37 @@ def _evaluators(wanted: Wanted[Evaluator], protocols: Sequence[type[Protocol]]) 
         parts += part.split() if isinstance(part, str) and not part.endswith(".py") else [part]
     found, order = resolve(EVALUATORS, parts, "eval"), list(Budget.model_fields)
     for kind in found:
-        if "all" not in map(str.lower, map(str, parts)) and not any(_offers(one, kind.name) for one in protocols):
+        if "all" not in map(str.lower, map(str, parts)) and not any(
+            _offers(one, kind.name) for one in protocols
+        ):
             first, offered = protocols[0].name, ",".join(protocols[0].evaluations or ())
             raise BenchError(f"The protocol {first} has no evaluation {kind.name}. Use --eval {offered}.")
         if kind.main_metric not in FROM_LABELS:
             raise unknown(f"main metric of {kind.name}:", kind.main_metric, FROM_LABELS)
-        if kind.name in (*Suite.model_fields, "method", "protocol") and not kind.__module__.startswith("bench."):
+        if kind.name in (*Suite.model_fields, "method", "protocol") and not kind.__module__.startswith(
+            "bench."
+        ):
             raise BenchError(f"{kind.name} is a key of --set. Register the evaluator under another name.")
     return sorted(found, key=lambda kind: order.index(kind.name) if kind.name in order else len(order))
 
 
-def _sweeps(sweep: Mapping[str, object], methods: Sequence[type[Method]]) -> dict[type[Method], dict[str, object]]:
+def _sweeps(
+    sweep: Mapping[str, object], methods: Sequence[type[Method]]
+) -> dict[type[Method], dict[str, object]]:
     """For each method, the values of those swept keys that it has."""
     general, named = _split_by_name(sweep, methods)
-    known = {f"{scope}.{key}" for kind in methods for scope in ("method", kind.name) for key in keys_of(kind.Config)}
+    known = {
+        f"{scope}.{key}"
+        for kind in methods
+        for scope in ("method", kind.name)
+        for key in keys_of(kind.Config)
+    }
     for key in sorted(general.keys() - known):
         raise unknown("--sweep key", key, known)
     shared = _scoped(general, "method")
     return {
-        kind: {key: shared[key] for key in shared if key in keys_of(kind.Config)} | named[kind] for kind in methods
+        kind: {key: shared[key] for key in shared if key in keys_of(kind.Config)} | named[kind]
+        for kind in methods
     }
 
 
@@ -374,7 +392,12 @@ def _check_keys(
             )
 
 
-def _check_tables(suite: Suite, methods: Sequence[type[Method]], protocols: Sequence[type[Protocol]], evaluators: Sequence[type[Evaluator]]) -> None:
+def _check_tables(
+    suite: Suite,
+    methods: Sequence[type[Method]],
+    protocols: Sequence[type[Protocol]],
+    evaluators: Sequence[type[Evaluator]],
+) -> None:
     """A misspelt name would leave its settings unused."""
     for name in sorted(suite.evaluators.keys() & Suite.model_fields.keys()):
         raise BenchError(f"The suite has a table [evaluators.{name}]. Write it as [{name}].")

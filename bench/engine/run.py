@@ -1,7 +1,7 @@
 """`bench.run()` and `bench.dry_run()`: two walks of one graph."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import groupby
@@ -84,7 +84,9 @@ def run(
     records.
     """
     seed = list(seed) if isinstance(seed, Iterable) else seed
-    asked = repr([method, protocol, suite, source, target, evaluation, settings, sweep, seed, device, precision])
+    asked = repr(
+        [method, protocol, suite, source, target, evaluation, settings, sweep, seed, device, precision]
+    )
     with on_rank_zero(digest(asked)) as is_rank_zero:
         if not is_rank_zero:
             return Results()
@@ -254,7 +256,9 @@ def _looked_up(graph: Graph) -> Iterator[PlannedStep]:
         yield PlannedStep(step="load", subject=name, state="fails", advice=str(error))
     for node in walk([*graph.data, *graph.stores], seen):
         yield from look(node)
-    notices = [PlannedStep(step="run", subject=s, state="skipped", advice=r) for s, r in graph.lacking_evaluations()]
+    notices = [
+        PlannedStep(step="run", subject=s, state="skipped", advice=r) for s, r in graph.lacking_evaluations()
+    ]
     for experiment in graph.experiments:
         spec, subject = experiment.study.spec, experiment.subject
         for node in walk(experiment.roots, seen):
@@ -263,14 +267,18 @@ def _looked_up(graph: Graph) -> Iterator[PlannedStep]:
         if isinstance(experiment.error, NotCached) or experiment.error in errors:
             notices.append(PlannedStep(step="further steps", subject=subject, state="to do"))
         elif experiment.error:
-            notices.append(PlannedStep(step="run", subject=subject, state="fails", advice=str(experiment.error)))
+            notices.append(
+                PlannedStep(step="run", subject=subject, state="fails", advice=str(experiment.error))
+            )
         if not spec.implied:
             for reason in experiment.study.skipped:
                 notices.append(PlannedStep(step="run", subject=subject, state="skipped", advice=reason))
     yield from dict.fromkeys(notices)
 
 
-def _require_runnable(plan: Plan, wanted: Hardware, executor: str | None, slurm: Mapping[str, object]) -> None:
+def _require_runnable(
+    plan: Plan, wanted: Hardware, executor: str | None, slurm: Mapping[str, object]
+) -> None:
     if slurm and (executor or "").lower() != "slurm":
         raise BenchError("--slurm holds options for sbatch. Add --executor slurm.")
     if plan.suite.batch_size % wanted.devices:

@@ -11,6 +11,7 @@ from typing import Any
 
 import submitit
 
+from bench.allocator import keep_freed_memory
 from bench.cache import Busy, NotCached, is_locked, only_looking
 from bench.engine.distributed import with_world_size
 from bench.engine.job import Failure, Job, JobFailed
@@ -18,7 +19,7 @@ from bench.engine.step import Chip, Context, Node, Step
 from bench.errors import BenchError
 from bench.progress import note
 from bench.storage import home
-from bench.training.hardware import Hardware, keep_freed_memory
+from bench.training.hardware import Hardware
 
 MINUTES, MOST_TIMEOUTS, CPUS_PER_DEVICE = 240, 100, 4
 """A job that runs out of time is requeued, and goes on from its checkpoint."""
@@ -151,7 +152,9 @@ class Cluster:
             job.hardware = replace(job.hardware, devices=1)
         try:
             executor = submitit.AutoExecutor(
-                home().absolute() / "jobs", self.executor, **{f"{self.executor}_max_num_timeout": MOST_TIMEOUTS}
+                home().absolute() / "jobs",
+                self.executor,
+                **{f"{self.executor}_max_num_timeout": MOST_TIMEOUTS},
             )
         except RuntimeError as error:
             raise BenchError("--executor slurm finds no srun. Run it on a login node.") from error

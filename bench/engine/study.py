@@ -93,7 +93,9 @@ class Study:
         """One pretraining, as it is after each of these epochs. 0 is its start."""
         epochs = tuple(sorted(set(epochs)))
         if not epochs or epochs[0] < 0 or epochs[-1] > self.epochs:
-            raise BenchError(f"The suite has {self.epochs} epochs. Ask for snapshots from 0 to {self.epochs}.")
+            raise BenchError(
+                f"The suite has {self.epochs} epochs. Ask for snapshots from 0 to {self.epochs}."
+            )
         model = self._model(source, {}, snapshots=epochs)
         return {epoch: replace(model, epoch=epoch) for epoch in epochs}
 
@@ -141,7 +143,9 @@ class Study:
             stem = file_stem(self.plan.suite_name, self.protocol.name, self.spec.method.name, source.name)
             captioned = tuple((caption, model.weights) for caption, model in models.items())
             title = self._label(source, self.spec.variant)
-            self.pictures[stem] = Reconstruct(captioned, source.store, source.training, title, source.info.synthetic)
+            self.pictures[stem] = Reconstruct(
+                captioned, source.store, source.training, title, source.info.synthetic
+            )
 
     def record(
         self, model: Model, target: Target, evaluation: Evaluation, setting: Mapping[str, Value] | None = None
@@ -153,7 +157,9 @@ class Study:
         used = evaluation.models[0]
         names = [[one.source and one.source.name, one.settings, one.epoch] for one in (model, used)]
         if target.name != evaluation.target.name or names[0] != names[1]:
-            raise BenchError("study.record got an evaluation of another model or target. Pass those it was made of.")
+            raise BenchError(
+                "study.record got an evaluation of another model or target. Pass those it was made of."
+            )
         setting = {"evaluation": evaluation.evaluator.name, **self._setting(model, setting)}
         steps: list[Node[Any]] = [evaluation.score, evaluation.store, *filter(None, [used.cost])]
         if used.source:
@@ -179,7 +185,9 @@ class Study:
                 continue
             count = min(suite.repeats, getattr(evaluator.config, "repeats", None) or suite.repeats)
             # How many repeats there are changes none of them.
-            configs = [changed(one, {"repeats": 1}) for one in evaluator.candidates(untrained=not own.has_learnt)]
+            configs = [
+                changed(one, {"repeats": 1}) for one in evaluator.candidates(untrained=not own.has_learnt)
+            ]
             repeats = []
             for repeat in (Repeat(splits, number) for number in range(count)):
                 candidates = (
@@ -214,7 +222,9 @@ class Study:
         snapshots: tuple[int, ...] = (),
     ) -> Model:
         method, suite = self.spec.method, self.plan.suite
-        shown = {key: self.spec.variant[key] for key in self.spec.swept & self.spec.variant.keys()} | dict(settings)
+        shown = {key: self.spec.variant[key] for key in self.spec.swept & self.spec.variant.keys()} | dict(
+            settings
+        )
         config, label = changed(self.spec.config, settings, "method."), self._label(source, shown)
         if source is None:
             return Model(Initialise(method, config, suite.architecture, self.seed, label), None, settings)
@@ -251,11 +261,15 @@ class Study:
         if LR in tried.given:  # the suite fixes the learning rate that this method shares
             return float(getattr(tried.config, LR)), []
         lr, factors = float(getattr(spec.config, LR)), tuple(sorted(suite.search.factors))
-        splits = ValidationSplits(source.training, suite.search.repeats, suite.split_seed, tried.method.supervised)
+        splits = ValidationSplits(
+            source.training, suite.search.repeats, suite.split_seed, tried.method.supervised
+        )
         if (known := self._fact(splits)) and not known.repeats:
             cause = f"{source.name} has no validation labels for the search"
         elif not reads_labels:
-            cause = f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
+            cause = (
+                f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
+            )
         else:
             probes = tuple(self._trial(tried, source, splits, factor) for factor in factors)
             search = LrSearch(lr, factors, probes, tried.method.name)
@@ -280,7 +294,9 @@ class Study:
             batch_size=suite.batch_size,
             length=suite.search.length,
         )
-        return Evaluate(type(probe), probe.config, Features(trial, source.store, only=source.training), splits)
+        return Evaluate(
+            type(probe), probe.config, Features(trial, source.store, only=source.training), splits
+        )
 
     def _shares_labels(self, model: Model, target: Target) -> bool:
         if model.source is None:

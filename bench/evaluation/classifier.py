@@ -58,5 +58,3 @@ def without_preprocessing(encoder: Encoder) -> Iterator[Encoder]:
         yield encoder
     finally:
         encoder.preprocess = preprocess
-
-

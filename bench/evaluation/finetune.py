@@ -19,8 +19,8 @@ from bench.evaluation.features import NotFinite, extract_features
 from bench.evaluation.metrics import balanced_accuracy
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.encoder import Encoder
-from bench.interfaces.method import Batch, Method, Setup, per_tile
 from bench.interfaces.evaluator import Classified, EncoderTask, Evaluator
+from bench.interfaces.method import Batch, Method, Setup, per_tile
 from bench.registry import register
 from bench.training.layers import decayed_groups, set_drop_path
 from bench.training.loader import Loader
@@ -72,7 +72,9 @@ class FineTune(Evaluator):
         epochs, steps = self.config.epochs, self.config.least_steps
         notes = [f"Fine-tuning has {epochs} epochs to choose from, or more to reach {steps} steps."]
         if len(self.candidates(untrained=untrained)) > 1:
-            notes.append("An untrained network is fine-tuned with and without layer decay; validation picks one.")
+            notes.append(
+                "An untrained network is fine-tuned with and without layer decay; validation picks one."
+            )
         return notes
 
     def restore(self, encoder: Encoder, weights: Mapping[str, Tensor]) -> tuple[Encoder, nn.Linear]:
@@ -164,7 +166,12 @@ def fine_tune(task: EncoderTask, recipe: FineTuneRecipe) -> FineTuning:
     loader = Loader(store, split.train, min(task.batch_size, len(split.train)), labelled=True)
     epochs = max(recipe.epochs, math.ceil(recipe.least_steps / loader.steps_per_epoch))
     mean, std = loader.statistics()
-    facts = {"tile_size": store.tiles.shape[-1], "classes": len(store.manifest.classes), "mean": mean, "std": std}
+    facts = {
+        "tile_size": store.tiles.shape[-1],
+        "classes": len(store.manifest.classes),
+        "mean": mean,
+        "std": std,
+    }
     facts |= {"batch_size": loader.batch_size, "steps": epochs * loader.steps_per_epoch}
     reseed(task.seed)
     recipe = recipe.model_copy(update={"epochs": epochs})

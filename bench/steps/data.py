@@ -1,13 +1,13 @@
 """From a dataset to stored tiles, and to the rows that may be pretrained on."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
-from contextlib import suppress
-from numpy.typing import NDArray
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError
@@ -54,11 +54,15 @@ class Select(Node[Selection]):
         whole = with_fixed_test(opened.manifest, self.seed) if self.fixed_test else opened.manifest
         notes, copies = list(opened.caveats), copies_of_test(whole)
         if copies.any():
-            notes.append(f"{self}: {copies.sum():,} training tiles are copies of test tiles and were left out.")
+            notes.append(
+                f"{self}: {copies.sum():,} training tiles are copies of test tiles and were left out."
+            )
         clean = whole.take(~copies)
         used = capped(clean, self.max_training_tiles, self.max_test_tiles, self.seed)
         if len(used) < len(clean):
-            notes.append(f"{self}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles.")
+            notes.append(
+                f"{self}: the suite uses a seeded draw of {len(used):,} of its {len(clean):,} tiles."
+            )
         if not len(used):
             raise BenchError(f"{self} has no tiles to use. Add it again from a folder that has some.")
         return Selection(opened, whole, used, tuple(notes))
@@ -144,7 +148,9 @@ class TrainingTiles(Node[Subset]):
             if held.column and same_cohort:
                 touching |= _may_have(manifest, held.column, str(held.value))
             if held.column is None:
-                notes += self._notes(target, (usable & touching).sum(), manifest.is_grouped and theirs.is_grouped)
+                notes += self._notes(
+                    target, (usable & touching).sum(), manifest.is_grouped and theirs.is_grouped
+                )
             usable &= ~touching
         if usable.sum() < 2:
             names = ", ".join(dict.fromkeys([str(self), *map(str, self.held_out)]))
@@ -177,7 +183,9 @@ class SharesTiles(Node[bool]):
 
     def compute(self, context: Context) -> bool:
         source, splits = context.get(self.source), context.get(self.splits)
-        copies = copies_among(splits.manifest.take(splits.repeats[0].train), source.manifest.take(source.rows))
+        copies = copies_among(
+            splits.manifest.take(splits.repeats[0].train), source.manifest.take(source.rows)
+        )
         return bool(copies.mean() > SHARED_BY_CHANCE)
 
 

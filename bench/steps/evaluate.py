@@ -93,13 +93,17 @@ class Evaluate(Step[Outputs]):
         device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
         features = torch.from_numpy(np.load(context.get(self.features))).to(device)
         classes, repeats, notes = len(splits.manifest.classes), [], []
-        with progress(context.title(self, f"Fitting {self.evaluator.name} of"), len(splits.repeats)) as advance:
+        with progress(
+            context.title(self, f"Fitting {self.evaluator.name} of"), len(splits.repeats)
+        ) as advance:
             for number, split in enumerate(splits.repeats):
                 torch.manual_seed(number)
                 labels = _known_labels(splits, split)
                 found = evaluator.classify(FeatureTask(features, labels, classes, split, seed=number))
                 if features._version:
-                    raise BenchError(f"{evaluator.name} changed the features in place. Have it work on a copy.")
+                    raise BenchError(
+                        f"{evaluator.name} changed the features in place. Have it work on a copy."
+                    )
                 repeats.append(_checked(evaluator.name, found, split, classes))
                 notes += found.notes
                 _save_weights(folder, number, found)
@@ -110,7 +114,9 @@ class Evaluate(Step[Outputs]):
         outputs = Outputs.load(folder)
         if (precision := self.features.precision(context)) == "fp32":
             return outputs
-        return replace(outputs, notes=(*outputs.notes, f"Features are {precision} unless that turns them too far."))
+        return replace(
+            outputs, notes=(*outputs.notes, f"Features are {precision} unless that turns them too far.")
+        )
 
     def __str__(self) -> str:
         return f"{self.features.model} for {self.splits}"
@@ -156,7 +162,9 @@ class Train(Step[Outputs]):
         torch.manual_seed(task.seed)
         found = self.evaluator(self.config).classify(task)
         if found.features is None:
-            raise BenchError(f"{self.evaluator.name} trains the encoder. Have it give the test tiles' features.")
+            raise BenchError(
+                f"{self.evaluator.name} trains the encoder. Have it give the test tiles' features."
+            )
         output = _checked(self.evaluator.name, found, split, len(splits.manifest.classes))
         Outputs([output], feature_spread(found.features), found.notes).save(folder)
         if not self.repeat.number:

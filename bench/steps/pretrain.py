@@ -34,9 +34,9 @@ from bench.weights.checkpoints import Mismatch, read_tensors
 
 if TYPE_CHECKING:
     from bench.interfaces.encoder import Encoder
+    from bench.steps.search import LrChoice
     from bench.tiles.manifest import Subset
     from bench.tiles.store import TileStore
-    from bench.steps.search import LrChoice
 
 WEIGHTS = "weights.safetensors"
 
@@ -124,7 +124,9 @@ class Initialise(Step[Weights]):
 
     def load(self, context: Context, folder: Path) -> Weights:
         outcome = Outcome.model_validate_json((folder / "outcome.json").read_bytes())
-        return Weights(self.method, self.final_config(context), folder / WEIGHTS, outcome, outcome.setup.steps)
+        return Weights(
+            self.method, self.final_config(context), folder / WEIGHTS, outcome, outcome.setup.steps
+        )
 
     def content(self, context: Context) -> object:
         return context.get(self).key
@@ -188,7 +190,9 @@ class Pretrain(Initialise):
         loader, title = self._loader(context), context.title(self, "Pretraining")
         try:
             if self.epochs and context.hardware.devices > 1 and not context.fabric:
-                if not (reason := why_not_distributed(self.method, loader.batch_size, context.hardware.devices)):
+                if not (
+                    reason := why_not_distributed(self.method, loader.batch_size, context.hardware.devices)
+                ):
                     run_distributed(self._for_workers(context), context, folder)
                     return
                 note(f"{title}: on one device, since {reason}.")
@@ -259,7 +263,9 @@ class Pretrain(Initialise):
     def _for_workers(self, context: Context) -> Pretrain:
         """With its inputs spelt out, so that no worker opens a dataset or looks for leaks again."""
         assert isinstance(self.store, Step)
-        tiles = ListedRows(StoredTiles(context.entry(self.store).absolute()), tuple(context.get(self.tiles).rows.tolist()))
+        tiles = ListedRows(
+            StoredTiles(context.entry(self.store).absolute()), tuple(context.get(self.tiles).rows.tolist())
+        )
         return replace(self, config=self.final_config(context), lr=None, store=tiles.store, tiles=tiles)
 
     def _write_curve(self, context: Context, folder: Path, log: Any) -> None:
@@ -284,7 +290,10 @@ class Snapshot(Node[Weights]):
         final = context.get(self.pretraining)
         setup, file = final.outcome.setup, final.file.with_name(f"epoch-{self.epoch}.safetensors")
         steps = self.epoch * (setup.tiles // setup.batch_size)
-        facts = {"content": content_hash(file), "seconds": final.outcome.seconds * steps / max(1, setup.steps)}
+        facts = {
+            "content": content_hash(file),
+            "seconds": final.outcome.seconds * steps / max(1, setup.steps),
+        }
         return replace(final, file=file, outcome=final.outcome.model_copy(update=facts), steps=steps)
 
     def content(self, context: Context) -> object:

@@ -109,7 +109,11 @@ class Cell(Node[Record]):
         step_code = code_digest(Pretrain) if model.source else None
         return Provenance(
             command=self._command(context, changes),
-            config={"suite": budget, "protocol": self.protocol.config.model_dump(mode="json"), "method": used},
+            config={
+                "suite": budget,
+                "protocol": self.protocol.config.model_dump(mode="json"),
+                "method": used,
+            },
             changes=bearing_on(self.setting["evaluation"], changes, budget),
             search=context.get(model.search).search if model.search else None,
             data=data,
@@ -165,8 +169,16 @@ class Cell(Node[Record]):
         if context.hardware.precision != context.chip.fastest_precision:
             flags["precision"] = context.hardware.precision
         values = dict(flat(plan.suite.model_dump()))
-        for scope, config in [("protocol", protocol.config), ("method", spec.config), (evaluator.name, evaluator.config)]:
-            values |= {f"{scope}.{key}": value for key, value in flat(config.model_dump()) if key in keys_of(type(config))}
+        for scope, config in [
+            ("protocol", protocol.config),
+            ("method", spec.config),
+            (evaluator.name, evaluator.config),
+        ]:
+            values |= {
+                f"{scope}.{key}": value
+                for key, value in flat(config.model_dump())
+                if key in keys_of(type(config))
+            }
         words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
         for key in sorted({*changes, *(f"method.{key}" for key in spec.asked)} & values.keys()):
             words += ["--set", f"{key}={_text(values[key])}"]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import nn
 
+from bench.engine.step import Context, Node
 from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method
-from bench.engine.step import Context, Node
 from bench.transforms.preprocess import Preprocess
 
 if TYPE_CHECKING:

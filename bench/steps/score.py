@@ -49,13 +49,18 @@ class Score(Step[tuple[Scores, Predictions]]):
             rows = np.concatenate([fold.rows for fold in folds])
             if len(np.unique(rows)) < len(rows):
                 raise BenchError(f"Two folds of {self.tiles} test on the same tiles. Give each its own.")
-            labels, probabilities = manifest.labels[rows], np.concatenate([fold.probabilities for fold in folds])
+            labels, probabilities = (
+                manifest.labels[rows],
+                np.concatenate([fold.probabilities for fold in folds]),
+            )
             finite = np.isfinite(probabilities).all(axis=1)
             tested.append(rows)
             predicted.append(np.where(finite, probabilities.argmax(axis=1), -1))
             test, recall = {}, {}
             if len(rows) and finite.all():
-                test = {name: metric(labels, probabilities) for name, metric in self.evaluator.metrics.items()}
+                test = {
+                    name: metric(labels, probabilities) for name, metric in self.evaluator.metrics.items()
+                }
                 test |= score(labels, probabilities)
                 by_class = recalls(labels, predicted[-1], len(manifest.classes))
                 recall = dict(zip(manifest.classes, by_class, strict=True))
@@ -80,4 +85,6 @@ def _with_choices(
 ) -> RepeatScores:
     chosen = {name: median_low(fold.chosen[name] for fold in folds) for name in folds[0].chosen}
     validated = [fold.validation for fold in folds if fold.validation is not None]
-    return RepeatScores(chosen=chosen, validation=fmean(validated) if validated else None, test=test, recall=recall)
+    return RepeatScores(
+        chosen=chosen, validation=fmean(validated) if validated else None, test=test, recall=recall
+    )

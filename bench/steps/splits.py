@@ -120,7 +120,9 @@ class Repeat(Splitting):
 def _scorable(selection: Selection) -> Selection:
     opened = selection.opened
     if opened.may_leak and opened.manifest.classes:
-        raise BenchError(f"{opened.dataset.name} is not scored, since its score could be wrong. {opened.question}")
+        raise BenchError(
+            f"{opened.dataset.name} is not scored, since its score could be wrong. {opened.question}"
+        )
     return selection
 
 
@@ -131,7 +133,10 @@ def _caveats(
         yield f"{name}: its groups allow only {different} different splits, so some repeats are equal."
     if not manifest.is_grouped:
         yield f"{name}: no patient or slide ids are known, so drawn splits are by tile and may share slides."
-    words = {"test": ("test", "averages over classes leave it out"), "train": ("training", "it is never predicted")}
+    words = {
+        "test": ("test", "averages over classes leave it out"),
+        "train": ("training", "it is never predicted"),
+    }
     for part in parts:
         word, consequence = words[part]
         for number, label in enumerate(manifest.classes):

@@ -94,14 +94,18 @@ def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple
     return _different(split, repeats, seed)
 
 
-def with_test_rows(name: str, manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int) -> tuple[Split, ...]:
+def with_test_rows(
+    name: str, manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int
+) -> tuple[Split, ...]:
     """Each repeat redraws training and validation tiles from `rest`, apart from the groups and copies of `test`."""
     labelled = manifest.labels != UNLABELLED
     if manifest.is_grouped:
         rest = rest[~np.isin(manifest.group_numbers[rest], manifest.group_numbers[test])]
     test, rest = test[labelled[test]], _apart_from(manifest, rest[labelled[rest]], test)
     _require_both_sides(name, manifest, test, rest)
-    return _different(lambda random: replace(_train_and_validation(manifest, rest, random), test=test), repeats, seed)
+    return _different(
+        lambda random: replace(_train_and_validation(manifest, rest, random), test=test), repeats, seed
+    )
 
 
 def _require_both_sides(name: str, manifest: Manifest, test: Rows, rest: Rows) -> None:

@@ -122,7 +122,13 @@ class _Run:
         self.clock = time.monotonic()
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS
 
-    def train_stage(self, stage: Stage, steps: range, advance: Callable[..., None], after_epoch: Callable[[int], None] | None) -> None:
+    def train_stage(
+        self,
+        stage: Stage,
+        steps: range,
+        advance: Callable[..., None],
+        after_epoch: Callable[[int], None] | None,
+    ) -> None:
         method, loader = self.method, self.loader
         reseed(self.seed, STAGE, steps.start)
         method.start_stage(stage)

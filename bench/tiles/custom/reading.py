@@ -1,8 +1,7 @@
 """How a user's folder or table is read: where its labels, ids and split come from."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,15 +9,11 @@ from bench.errors import BenchError, some
 from bench.interfaces.dataset import Part, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
-from bench.tiles import own_folders, own_tables
-from bench.tiles.folders import entries
-from bench.tiles.ids import group_key, number_in, patient_in
-from bench.tiles.listing import Listing, nests, template_fields
-from bench.tiles.manifest import with_test_part
-from bench.tiles.masks import find_masks
-from bench.tiles.own_groups import Ids, find_ids, given_ids, require_unmangled
-from bench.tiles.own_splits import IN_PATH, find_split, read_splits
-from bench.tiles.possible_ids import (
+from bench.tiles.custom import folders, tables
+from bench.tiles.custom.groups import Ids, find_ids, given_ids, require_unmangled
+from bench.tiles.custom.listing import Listing, nests, template_fields
+from bench.tiles.custom.masks import find_masks
+from bench.tiles.custom.possible_ids import (
     FEW_TILES,
     Proposal,
     end_of,
@@ -26,10 +21,12 @@ from bench.tiles.possible_ids import (
     shared_by_slides,
     shared_by_tiles,
 )
+from bench.tiles.custom.splits import IN_PATH, find_split, read_splits
+from bench.tiles.folders import MANIFEST, SUMMARY, entries, require_tiling_ended
+from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
+from bench.tiles.manifest import with_test_part
 from bench.tiles.tables import tidy
 
-MANIFEST, SUMMARY = "manifest.csv", "tiles.json"
-"""As `bench tile` writes them. A folder that has the table is read through it."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 NONE = "none"
 
@@ -65,24 +62,31 @@ class Reading(Settings):
 
     def samples(self, root: Path) -> list[Sample]:
         if not root.is_dir():
-            return self.samples_of(own_tables.read_listing(root, self.template))
+            return self.samples_of(tables.read_listing(root, self.template))
         masks = set(self.masks)
-        origins = [origin for origin in own_folders.image_origins(root) if origin not in masks]
-        return self.samples_of(own_folders.read_folder(root, origins, self.template or "*"))
+        origins = [origin for origin in folders.image_origins(root) if origin not in masks]
+        return self.samples_of(folders.read_folder(root, origins, self.template or "*"))
 
     def samples_of(self, listing: Listing) -> list[Sample]:
         if not listing.origins:
             return []
         blank = [""] * len(listing.origins)
-        labels = _spelt_alike("label", own_tables.values(listing, self.label)) if self.label else blank
+        labels = tables.values(listing, self.label) if self.label else blank
+        labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
         groups, slides = self._ids(listing) if self.group else (blank, blank)
-        folder = listing.folder
+        others = {name: cells for name, cells in listing.columns.items() if name != self.label}
         return [
-            Sample(origin, folder / origin, label or None, group or None, split, slide=slide or None)
-            for origin, label, group, split, slide in zip(
-                listing.origins, labels, groups, splits, slides, strict=True
+            Sample(
+                origin,
+                listing.folder / origin,
+                label=labels[row] or None,
+                group=groups[row] or None,
+                split=splits[row],
+                slide=slides[row] or None,
+                columns={name: cells[row] for name, cells in others.items()},
             )
+            for row, origin in enumerate(listing.origins)
         ]
 
     def _ids(self, listing: Listing) -> tuple[list[str], list[str]]:
@@ -92,18 +96,19 @@ class Reading(Settings):
         slides = [""] * len(ids)
         if self.slide:
             column = self.slide.column
-            slides = own_tables.values(listing, column) if column else self.slide.read(listing)
+            slides = tables.values(listing, column) if column else self.slide.read(listing)
         groups = ids
         if self.patients:
             slides = [slide or name for slide, name in zip(slides, ids, strict=True)]
-            patients = own_tables.patients_of(slides, Path(self.patients))
+            patients = tables.patients_of(slides, Path(self.patients))
             require_unmangled(self.patients, list(patients.values()))
             groups = [patients[slide] for slide in slides]
         barcodes = {name: patient_in(name) for name in set(groups)}
         slides = [
             slide or (name if barcodes[name] else "") for slide, name in zip(slides, groups, strict=True)
         ]
-        return _spelt_alike("group", [barcodes[name] or name for name in groups]), slides
+        groups = [barcodes[name] or name for name in groups]
+        return _spelt_alike("group", groups, lambda name: tidy(name).casefold()), slides
 
 
 class Settled(NamedTuple):
@@ -114,12 +119,12 @@ class Settled(NamedTuple):
 
 
 def settle(path: Path, options: Options) -> Settled:
-    """Notes say what was chosen, since no error would."""
+    """Decides how the data is read, and tells the user what it chose."""
     root = _through_manifest(path) if path.is_dir() else path
     if root.is_dir():
         listing, reading = _folder(root, options)
     elif root.suffix.lower() in TABLE_SUFFIXES:
-        listing, reading = own_tables.read_listing(root, options.path), Reading(template=options.path)
+        listing, reading = tables.read_listing(root, options.path), Reading(template=options.path)
     else:
         raise BenchError(f"{path} is neither a folder nor a CSV or TSV file. Save a sheet as 'CSV UTF-8'.")
     if not listing.origins:
@@ -133,28 +138,19 @@ def settle(path: Path, options: Options) -> Settled:
     if root.is_dir():
         _require_no_better_table(root, reading, options)
     samples = reading.samples_of(listing)
-    if options.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
+    are_patients = options.patients or all(patient_in(name or "") for name in {one.group for one in samples})
+    if are_patients:
         kind = "patient"
 
     used = {label, split, *(ids.column for ids in (group, slide) if ids)}
-    used.update(own_tables.LABELS, template_fields(options.path or "") if listing.lines else ())
+    used.update(tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
-    _say(listing, reading, kind, samples, unread)
-    if not options.group and not _are_patients(reading, samples):
+    _note_choices(listing, reading, kind, samples, unread)
+    # A patient may have several cases, and a name's `p12` may be a patch, so the kind alone does not tell.
+    is_patient_column = group and tables.SURELY_PATIENT.search(group.column or "")
+    if not (options.group or are_patients or is_patient_column):
         reading = _with_possible_ids(listing, reading, samples, unread)
     return Settled(root, reading, kind, samples)
-
-
-def _are_patients(reading: Reading, samples: Sequence[Sample]) -> bool:
-    """Beyond doubt. A patient may have several cases, and a name's `p12` may be a patch."""
-    if reading.patients or all(patient_in(name or "") for name in {sample.group for sample in samples}):
-        return True
-    return bool(reading.group and own_tables.SURELY_PATIENT.search(reading.group.column or ""))
-
-
-def require_tiling_ended(folder: Path) -> None:
-    if (folder / SUMMARY).exists() and (folder / "tiles").is_dir() and not (folder / MANIFEST).exists():
-        raise BenchError(f"{folder} has no {MANIFEST}, so its tiling did not end. Run `bench tile` again.")
 
 
 def _through_manifest(folder: Path) -> Path:
@@ -170,14 +166,14 @@ def _through_manifest(folder: Path) -> Path:
 
 
 def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
-    images = own_folders.image_origins(root)
+    images = folders.image_origins(root)
     if masks := find_masks(root, images):
         note(f"Left out {len(masks):,} masks: {some(sorted(masks), 2)}.")
     origins = [origin for origin in images if origin not in masks]
     template = options.path or (
-        own_folders.find_template(root, origins, options.labelled, options.group) if origins else "*"
+        folders.find_template(root, origins, options.labelled, options.group) if origins else "*"
     )
-    listing = own_folders.read_folder(root, origins, template)
+    listing = folders.read_folder(root, origins, template)
     if others := sorted(set(origins) - set(listing.origins)):
         if not listing.origins:
             raise BenchError(f"--path {template} fits no image in {root}, such as {others[0]}. Mend it.")
@@ -188,8 +184,8 @@ def _folder(root: Path, options: Options) -> tuple[Listing, Reading]:
 def _require_no_better_table(root: Path, reading: Reading, options: Options) -> None:
     """A table among the folders may hold the ids or the split that their names lack."""
     for table in (file for file in entries(root) if file.suffix.lower() in TABLE_SUFFIXES):
-        roles, flags = own_tables.roles_in(table), []
-        if roles & own_tables.ID_HEADINGS.keys() and not (reading.group or options.group):
+        roles, flags = tables.roles_in(table), []
+        if roles & tables.ID_HEADINGS.keys() and not (reading.group or options.group):
             flags.append("--group")
         if "split" in roles and not (reading.split or options.split):
             flags.append("--split")
@@ -207,7 +203,7 @@ def _label(listing: Listing, options: Options) -> str | None:
         return None
     if options.label:
         return listing.column(options.label)
-    return next((name for name in own_tables.LABELS if name in listing.columns), None)
+    return next((name for name in tables.LABELS if name in listing.columns), None)
 
 
 def _split(listing: Listing, options: Options, label: str | None) -> str | None:
@@ -224,7 +220,7 @@ def _groups(
         group, slide, kind = None, None, "group"
     elif options.group:
         group, kind = given_ids(listing, options.group)
-        columns = (Ids(column=name) for name in listing.columns if own_tables.kind_of(name) == "slide")
+        columns = (Ids(column=name) for name in listing.columns if tables.kind_of(name) == "slide")
         slide = next((ids for ids in columns if ids != group), None)
     elif found := find_ids(listing, taken):
         group, slide, kind = found[0].ids, found[1].ids if found[1:] else None, found[0].kind
@@ -235,7 +231,7 @@ def _groups(
     return group, slide, kind
 
 
-def _say(
+def _note_choices(
     listing: Listing, reading: Reading, kind: str, samples: Sequence[Sample], unread: Sequence[str]
 ) -> None:
     if listing.lines is None and reading.label:
@@ -244,22 +240,18 @@ def _say(
         note("It is read as an unlabelled pool. If its folders are classes, add it again with --labelled.")
     else:
         if unread:
-            note(f"Columns that are not read: {some(unread, 20)}.")
+            note(f"Columns that give no label, id or split: {some(unread, 20)}.")
         for role, column in (("label", reading.label), ("split", reading.split)):
             if column == IN_PATH:
-                note(
-                    "The folders in its paths give the split. To have splits drawn, add it with --split none."
-                )
+                note("The folders in its paths give the split. For random splits, add it with --split none.")
             elif column not in (None, role):
                 note(f"The column {column} is read as the {role}.")
     if reading.group:
-        place = (
-            f"the column {reading.group.column}" if reading.group.column and listing.lines else "its paths"
-        )
+        column = reading.group.column
+        place = f"the column {column}" if column and listing.lines else "its paths"
         names = sorted({str(sample.group) for sample in samples})
         note(f"Each tile's {kind} is read from {reading.patients or place}: {some(names, 3)}.")
-    splits = {sample.split for sample in samples}
-    if splits == {"train", "val"}:
+    if {sample.split for sample in samples} == {"train", "val"}:
         note("It has no test part, so val is tested on.")
 
 
@@ -285,7 +277,7 @@ def _end(listing: Listing, group: Ids) -> float:
     """Where the ids end in a path. A column stands before it, unless its heading says too little."""
     if group.pattern:
         return end_of(group.pattern, listing)
-    is_vague = listing.lines is not None and own_tables.kind_of(str(group.column)) in ("group", "specimen")
+    is_vague = listing.lines is not None and tables.kind_of(str(group.column)) in ("group", "specimen")
     return math.inf if is_vague else 1
 
 
@@ -296,18 +288,8 @@ def _crosses(ids: Sequence[str], splits: Sequence[Part | None]) -> bool:
     return "test" not in parts or any((name, False) in placed for name, tested in placed if tested)
 
 
-def _spelt_alike(role: str, values: Iterable[str]) -> list[str]:
-    """Values that differ only in letter case or spacing are one, and so are labels that are one number."""
-    values = list(values)
-    key: Callable[[str], Hashable] = _label_key if role == "label" else lambda value: tidy(value).casefold()
-    counts, chosen, spelling = Counter(values), dict[Hashable, str](), {}
-    for value in sorted(counts, key=lambda value: (len(tidy(value)), -counts[value], value)):
-        spelling[value] = chosen.setdefault(key(value), tidy(value))
+def _spelt_alike(role: str, values: list[str], key: Callable[[str], Hashable]) -> list[str]:
+    spelling = usual_spellings(values, key)
     if merged := [f"'{value}' as '{usual}'" for value, usual in spelling.items() if value != usual]:
         note(f"Reading the {role} {some(merged)}.")
     return [spelling[value] for value in values]
-
-
-def _label_key(label: str) -> Hashable:
-    number = number_in(tidy(label))
-    return tidy(label).casefold() if number is None else number
