@@ -22,6 +22,7 @@ LAYERS = (
     "publishing",
     "deployment",
     "engine",
+    "steps",
     "results",
     "evaluation",
     "training",

@@ -13,6 +13,7 @@ class Kind(StrEnum):
     methods = "methods"
     datasets = "datasets"
     protocols = "protocols"
+    evaluators = "evaluators"
     suites = "suites"
 
 
@@ -36,7 +37,7 @@ def _text(value: object) -> str:
 
 def _rows(kind: Kind) -> list[dict[str, Any]]:
     """Imports no built-in method or protocol, and so no torch."""
-    from bench.registry import DATASETS, METHODS, PROTOCOLS
+    from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS
 
     match kind:
         case Kind.methods:
@@ -60,6 +61,10 @@ def _rows(kind: Kind) -> list[dict[str, Any]]:
             return [
                 {"name": name, "version": entry.attributes.get("version"), "description": entry.summary}
                 for name, entry in PROTOCOLS.entries.items()
+            ]
+        case Kind.evaluators:
+            return [
+                {"name": name, "description": entry.summary} for name, entry in EVALUATORS.entries.items()
             ]
         case Kind.suites:
             from bench.suites.suite import BUILT_IN, load_suite

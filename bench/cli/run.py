@@ -87,9 +87,11 @@ def command(
     from bench.suites.overrides import parse_assignments
 
     # Before torch is imported, so that a mistyped name is told at once.
-    for registry, names in [(METHODS, method), (PROTOCOLS, protocol), (DATASETS, source), (DATASETS, target)]:
-        for text in names or ():
-            registry.require_known(text)
+    typed = [(METHODS.require_known, method), (PROTOCOLS.require_known, protocol)]
+    for require_known, names in [*typed, (DATASETS.require_known, source), (DATASETS.require_known, target)]:
+        for name in ",".join(names or ()).split(","):
+            if name.strip():
+                require_known(name.strip())
     request: dict[str, Any] = {
         "method": method or None,
         "protocol": protocol or None,

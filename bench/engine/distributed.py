@@ -35,7 +35,7 @@ from bench.cache import cache_folder
 from bench.engine.job import Failure, Job, JobFailed, is_importable
 from bench.engine.step import Context, Node, Step, reported
 from bench.errors import BenchError
-from bench.interfaces.method import Method, division_of
+from bench.interfaces.method import Method, loss_scope
 from bench.storage import home
 from bench.tiles.manifest import Subset
 from bench.tiles.store import TileStore
@@ -124,8 +124,8 @@ def with_world_size(hardware: Hardware) -> Hardware:
     if group := process_group():
         if hardware.devices > 1 and group.world_size % hardware.devices:
             raise BenchError(
-                f"--devices {hardware.devices} does not fit the {group.world_size} processes that were started. "
-                "Leave it out: each takes one device."
+                f"--devices {hardware.devices} does not fit the {group.world_size} processes that were "
+                "started. Leave it out: each takes one device."
             )
         hardware = replace(hardware, devices=group.world_size)
     elif hardware.device == "cuda" and hardware.devices > (found := torch.cuda.device_count()):
@@ -155,7 +155,7 @@ class ListedRows(Node[Subset]):
 
 
 def why_not_distributed(method: type[Method], batch_size: int, world_size: int) -> str | None:
-    if division_of(method) is None:
+    if loss_scope(method) is None:
         return "its losses are marked neither @bench.per_tile nor @bench.gathering"
     if batch_size % world_size:
         return f"its {batch_size} tiles do not divide among {world_size} devices"

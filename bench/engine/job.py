@@ -100,6 +100,12 @@ def is_importable(kind: type) -> bool:
     return _address(kind) is not None and all(base.__module__ != "__main__" for base in kind.__mro__)
 
 
+def require_importable(kind: type) -> None:
+    if not is_importable(kind):
+        name = getattr(kind, "name", kind.__qualname__)
+        raise BenchError(f"Jobs cannot import {name} from this script. Give it as a file.")
+
+
 def _address(kind: type) -> dict[str, Any] | None:
     module: object = sys.modules.get(kind.__module__)
     found = module
@@ -127,9 +133,7 @@ def _encoded(value: object, files: set[Path]) -> object:
         return {"path": str(value)}
     if not isinstance(value, type):
         return {"value": value}
-    if not is_importable(value):
-        name = getattr(value, "name", value.__qualname__)
-        raise BenchError(f"Jobs cannot import {name} from this script. Give it as a file.")
+    require_importable(value)
     if value.__module__.startswith(PREFIX):
         files.add(Path(str(sys.modules[value.__module__].__file__)))
     return {**(_address(value) or {}), "code": None if issubclass(value, Dataset) else code_digest(value)}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from bench.cache import NotCached, digest, only_looking
 from bench.engine.distributed import on_rank_zero, process_group, with_world_size
 from bench.engine.graph import Experiment, Graph
-from bench.engine.job import is_importable
+from bench.engine.job import require_importable
 from bench.engine.output import Output
 from bench.engine.plan import Plan, Wanted, make_plan
 from bench.engine.step import Chip, Context, Node, Step, walk
@@ -299,5 +299,4 @@ def _require_runnable(
     sbatch_options(slurm)
     evaluators = map(type, plan.evaluators.values())
     for plugin in (*(spec.method for spec in plan.methods), *plan.sources, *plan.targets, *evaluators):
-        if not is_importable(plugin):
-            raise BenchError(f"Jobs cannot import {plugin.name} from this script. Give it as a file.")
+        require_importable(plugin)

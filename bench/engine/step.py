@@ -153,7 +153,8 @@ class Context:
             except (NotCached, Busy):
                 raise
             except (Exception, SystemExit) as error:  # days of other work should not end with it
-                self.failures[node.id] = error if error in self.failures.values() else reported(error)
+                inherited = (known for known in self.failures.values() if known is error)
+                self.failures[node.id] = next(inherited, None) or reported(error)
         if node.id in self.failures:
             raise self.failures[node.id].with_traceback(None)
         return cast(T, self._values[node.id])

@@ -12,10 +12,25 @@ from typing import Literal
 from filelock import Timeout
 from pydantic import BaseModel
 
-from bench.cache import CHECKPOINT, DAYS_KEPT, INDEX, STEPS, cache_folder, is_whole, lock_of
+from bench.cache import CHECKPOINT, DAYS_KEPT, INDEX, cache_folder, is_whole, lock_of
 from bench.errors import BenchError, some, unknown
 from bench.progress import note
 
+BUILT_IN = (
+    "generated",
+    "tiles",
+    "normalised",
+    "pretraining",
+    "cost",
+    "features",
+    "probe",
+    "knn",
+    "fine-tuning",
+    "retest",
+    "scores",
+    "pictures",
+)
+"""Kinds of step, in the order of a run. Plug-ins add theirs."""
 PRECIOUS = ("tiles", "pretraining", "fine-tuning")
 """Training takes days, and a tile store may have outlived its images."""
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -32,12 +47,12 @@ class CacheEntry(BaseModel, frozen=True):
 
 def cache_entries() -> list[CacheEntry]:
     """By step, the largest first. Folders that bench did not make are no entries."""
-    entries = []
-    for step in STEPS:
+    entries, steps = [], _steps()
+    for step in steps:
         for folder in filter(_is_entry, (cache_folder() / step).glob("*/")):
             with suppress(FileNotFoundError):  # a run may finish or replace it meanwhile
                 entries.append(_entry(step, folder))
-    return sorted(entries, key=lambda entry: (STEPS.index(entry.step), -entry.bytes, entry.folder))
+    return sorted(entries, key=lambda entry: (steps.index(entry.step), -entry.bytes, entry.folder))
 
 
 def prune_cache(
@@ -69,9 +84,15 @@ def remove_entries(entries: Sequence[CacheEntry]) -> list[CacheEntry]:
 def _chosen(steps: Sequence[str]) -> set[str]:
     parts = [steps] if isinstance(steps, str) else steps
     names = {name.strip().lower() for part in parts for name in part.split(",")}
-    for name in names - {"all", *STEPS}:
-        raise unknown("step", name, ["all", *STEPS])
-    return set(STEPS) if "all" in names else names or set(STEPS) - set(PRECIOUS)
+    known = set(_steps())
+    for name in names - {"all", *known}:
+        raise unknown("step", name, ["all", *known])
+    return known if "all" in names else names or known - set(PRECIOUS)
+
+
+def _steps() -> list[str]:
+    others = {lock.parent.name for lock in cache_folder().glob("*/*.lock") if _is_entry(lock.with_suffix(""))}
+    return [*BUILT_IN, *sorted(others.difference(BUILT_IN))]
 
 
 def _is_entry(folder: Path) -> bool:

@@ -37,8 +37,8 @@ def png(figure: "Figure") -> bytes:
     return file.getvalue()
 
 
-def save_figure(figure: "Figure", path: Path) -> Path:
+def save_png(picture: bytes, path: Path) -> Path:
     """A run's plot. If somebody's file has that name, it gets another, which is returned."""
     outputs = Outputs("run", recognises=is_drawn)
-    outputs.write(place := outputs.place_for(path), png(figure))
+    outputs.write(place := outputs.place_for(path), picture)
     return place

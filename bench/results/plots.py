@@ -12,7 +12,7 @@ from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
 from bench.results.cells import METRIC_NAMES, is_optimistic, tagged
-from bench.results.figures import COLOURS, new_figure, plain, save_figure
+from bench.results.figures import COLOURS, new_figure, plain, png, save_png
 from bench.results.files import file_stem
 from bench.results.pooling import Pooled, row_name, several_seeds
 from bench.results.precision import by_target, pass_name
@@ -33,7 +33,7 @@ def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
     for title, board in titled(records).items():
         first, data = board[0], sorted({item for record in board for item in record.data.items()})
         stem = file_stem(first.suite, first.protocol, digest([first.conditions, data])[:6])
-        paths.append(save_figure(plot(title, board), folder / f"{stem}.png"))
+        paths.append(save_png(png(plot(title, board)), folder / f"{stem}.png"))
     return paths
 
 

@@ -110,7 +110,7 @@ class Store(Step[TileStore]):
 
 @dataclass(frozen=True)
 class TestTiles(Node[Manifest]):
-    """A target's manifest, in which the tiles with this value in `column`, if one is given, are the test part."""
+    """A target's manifest. Given a `column`, the tiles with this value in it are the test part."""
 
     tiles: Select
     column: str | None = None

@@ -86,13 +86,13 @@ class Evaluate(Step[Outputs]):
     def kind(self) -> str:  # type: ignore[override]
         return self.evaluator.name.replace(":", "-")
 
-    verb = kind  # type: ignore[assignment]
+    verb = kind
 
     def run(self, context: Context, folder: Path) -> None:
         splits, evaluator = context.get(self.splits), self.evaluator(self.config)
         device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
         features = torch.from_numpy(np.load(context.get(self.features))).to(device)
-        classes, repeats, notes = len(splits.manifest.classes), [], []
+        classes, repeats, notes = len(splits.manifest.classes), [], list[str]()
         with progress(
             context.title(self, f"Fitting {self.evaluator.name} of"), len(splits.repeats)
         ) as advance:

@@ -256,7 +256,8 @@ class Pretrain(Initialise):
             rows = rows[store.manifest.labels[rows] >= 0]
             if len(np.unique(store.manifest.labels[rows])) < 2:
                 raise BenchError(
-                    f"{self.method.name} trains on labels, and {self.tiles} has too few. Choose another source."
+                    f"{self.method.name} trains on labels, and {self.store} has too few. "
+                    "Choose another source."
                 )
         return Loader(store, rows, min(self.batch_size, len(rows)), labelled=self.method.supervised)
 

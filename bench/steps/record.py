@@ -103,7 +103,7 @@ class Cell(Node[Record]):
             budget[evaluator.name] = evaluator.config.model_dump(mode="json") | {"code": code}
         changes = plan.changes_for(self.protocol, evaluator)
         designs = {one.design or one.fingerprint for one in map(context.get, self.evaluation.target.folds)}
-        data = {"target": min(designs) if len(designs) == 1 else digest(sorted(designs))}
+        data: dict[Any, str] = {"target": min(designs) if len(designs) == 1 else digest(sorted(designs))}
         if model.source:
             data["source"] = context.get(model.source.training).fingerprint
         step_code = code_digest(Pretrain) if model.source else None

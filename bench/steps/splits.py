@@ -141,7 +141,8 @@ def _caveats(
         word, consequence = words[part]
         for number, label in enumerate(manifest.classes):
             if lacking := sum(number not in manifest.labels[getattr(split, part)] for split in repeats):
-                yield f"{name}: {label} has no {word} tile in {lacking} of {len(repeats)} repeats; {consequence}."
+                where = f"in {lacking} of {len(repeats)} repeats"
+                yield f"{name}: {label} has no {word} tile {where}; {consequence}."
     if lacking := sum(not len(split.validation) for split in repeats):
         yield (
             f"{name}: {lacking} of {len(repeats)} repeats can spare no validation part "

@@ -97,7 +97,7 @@ def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple
 def with_test_rows(
     name: str, manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int
 ) -> tuple[Split, ...]:
-    """Each repeat redraws training and validation tiles from `rest`, apart from the groups and copies of `test`."""
+    """Each repeat trains and validates on `rest`, without the groups and copies of `test`."""
     labelled = manifest.labels != UNLABELLED
     if manifest.is_grouped:
         rest = rest[~np.isin(manifest.group_numbers[rest], manifest.group_numbers[test])]

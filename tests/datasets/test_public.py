@@ -16,7 +16,6 @@ from bench.datasets import camelyon16, camelyon_files
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.splits import monte_carlo
-from bench.tiles.store import tile_store
 
 
 def held(name, root=None):
@@ -91,7 +90,7 @@ def test_real_nct_crc_tiles_take_their_label_from_the_folder(real_data):
 def test_pcam_from_hdf5_has_its_pixels_labels_and_slides():
     tiles = layouts.pcam("h5")
     opened = held("pcam", "h5")
-    store = tile_store(opened, opened.manifest, 32)
+    store = toys.stored(opened.dataset.name, 32)
     for tile, origin, label in zip(store.tiles, store.manifest.origins, store.manifest.labels, strict=True):
         part, row = origin.split("/")
         assert np.array_equal(tile.transpose(1, 2, 0), tiles[part][int(row)])

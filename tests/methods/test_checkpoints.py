@@ -14,10 +14,9 @@ from torch.testing import assert_close
 import bench
 import toys
 from bench.engine.plan import make_plan
-from bench.engine.pretraining import pretrain
 from bench.registry import METHODS
+from bench.steps.pretrain import Initialise
 from bench.suites.suite import load_suite
-from bench.training.hardware import Hardware
 from bench.transforms.stain import estimate_stains, stain_images, standardise_brightness
 
 IMAGENET = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -35,7 +34,7 @@ def features(name, saved, tiles=TILES, **options):
     torch.save(saved, "file.pth", **options)
     method, suite = METHODS.get(name), load_suite(toys.SUITE)[1]
     config = method.Config(checkpoint="file.pth")
-    return pretrain(method, config, None, suite, Hardware("cpu", "fp32"), 0, title=name).encoder()(tiles)
+    return toys.context().get(Initialise(method, config, suite.architecture, 0)).encoder()(tiles)
 
 
 def same(ours, theirs):

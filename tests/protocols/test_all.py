@@ -7,7 +7,7 @@ from PIL import Image
 
 import bench
 import toys
-from bench.engine import fine_tuning
+from bench.evaluation import finetune
 from bench.registry import PROTOCOLS
 from bench.transforms.perturbation import Perturbation
 
@@ -121,14 +121,14 @@ def test_an_encoder_that_saw_a_target_s_labels_gets_no_fraction_of_them():
 
 
 def test_fine_tuning_sees_only_the_fraction(monkeypatch):
-    sizes, original = set(), fine_tuning.fine_tune
-    monkeypatch.setattr(
-        fine_tuning,
-        "fine_tune",
-        lambda encoder, store, draw, *rest: (
-            sizes.add((len(draw.train), len(draw.validation))) or original(encoder, store, draw, *rest)
-        ),
-    )
+    sizes, original = set(), finetune.fine_tune
+
+    def fine_tune(task, recipe):
+        sizes.add((len(task.split.train), len(task.split.validation)))
+        assert (task.store.manifest.labels >= 0).sum() == len(task.split.train) + len(task.split.validation)
+        return original(task, recipe)
+
+    monkeypatch.setattr(finetune, "fine_tune", fine_tune)
     toys.run(
         toys.Linear, protocol="data-fraction", evaluation="finetune", settings={"protocol.fractions": "0.5,1"}
     )

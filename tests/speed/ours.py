@@ -14,15 +14,13 @@ import bench
 import materials
 import toys
 from bench.evaluation.features import extract_features
-from bench.evaluation.probe import fit_probe
+from bench.evaluation.linear import Probe
 from bench.evaluation.recipes import ProbeRecipe
 from bench.methods.gcmae import InfoNCE, MemoryBank
-from bench.registry import DATASETS
 from bench.storage import home
 from bench.suites.suite import load_suite
-from bench.tiles.catalogue import open_dataset
 from bench.tiles.splits import Split
-from bench.tiles.store import TileStore, tile_store
+from bench.tiles.store import TileStore
 from bench.training.fabric import fabric_for
 from bench.training.hardware import Hardware
 from bench.training.loader import Loader
@@ -67,8 +65,7 @@ def steps(name, suite, folder, hardware, bank, count):
 
 
 def stored(dataset, side):
-    opened = open_dataset(DATASETS.get(dataset))
-    return tile_store(opened, opened.manifest, side)
+    return toys.stored(dataset, side)
 
 
 def one_epoch(name, store, hardware):
@@ -100,8 +97,8 @@ def probe(device):
     features = features.to(device)
 
     def repeat(draw):
-        fitted = fit_probe(features, labels, materials.CLASSES, draw, ProbeRecipe().cs)
-        predicted = fitted.classifier.probabilities(features[draw.test]).argmax(dim=1).cpu().numpy()
+        found = Probe(ProbeRecipe()).classify(bench.FeatureTask(features, labels, materials.CLASSES, draw, 0))
+        predicted = found.probabilities.argmax(dim=1).cpu().numpy()
         return (predicted == labels[draw.test]).mean()
 
     return lambda: np.mean([repeat(Split(*draw)) for draw in draws])

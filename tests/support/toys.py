@@ -10,10 +10,14 @@ from PIL import Image
 from torch import nn
 
 import bench
+from bench.engine.graph import Graph
+from bench.engine.plan import make_plan
 from bench.plugin_index import Index
-from bench.registry import METHODS
+from bench.registry import DATASETS, METHODS
+from bench.steps.data import Select, Store
 from bench.suites.suite import load_suite
 from bench.tiles.manifest import Manifest
+from bench.training.hardware import Hardware
 from bench.transforms.preprocess import Preprocess, to_float
 
 SUITE = str(Path(__file__).with_name("toy.toml"))
@@ -67,6 +71,25 @@ TOY = dataset("toy")
 def run(method, source=TOY, target=TOY, protocol="transfer", **options):
     options = {"suite": SUITE, "out": None, "device": "cpu", "precision": "fp32"} | options
     return bench.run(method, protocol, source=source, target=target, **options)
+
+
+def context():
+    return bench.Context.on(Hardware("cpu", "fp32"))
+
+
+def graph(method, source=TOY, target=TOY, protocol="transfer", **options):
+    """Planned, and not run."""
+    planned = Graph(make_plan(method, protocol, SUITE, source, target, **options), context())
+    planned.add_protocols()
+    return planned
+
+
+def steps(planned, kind):
+    return [node for node in planned.nodes if type(node) is kind]
+
+
+def stored(name, size):
+    return context().get(Store(Select(DATASETS.get(name), False, None, None, 0), size))
 
 
 def record_of(results, method, **setting):

@@ -102,10 +102,12 @@ def test_a_dry_run_knows_of_a_pretraining_that_diverged():
     assert ("pretrain", "fails") in states(settings=settings)
 
 
-def test_a_dry_run_tells_a_protocol_s_mistake_from_a_result_that_is_not_there_yet():
+def test_a_dry_run_finds_a_protocol_s_mistakes():
     def protocol(run):
         return bench.register("mine")(type("Mine", (bench.Protocol,), {"version": 1, "run": run}))
 
     assert ("run", "fails") in states(protocol=protocol(lambda self, study: study.paris()))
-    peeking = protocol(lambda self, study: [model.weights for model, _ in study.pairs()])
-    assert {state for _, state in states(protocol=peeking)} == {"to do"}
+    peeking = protocol(lambda self, study: [study.probe(*pair).scores for pair in study.pairs()])
+    assert ("run", "fails") in states(protocol=peeking)
+    with pytest.raises(bench.RunFailed, match="only plans"):
+        toys.run(toys.Linear, protocol=peeking)

@@ -7,14 +7,15 @@ import sys
 from itertools import cycle, product
 from pathlib import Path
 
+import faults
 import pytest
 
 import bench
-import mishaps
 import toys
-from bench.cache import STEPS
+from bench.maintenance.pruning import BUILT_IN
 
-ENVIRONMENT = {"PYTHONPATH": str(mishaps.SUPPORT), "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {"PYTHONPATH": str(faults.SUPPORT), "OMP_NUM_THREADS": "1"}
+STEPS = [*(step for step in BUILT_IN if step != "pictures"), "fp16"]
 CODES = {"SIGINT": 130, "full": 2, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
 
 
@@ -24,7 +25,7 @@ def rerun(cli, monkeypatch):
 
     def scores(folder):
         monkeypatch.setenv("BENCH_HOME", str(Path(folder, "home").absolute()))
-        done = cli(*mishaps.COMMAND, "--out", Path(folder, "results"))
+        done = cli(*faults.COMMAND, "--out", Path(folder, "results"))
         assert done.code == 0, done.err
         records = bench.read_results(Path(folder, "results"))
         return {r.identity: (r.metrics, r.provenance.weights) for r in records}
@@ -43,18 +44,18 @@ def finished(folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_whatever_befalls_a_step_the_rerun_keeps_what_was_finished_and_gives_the_same(rerun):
-    """The steps take the mishaps in turn. With BENCH_TEST_ALL_FAULTS set, each takes them all."""
+    """The steps take the faults in turn. With BENCH_TEST_ALL_FAULTS set, each takes them all."""
     steps = [*STEPS, "checkpoint", "record"]
     pairs = product(CODES, steps) if os.environ.get("BENCH_TEST_ALL_FAULTS") else zip(cycle(CODES), steps)
-    cases = [f"{mishap}:{step}" for mishap, step in pairs]
-    subprocess.run([sys.executable, mishaps.__file__, *cases], env=os.environ | ENVIRONMENT, check=True)
+    cases = [f"{fault}:{step}" for fault, step in pairs]
+    subprocess.run([sys.executable, faults.__file__, *cases], env=os.environ | ENVIRONMENT, check=True)
     expected = rerun("uninterrupted")
     assert {folder.name for folder in Path("uninterrupted/home/cache").iterdir()} == set(STEPS)
     for case in cases:
-        mishap, said = case.partition(":")[0], Path(case, "err").read_text()
-        assert int(Path(case, "code").read_text()) == CODES[mishap], (case, said)
+        fault, said = case.partition(":")[0], Path(case, "err").read_text()
+        assert int(Path(case, "code").read_text()) == CODES[fault], (case, said)
         assert "Traceback" not in said, case
-        if mishap != "SIGKILL":
+        if fault != "SIGKILL":
             assert "What was finished is kept" in said, case
             assert not list(Path(case).rglob("*.tmp")), case
         kept = finished(case)
@@ -75,7 +76,7 @@ def test_a_cache_with_a_truncated_file_in_every_entry_gives_the_same(rerun, inde
 
 
 def test_two_runs_that_share_a_home_pretrain_once():
-    data = mishaps.SUPPORT / "toy_tiles.py"
+    data = faults.SUPPORT / "toy_tiles.py"
     command = [sys.executable, "-m", "bench", "run", "--method", "mae", "--protocol", "transfer"]
     command += ["--suite", toys.SUITE, "--source", data, "--target", data, "--set", "epochs=30"]
     options = {"env": os.environ | ENVIRONMENT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -16,9 +16,9 @@ from torch.nn import functional as F
 
 import bench
 import toys
-from bench.engine.resolution import native_side
 from bench.registry import METHODS
 from bench.results.pooling import pool_seeds
+from bench.steps.resolution import native_side
 from bench.transforms.preprocess import UNCHANGED, Preprocess
 
 

@@ -7,9 +7,8 @@ import pytest
 import bench
 import toys
 from bench.engine.plan import make_plan
-from bench.engine.rehearsal import foresee
 from bench.registry import METHODS
-from bench.training.hardware import Hardware
+from bench.steps.pretrain import Pretrain
 
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
 
@@ -111,7 +110,7 @@ def test_no_choice_moves_with_labels_that_the_cell_lacks(monkeypatch):
         label = toys.INFO.classes[(tile + 1) % 2]
         return dataclasses.replace(sample, label=label) if group >= 2 and tile >= 2 else sample
 
-    monkeypatch.setattr("bench.engine.study.with_fewer_labels", first_two)
+    monkeypatch.setattr("bench.steps.splits.with_fewer_labels", first_two)
     found = []
     for listed in (toys.samples(), list(map(turned, toys.samples()))):
         data = toys.dataset("toy", listed)
@@ -125,8 +124,11 @@ def test_an_encoder_that_was_trained_on_the_labels_gets_no_fraction_under_any_pr
 
 
 def test_the_pretraining_without_labels_is_a_job_of_its_own():
-    plan = make_plan(toys.Linear, "data-fraction", toys.SUITE, toys.TOY, toys.TOY, SEARCH, 0)
-    assert [one.reads_labels for one in foresee(plan, Hardware("auto", "auto"))[0]] == [True, False]
+    planned = toys.graph(toys.Linear, protocol="data-fraction", settings=SEARCH)
+    assert [(one.lr is None, one.config.learning_rate) for one in toys.steps(planned, Pretrain)] == [
+        (True, 0.04),
+        (False, 0.01),
+    ]
 
 
 def test_a_subclass_gets_the_suite_s_settings_of_its_parent_but_keeps_its_own_defaults():
@@ -138,5 +140,5 @@ def test_a_subclass_gets_the_suite_s_settings_of_its_parent_but_keeps_its_own_de
             local_crops: int = 4
 
     plan = make_plan(Mine, "transfer", toys.SUITE, toys.TOY, toys.TOY, {}, 0)
-    assert (plan.entrants[0].config.prototypes, plan.entrants[0].config.local_crops) == (32, 4)
-    assert plan.entrants[0].variant == {"prototypes": 32}
+    assert (plan.methods[0].config.prototypes, plan.methods[0].config.local_crops) == (32, 4)
+    assert plan.methods[0].variant == {"prototypes": 32}

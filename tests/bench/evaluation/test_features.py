@@ -105,7 +105,7 @@ def test_a_batch_that_does_not_fit_goes_through_in_parts():
 @pytest.mark.parametrize("native", ["bf16", "fp32"])
 def test_fast_features_have_their_own_board_and_are_never_emulated(native, monkeypatch):
     toys.keep_floors(monkeypatch)
-    monkeypatch.setattr("bench.engine.study.fastest_precision", lambda device: native)
+    monkeypatch.setattr("bench.engine.step.fastest_precision", lambda device: native)
     [quick], [exact] = toys.run("vit-random", settings={"fast_features": True}), toys.run("vit-random")
     assert quick.conditions != exact.conditions
     assert (quick.metrics == exact.metrics) == (native == "fp32")

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import toys
-from bench import Setup
+from bench import EncoderTask, Setup
 from bench.evaluation import finetune
 from bench.evaluation.finetune import FineTuning, classify, fine_tune
 from bench.evaluation.recipes import FineTuneRecipe
@@ -17,16 +17,18 @@ from bench.training import loop
 from bench.training.hardware import Hardware
 
 CPU = Hardware("cpu", "fp32")
-DRAW = Split(np.arange(32), np.arange(32, 48), np.arange(48, 64))
+SPLIT = Split(np.arange(32), np.arange(32, 48), np.arange(48, 64))
 
 
 def store():
     return TileStore(toys.batch(64).tiles.numpy(), toys.manifest([0, 1] * 32), "")
 
 
-def tuned(encoder, tiles=None, draw=DRAW, hardware=CPU, **recipe):
+def tuned(encoder, tiles=None, draw=SPLIT, hardware=CPU, **recipe):
     recipe = FineTuneRecipe(**{"epochs": 3, "least_steps": 1, "learning_rate": 0.05} | recipe)
-    return fine_tune(encoder, tiles or store(), draw, recipe, 16, hardware, 0, Path("checkpoint.pt"), "")
+    return fine_tune(
+        EncoderTask("", encoder, tiles or store(), draw, 0, 16, hardware, Path("checkpoint.pt"), ""), recipe
+    )
 
 
 def tuning(classes=2, **recipe):
@@ -73,7 +75,7 @@ def test_every_weight_of_the_backbone_moves(name):
 def test_it_learns(device, precision):
     hardware = Hardware(device, precision)
     best = tuned(toys.build("resnet-supervised").encoder(), hardware=hardware, epochs=15, magnitude=None).best
-    assert (classify(best, store(), DRAW.test, hardware)[1].argmax(axis=1) == DRAW.test % 2).mean() > 0.75
+    assert (classify(best, store(), SPLIT.test, hardware)[1].argmax(axis=1) == SPLIT.test % 2).mean() > 0.75
 
 
 def test_the_epoch_is_chosen_on_validation_and_its_weights_are_kept(monkeypatch):
@@ -86,16 +88,16 @@ def test_the_epoch_is_chosen_on_validation_and_its_weights_are_kept(monkeypatch)
     monkeypatch.setattr(finetune, "classify", noting)
     monkeypatch.setattr(finetune, "balanced_accuracy", lambda *_: next(scores))
     method = tuned(toys.build("simclr").encoder())
-    assert [rows for rows, _ in seen] == [DRAW.validation.tolist()] * 3
+    assert [rows for rows, _ in seen] == [SPLIT.validation.tolist()] * 3
     assert (int(method.best_epoch), float(method.best_score)) == pytest.approx((2, 0.9))
     assert [same(method.best, classifier) for _, classifier in seen] == [False, True, False]
 
 
 def test_test_tiles_shape_nothing_and_without_validation_the_last_epoch_counts():
     other = store()
-    other.tiles[DRAW.test], other.manifest.labels[DRAW.test] = 0, 0
+    other.tiles[SPLIT.test], other.manifest.labels[SPLIT.test] = 0, 0
     assert same(*(tuned(toys.build("mae").encoder(), tiles) for tiles in (store(), other)))
-    method = tuned(toys.build("mae").encoder(), draw=Split(DRAW.train, np.arange(0), DRAW.test))
+    method = tuned(toys.build("mae").encoder(), draw=Split(SPLIT.train, np.arange(0), SPLIT.test))
     assert method.best_epoch == 3
     assert same(method.best, method.classifier)
 
@@ -115,7 +117,7 @@ def test_a_killed_run_resumes_with_its_best_epoch(monkeypatch):
 
 def test_few_tiles_get_more_epochs():
     method = tuned(
-        toys.build("mae").encoder(), draw=Split(np.arange(5), np.arange(0), DRAW.test), least_steps=7
+        toys.build("mae").encoder(), draw=Split(np.arange(5), np.arange(0), SPLIT.test), least_steps=7
     )
     assert (method.setup.steps, method.best_epoch) == (7, 7)
 

@@ -4,11 +4,16 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from bench import FeatureTask
 from bench.evaluation import knn
 from bench.evaluation.recipes import KnnRecipe
 from bench.tiles.splits import Split
 
-DRAW = Split(np.arange(300), np.arange(300, 450), np.arange(450, 600))
+SPLIT = Split(np.arange(300), np.arange(300, 450), np.arange(450, 600))
+
+
+def classify(features, labels, classes, split, recipe):
+    return knn.NearestNeighbours(recipe).classify(FeatureTask(features, labels, classes, split, 0))
 
 
 def problem():
@@ -20,31 +25,29 @@ def problem():
 def test_it_agrees_with_scikit_learn_and_picks_k_on_validation(monkeypatch, device):
     monkeypatch.setattr(knn, "SIMILARITIES_AT_ONCE", 300 * 64)
     features, labels = problem()
-    centred = (features - features[DRAW.train].mean(dim=0)).double().numpy()
+    centred = (features - features[SPLIT.train].mean(dim=0)).double().numpy()
     theirs = {
         k: KNeighborsClassifier(k, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07))
         for k in (1, 7, 40)
     }
     for model in theirs.values():
-        model.fit(centred[DRAW.train], labels[DRAW.train])
+        model.fit(centred[SPLIT.train], labels[SPLIT.train])
     scores = {
-        k: balanced_accuracy_score(labels[DRAW.validation], model.predict(centred[DRAW.validation]))
+        k: balanced_accuracy_score(labels[SPLIT.validation], model.predict(centred[SPLIT.validation]))
         for k, model in theirs.items()
     }
-    labels[DRAW.test] = 99
-    ours = knn.classify_by_neighbours(features.to(device), labels, 3, DRAW, KnnRecipe(ks=(40, 1, 7)))
-    assert (ours.k, ours.validation_score) == pytest.approx(
+    labels[SPLIT.test] = 99
+    ours = classify(features.to(device), labels, 3, SPLIT, KnnRecipe(ks=(40, 1, 7)))
+    assert (ours.chosen["k"], ours.validation) == pytest.approx(
         (max(scores, key=scores.get), max(scores.values()))
     )
-    assert ours.k > 1
+    assert ours.chosen["k"] > 1
     np.testing.assert_allclose(
-        ours.probabilities, theirs[ours.k].predict_proba(centred[DRAW.test]), atol=1e-4
+        ours.probabilities, theirs[ours.chosen["k"]].predict_proba(centred[SPLIT.test]), atol=1e-4
     )
 
 
 def test_it_works_with_fewer_tiles_than_neighbours_and_no_validation():
     features, labels = problem()
-    found = knn.classify_by_neighbours(
-        features, labels, 4, Split(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe()
-    )
-    assert (found.k, found.probabilities.argmax(axis=1).tolist()) == (3, [0, 1, 2])
+    found = classify(features, labels, 4, Split(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe())
+    assert (found.chosen["k"], found.probabilities.argmax(axis=1).tolist()) == (3, [0, 1, 2])

@@ -8,14 +8,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bench import FeatureTask
+from bench.evaluation.linear import Probe
 from bench.evaluation.logistic import fit_path
 from bench.evaluation.metrics import calibration_error, recalls, score
-from bench.evaluation.probe import fit_probe
 from bench.evaluation.recipes import ProbeRecipe
 from bench.tiles.splits import Split
 
 CS = ProbeRecipe().cs
-DRAW = Split(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
+SPLIT = Split(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
 
 
 def problem(classes):
@@ -26,7 +27,9 @@ def problem(classes):
 
 def reference(features, labels, c):
     regression = LogisticRegression(C=c, tol=1e-10, max_iter=10_000)
-    return make_pipeline(StandardScaler(), regression).fit(features[DRAW.train].double(), labels[DRAW.train])
+    return make_pipeline(StandardScaler(), regression).fit(
+        features[SPLIT.train].double(), labels[SPLIT.train]
+    )
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -34,11 +37,11 @@ def reference(features, labels, c):
 def test_probabilities_agree_with_scikit_learn(classes, device):
     features, labels = problem(classes)
     path = fit_path(
-        features[DRAW.train].to(device), torch.from_numpy(labels[DRAW.train]).to(device), classes, CS
+        features[SPLIT.train].to(device), torch.from_numpy(labels[SPLIT.train]).to(device), classes, CS
     )
     for c, ours in zip(CS, path, strict=True):
-        theirs = reference(features, labels, c).predict_proba(features[DRAW.test].double())
-        assert np.abs(ours.probabilities(features[DRAW.test].to(device)).cpu().numpy() - theirs).max() < 1e-3
+        theirs = reference(features, labels, c).predict_proba(features[SPLIT.test].double())
+        assert np.abs(ours.probabilities(features[SPLIT.test].to(device)).cpu().numpy() - theirs).max() < 1e-3
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -75,21 +78,25 @@ def test_it_converges_despite_far_outliers(seed):
         assert (((features - mean) / deviation).T @ errors + penalty).norm() < 0.02 * penalty.norm()
 
 
+def probed(features, labels, classes):
+    return Probe(ProbeRecipe(cs=CS)).classify(FeatureTask(features, labels, classes, SPLIT, 0))
+
+
 def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
     features, labels = problem(5)
-    predicted = [reference(features, labels, c).predict(features[DRAW.validation].double()) for c in CS]
-    scores = [metrics.balanced_accuracy_score(labels[DRAW.validation], each) for each in predicted]
-    features[DRAW.test], labels[DRAW.test] = torch.nan, 99
-    probe = fit_probe(features, labels, 5, DRAW, CS)
-    assert (probe.c, probe.validation_score) == pytest.approx((CS[np.argmax(scores)], max(scores)))
+    predicted = [reference(features, labels, c).predict(features[SPLIT.validation].double()) for c in CS]
+    scores = [metrics.balanced_accuracy_score(labels[SPLIT.validation], each) for each in predicted]
+    features[SPLIT.test], labels[SPLIT.test] = torch.nan, 99
+    probe = probed(features, labels, 5)
+    assert (probe.chosen["c"], probe.validation) == pytest.approx((CS[np.argmax(scores)], max(scores)))
 
 
 def test_shuffled_labels_fall_to_chance():
     features, labels = problem(4)
     scores = []
     for given in (labels, np.random.default_rng(0).permutation(labels)):
-        probabilities = fit_probe(features, given, 4, DRAW, CS).classifier.probabilities(features[DRAW.test])
-        scores.append(score(given[DRAW.test], probabilities.numpy()))
+        probabilities = probed(features, given, 4).probabilities
+        scores.append(score(given[SPLIT.test], probabilities.numpy()))
     assert scores[0]["accuracy"] > 0.45
     assert list(scores[1].values())[:3] == pytest.approx([0.25, 0.25, 0.5], abs=0.03)
 

@@ -12,7 +12,7 @@ from bench.suites.suite import BUILT_IN, load_suite
 def test_built_in_suites_plan_every_method(name):
     plan = make_plan("all", "all", name, None, None, {}, 0)
     assert (plan.suite.repeats, plan.changes) == (10, {})
-    assert {entrant.method.name for entrant in plan.entrants} > set(toys.LOCAL)
+    assert {spec.method.name for spec in plan.methods} > set(toys.LOCAL)
 
 
 def test_a_file_extends_a_suite_also_as_windows_saves_it():
@@ -46,15 +46,16 @@ def test_set_reaches_nested_keys_and_only_the_methods_that_were_asked_for():
         "protocol.ratios": "[0.1, 0.2]",
     }
     plan = make_plan("gcmae,mae", "mask-ratio", "demo", None, None, settings, 0)
-    assert plan.changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.ratios": [0.1, 0.2]}
-    assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {"gcmae": {"negatives": 16}}
+    changes = plan.changes_for(plan.protocols[0], plan.evaluators["probe"])
+    assert changes == {"vit.depth": 3, "resnet.depths": [1, 2, 1, 1], "protocol.ratios": [0.1, 0.2]}
+    assert {e.method.name: e.variant for e in plan.methods if e.variant} == {"gcmae": {"negatives": 16}}
 
 
 def test_set_reaches_one_method_by_its_name():
     dotted = "hf:Lab/vit_small.dino"
     settings = {"gcmae.mask_ratio": "0.8", "method.mask_ratio": "0.6", f"{dotted}.pooling": "cls+mean"}
     plan = make_plan(f"gcmae,mae,{dotted},hf:Lab/vit_small", "transfer", "demo", None, None, settings, 0)
-    assert {e.method.name: e.variant for e in plan.entrants if e.variant} == {
+    assert {e.method.name: e.variant for e in plan.methods if e.variant} == {
         "gcmae": {"mask_ratio": 0.8},
         "mae": {"mask_ratio": 0.6},
         dotted: {"pooling": "cls+mean"},

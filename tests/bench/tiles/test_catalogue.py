@@ -7,9 +7,7 @@ import pytest
 
 import bench
 import toys
-from bench.registry import DATASETS
-from bench.tiles.catalogue import open_dataset
-from bench.tiles.store import tile_store
+from bench.training.loader import Loader
 
 
 @pytest.fixture
@@ -25,15 +23,14 @@ def folder():
 
 
 def test_the_store_holds_each_image_beside_its_label(folder):
-    opened = open_dataset(DATASETS.get("pcam"))
-    store = tile_store(opened, opened.manifest, 32)
+    store = toys.stored("pcam", 32)
     assert isinstance(store.tiles, np.memmap)
     for tile, origin, label in zip(store.tiles, store.manifest.origins, store.manifest.labels, strict=True):
         number = int(Path(origin).stem)
         assert label == number % 2
         assert np.array_equal(tile.transpose(1, 2, 0), toys.picture(number, number % 2))
-    mean, std = store.statistics(np.arange(5))
-    assert np.allclose([mean, std], [f(store.tiles[:5] / 255, axis=(0, 2, 3)) for f in (np.mean, np.std)])
+    mean, std = Loader(store, rows := np.flatnonzero(~store.manifest.is_test)[:5], 1).statistics()
+    assert np.allclose([mean, std], [f(store.tiles[rows] / 255, axis=(0, 2, 3)) for f in (np.mean, np.std)])
 
 
 def test_litter_letter_case_and_file_names_change_nothing(folder):

@@ -7,13 +7,10 @@ from PIL import Image, ImageFilter
 
 import bench
 import toys
-from bench.engine.data import prepare_data
-from bench.engine.plan import make_plan
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.copies import SKETCH_BYTES, find_copies, sketch
 from bench.tiles.splits import monte_carlo
-from bench.training.hardware import choose_hardware
 
 
 def tissue(seed, side=64):
@@ -82,8 +79,9 @@ def test_copies_within_a_dataset_stay_on_one_side():
 
 
 def prepared(source):
-    plan = make_plan("mae", "transfer", toys.SUITE, source, "lab", {}, 0)
-    return prepare_data(plan, choose_hardware("cpu", "fp32"))
+    planned = toys.graph("mae", source, "lab")
+    target, source = map(planned.context.get, planned.data)
+    return [source], [target]
 
 
 def test_copies_of_test_tiles_are_neither_trained_nor_pretrained_on():

@@ -13,12 +13,9 @@ from PIL import Image
 
 import bench
 import toys
-from bench.engine.data import prepare_data
-from bench.engine.plan import make_plan
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.splits import monte_carlo
-from bench.training.hardware import choose_hardware
 from layouts import save
 
 PATIENTS, EACH = 8, 6
@@ -448,8 +445,8 @@ def test_blank_grey_and_oddly_named_tiles_are_no_masks():
 
 
 def pretrained_patients():
-    plan = make_plan("mae", "transfer", toys.SUITE, "pool", "lab", {}, 0)
-    [source], _ = prepare_data(plan, choose_hardware("cpu", "fp32"))
+    planned = toys.graph("mae", "pool", "lab")
+    *_, source = map(planned.context.get, planned.data)
     return set(patients_in(source.manifest.take(source.rows), "pool"))
 
 

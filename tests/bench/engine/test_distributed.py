@@ -42,9 +42,9 @@ def one_thread_for_each_of_two(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def jointly(tmp_path_factory):
+def distributed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BENCH_HOME", str(home := tmp_path_factory.mktemp("jointly")))
+        patch.setenv("BENCH_HOME", str(home := tmp_path_factory.mktemp("distributed")))
         patch.setattr(torch, "get_num_threads", lambda: 2)
         return run(devices=2), home
 
@@ -55,8 +55,8 @@ def weights(home):
     return found
 
 
-def test_two_devices_train_what_one_does(jointly, home):
-    together, their_home = jointly
+def test_two_devices_train_what_one_does(distributed, home):
+    together, their_home = distributed
     alone = run()
     assert [r.provenance.device.endswith("2 processes") for r in (together, alone)] == [True, False]
     # Adam turns the rounding of a gradient that is nil in theory, as a key's bias has, into whole steps.
@@ -66,16 +66,16 @@ def test_two_devices_train_what_one_does(jointly, home):
     assert together.cost.steps == alone.cost.steps == 6
 
 
-def test_a_dead_worker_fails_its_method_and_a_rerun_resumes(jointly, capfd):
+def test_a_dead_worker_fails_its_method_and_a_rerun_resumes(distributed, capfd):
     Path("signal").write_text(str(int(signal.SIGKILL)))
     with pytest.raises(bench.RunFailed, match="process 1 ended with status -9") as stop:
         run(devices=2)
     assert {record.floor for record in stop.value.results} == {True}
-    assert run(devices=2).provenance.weights == jointly[0].provenance.weights
+    assert run(devices=2).provenance.weights == distributed[0].provenance.weights
     assert "resuming after step" in capfd.readouterr().err
 
 
-def test_under_torchrun(jointly):
+def test_under_torchrun(distributed):
     launcher = [
         sys.executable,
         "-m",
@@ -84,7 +84,9 @@ def test_under_torchrun(jointly):
         "--master-addr=127.0.0.1",
     ]
     command = [*launcher, f"--master-port={free_port()}", "-m", "--", "bench", *ARGUMENTS]
-    assert_same(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300).stdout, jointly[0])
+    assert_same(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300).stdout, distributed[0]
+    )
 
 
 def free_port():
@@ -107,10 +109,10 @@ def as_srun_would(*extras):
             task.kill()
 
 
-def test_on_two_nodes_under_srun(jointly):
+def test_on_two_nodes_under_srun(distributed):
     (out, err, code), other = as_srun_would([], [])
     assert (code, other[0], other[2]) == (0, "", 0), err
-    assert_same(out, jointly[0])
+    assert_same(out, distributed[0])
 
 
 def test_tasks_that_were_given_different_runs_are_refused():
@@ -118,12 +120,12 @@ def test_tasks_that_were_given_different_runs_are_refused():
     assert (code, "different arguments" in err) == (2, True)
 
 
-def test_a_batch_script_s_variables_alone_start_no_team(monkeypatch):
-    from bench.engine.team import launch
+def test_a_batch_script_s_variables_alone_start_no_process_group(monkeypatch):
+    from bench.engine.distributed import process_group
 
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv("SLURM_PROCID", "0")
-    assert launch.__wrapped__() is None
+    assert process_group.__wrapped__() is None
 
 
 def test_what_cannot_be_shared_trains_on_one_device_and_says_why(capsys):

@@ -1,6 +1,6 @@
-"""`python mishaps.py MISHAP:STEP...` runs `COMMAND` in a folder of each name, and lets that befall that step.
+"""`python faults.py FAULT:STEP...` runs `COMMAND` in a folder of each name, and lets that befall that step.
 
-A mishap is a signal's name, or `full` for a disk that takes no more. Each leaves `code` and `err` behind.
+A fault is a signal's name, or `full` for a disk that takes no more. Each leaves `code` and `err` behind.
 """
 
 import io
@@ -14,7 +14,7 @@ from pathlib import Path
 import toys
 from bench import cache
 from bench.cli import main
-from bench.engine import runner
+from bench.engine import run
 from bench.registry import METHODS
 from bench.training import loop
 
@@ -26,13 +26,13 @@ COMMAND = [
 ]
 
 
-def befall(mishap, step):
+def befall(fault, step):
     def around(work):
         def struck(*arguments):
-            if mishap == "full":
+            if fault == "full":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (3, 3))
             work(*arguments)
-            os.kill(os.getpid(), signal.Signals[mishap])
+            os.kill(os.getpid(), signal.Signals[fault])
 
         return struck
 
@@ -41,7 +41,7 @@ def befall(mishap, step):
 
     cache._build = build
     if step == "record":
-        runner.write_record = around(runner.write_record)
+        run.write_record = around(run.write_record)
     if step == "checkpoint":
         loop.save_checkpoint = around(loop.save_checkpoint)
 
