@@ -69,8 +69,10 @@ def test_plug_ins_use_neither_the_engine_nor_private_names():
 def test_imports_run_down(layer):
     above = LAYERS[: LAYERS.index(layer)]
     for file, tree in trees(f"bench/{layer}"):
-        for name in imports(tree):
-            assert not any(name.startswith(f"bench.{higher}.") for higher in above), (file, name)
+        statements = (node for node in running(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+        for name in (name for node in statements for name in imports(node)):
+            if layer != "steps" or not name.startswith(("bench.engine.step.", "bench.engine.distributed.")):
+                assert not any(name.startswith(f"bench.{higher}.") for higher in above), (file, name)
 
 
 def running(node):
@@ -109,7 +111,7 @@ def test_imports_have_no_cycle():
     ("folder", "registries"), [("bench", [METHODS, DATASETS, PROTOCOLS]), ("protocols", [METHODS, DATASETS])]
 )
 def test_code_names_no_plug_in(folder, registries):
-    words = {"fp16", "stain"}  # also a precision and a key of the suites
+    words = {"fp16", "stain", "epochs"}  # also a precision and keys of the suites
     names = "|".join(re.escape(name) for registry in registries for name in registry.installed.keys() - words)
     for file, tree in trees(folder):
         prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}

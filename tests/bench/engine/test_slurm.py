@@ -127,7 +127,7 @@ def test_no_job_is_given_a_step_that_another_run_holds(jobs, monkeypatch):
 
 
 def test_a_failing_job_fails_its_descendants_alone(jobs):
-    with pytest.raises(bench.RunFailed, match="Lower method.learning_rate") as stop:
+    with pytest.raises(bench.RunFailed, match=r"Lower method\.learning_rate") as stop:
         run_as_jobs(sweep={"method.learning_rate": [1e30, 0.1]})
     assert [record.variant for record in stop.value.results] == [{"learning_rate": 0.1}, {}]
 

@@ -1,0 +1,164 @@
+"""Evaluators and splits from outside files: the manual's, and what they may get wrong."""
+
+import dataclasses
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import NearestCentroid
+
+import bench
+import toys
+from bench.results.boards import boards
+from bench.steps.evaluate import Evaluate
+from bench.steps.pretrain import Pretrain
+
+MANUAL = (Path(__file__).parents[3] / "docs/protocols.md").read_text(encoding="utf-8")
+BY_HOSPITAL = {"protocol.column": "hospital"}
+
+
+@pytest.fixture(autouse=True)
+def files(monkeypatch):
+    toys.keep_floors(monkeypatch)
+    for file, heading in {"folds.py": "Your own splits", "centroid.py": "Your own evaluator"}.items():
+        text = MANUAL.split(f"### {heading}")[1].split("```python\n")[1].partition("```")[0]
+        assert len(text.splitlines()) < 40
+        Path(file).write_text(text)
+
+
+def hospitals(name="lab", of=lambda group: "ABC"[group % 3], seed=0, tested=0, **info):
+    listed = [
+        dataclasses.replace(sample, columns={"hospital": of(int(sample.origin.split("/")[0]))})
+        for sample in toys.samples(seed, groups=9, each=8, tested=tested)
+    ]
+    return toys.dataset(name, listed, **info)
+
+
+def evaluator(classify, name="mine", **attributes):
+    return bench.register(name)(type("Mine", (bench.Evaluator,), {"classify": classify} | attributes))
+
+
+def guessing(self, task):
+    return bench.Classified(np.full((len(task.split.test), task.classes), 1 / task.classes))
+
+
+def test_the_manual_s_evaluator_agrees_with_scikit_learn_and_stands_beside_the_probe():
+    probe, record = toys.run("vit-random", evaluation="./centroid.py,probe", out="results")
+    planned = toys.graph("vit-random", evaluation="./centroid.py")
+    [step] = toys.steps(planned, Evaluate)
+    features, splits = np.load(planned.context.get(step.features)), planned.context.get(step.splits)
+    labels = splits.manifest.labels
+    for split, ours in zip(splits.repeats, record.metrics["balanced_accuracy"].values, strict=True):
+        theirs = (
+            NearestCentroid().fit(features[split.train], labels[split.train]).predict(features[split.test])
+        )
+        assert ours == pytest.approx(balanced_accuracy_score(labels[split.test], theirs))
+    assert (record.setting, probe.setting) == ({"evaluation": "centroid"}, {"evaluation": "probe"})
+    assert len(boards(bench.read_results("results"))) == 1
+
+
+def test_its_settings_and_its_code_make_another_board_and_its_command_repeats_them():
+    [first] = toys.run("vit-random", evaluation="./centroid.py")
+    [warm] = toys.run("vit-random", evaluation="./centroid.py", settings={"centroid.temperature": 2})
+    assert {"./centroid.py", "centroid.temperature=2.0"} <= set(shlex.split(warm.provenance.command))
+    Path("centroid.py").write_text(Path("centroid.py").read_text().replace("-distances", "distances"))
+    [edited] = toys.run("vit-random", evaluation="./centroid.py")
+    assert edited.metrics["accuracy"].mean == pytest.approx(1 - first.metrics["accuracy"].mean)
+    assert len(boards([first, warm, edited])) == 3
+
+
+def test_an_evaluator_sees_only_the_labels_of_its_split_and_brings_its_metrics():
+    seen = []
+
+    def classify(self, task):
+        seen.append(set(np.flatnonzero(task.labels >= 0)) == {*task.split.train, *task.split.validation})
+        return guessing(self, task)
+
+    mine = evaluator(classify, metrics={"top": lambda labels, p: p.max()}, main_metric="macro_f1")
+    records = toys.run("vit-random", protocol="data-fraction", evaluation=mine)
+    assert seen and all(seen)
+    assert {(record.metrics["top"].mean, record.main_metric) for record in records} == {(0.5, "macro_f1")}
+
+
+@pytest.mark.parametrize(
+    ("classify", "cause"),
+    [
+        (lambda self, task: bench.Classified(np.ones((len(task.split.test), 2))), "no probabilities"),
+        (lambda self, task: bench.Classified(np.full((3, 2), 0.5)), "shape"),
+        (lambda self, task: (task.features.add_(1), guessing(self, task))[1], "in place"),
+    ],
+)
+def test_an_evaluator_s_mistake_gives_no_score(classify, cause):
+    with pytest.raises(bench.RunFailed, match=cause) as stop:
+        toys.run("vit-random", evaluation=evaluator(classify))
+    assert not stop.value.results
+
+
+def test_every_group_is_tested_once_a_repeat_and_the_folds_are_scored_together():
+    [record] = toys.run(toys.Linear, target=hospitals(seed=3), protocol="./folds.py")
+    said = record.predictions
+    assert len(record.metrics["balanced_accuracy"].values) == len(record.chosen["c"]) == 2
+    for repeat, ours in enumerate(record.metrics["balanced_accuracy"].values):
+        own = said.repeat == repeat
+        assert sorted(said.tile[own]) == list(range(72))
+        assert ours == pytest.approx(balanced_accuracy_score(said.label[own], said.predicted[own]))
+
+
+def test_a_source_without_the_folds_tiles_is_pretrained_on_once():
+    planned = toys.graph(toys.Linear, target=hospitals(seed=3), protocol="./folds.py")
+    assert (len(toys.steps(planned, Pretrain)), len(toys.steps(planned, Evaluate))) == (1, 9)
+
+
+@pytest.mark.parametrize("relation", ["itself", "cohort"])
+def test_a_held_out_hospital_reaches_neither_the_classifier_nor_pretraining_nor_the_search(relation):
+    source = target = hospitals(tested=1, cohort="ours")
+    if relation == "cohort":  # other patients of the same hospitals, in other letters
+        listed = hospitals(of=lambda group: "abc"[group % 3], seed=5)().samples(None)
+        source = toys.dataset(
+            "pool", [dataclasses.replace(s, group=f"x{s.origin[0]}") for s in listed], cohort="ours"
+        )
+    planned = toys.graph(
+        toys.Linear, source, target, "./folds.py", settings=BY_HOSPITAL | {"search.factors": [1]}
+    )
+    get, [cell] = planned.context.get, planned.experiments[0].cells
+    for name, fold in zip("ABC", cell.evaluation.folds, strict=True):
+        splits, pretraining = get(fold.splits), fold.features.model
+        column = splits.manifest.column("hospital")
+        for split in splits.repeats:
+            assert set(column[split.test]) == {name}
+            assert name not in column[[*split.train, *split.validation]]
+        for step in (pretraining, pretraining.lr.probes[0].features.model):
+            tiles = get(step.tiles)
+            assert {value.upper() for value in tiles.manifest.column("hospital")[tiles.rows]} == set(
+                "ABC"
+            ) - {name}
+
+
+def test_a_column_joins_the_fingerprint_only_where_it_is_used():
+    def fingerprints(protocol, **options):
+        targets = hospitals(), hospitals(of=lambda group: "ABC"[group // 3])
+        runs = (toys.run("vit-random", target=one, protocol=protocol, **options) for one in targets)
+        return {record.provenance.data["target"] for [record] in runs}
+
+    assert len(fingerprints("transfer")) == 1
+    assert len(fingerprints("./folds.py", settings=BY_HOSPITAL)) == 2
+
+
+@pytest.mark.parametrize(
+    ("split", "cause"),
+    [
+        (lambda target: target.hold_out(hospitl="A"), "Did you mean 'hospital'"),
+        (lambda target: target.hold_out(hospital="D"), "Choose from: A, B, C"),
+        (lambda target: target.in_folds([target.hold_out(hospital="A")] * 2), "same tiles"),
+    ],
+)
+def test_a_mistaken_split_gives_no_score(split, cause):
+    def run(self, study):
+        for model, target in study.pairs():
+            yield study.record(model, target, study.probe(model, split(target)))
+
+    protocol = bench.register("mine")(type("Mine", (bench.Protocol,), {"version": 1, "run": run}))
+    with pytest.raises(bench.RunFailed, match=cause):
+        toys.run("vit-random", target=hospitals(), protocol=protocol)
