@@ -184,7 +184,8 @@ def _unlisted_versions(package: str) -> list[str]:
 def _parse(module: str, file: Path) -> tuple[str, frozenset[str]]:
     """Read once per import: what counts is the code that runs, not a later edit of its file."""
     spec = getattr(sys.modules.get(module), "__spec__", None)
-    if module not in _read or _read[module][0] is not spec:
+    may_still_change = module not in sys.modules and not module.startswith("bench.")
+    if module not in _read or _read[module][0] is not spec or may_still_change:
         tree = ast.parse(file.read_bytes())
         _strip(tree)
         nodes = list(ast.walk(tree))
@@ -267,7 +268,7 @@ def _origins(nodes: Iterable[ast.AST]) -> dict[str, str]:
 
 def _inspects_its_error(handler: ast.ExceptHandler) -> bool:
     """As in `if "memory" in str(error)`, where the wording decides what runs next."""
-    tests = [node.test for node in ast.walk(handler) if isinstance(node, ast.If | ast.IfExp)]
+    tests: list[ast.AST] = [node.test for node in ast.walk(handler) if isinstance(node, ast.If | ast.IfExp)]
     tests += [node for node in ast.walk(handler) if isinstance(node, ast.Compare | ast.Match)]
     names = (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Name))
     return any(name.id == handler.name for name in names)

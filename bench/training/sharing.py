@@ -46,7 +46,8 @@ class Collector(nn.Module):
         super().__init__()
         self.micro_batches: list[list[Tensor]] = []
 
-    @torch._disable_dynamo  # `torch.compiler.disable` would import the compiler now, which takes seconds
+    # `torch.compiler.disable` would import the compiler now, which takes seconds.
+    @torch._disable_dynamo  # type: ignore[attr-defined]
     def add(self, *rows: Tensor) -> None:
         self.micro_batches.append([tensor.detach() for tensor in rows])
 

@@ -119,12 +119,12 @@ def test_whatever_can_move_a_number_counts(template, before, after):
     assert hash_of(template.format(before)) != hash_of(template.format(after))
 
 
-@pytest.mark.parametrize(("guard", "counts"), [("TYPE_CHECKING", False), ("note", True)])
+@pytest.mark.parametrize(("guard", "counts"), [("if TYPE_CHECKING", False), ("def later()", True)])
 def test_a_file_counts_only_if_its_import_can_run(guard, counts):
     hashes = set()
     for area in (0.2, 0.55):
         Path(f"areas_{counts}.py").write_text(f"AREA = {area}")
-        Path("steps.py").write_text(f"{HEADER}    pass\nif {guard}:\n    import areas_{counts}")
+        Path("steps.py").write_text(f"{HEADER}    pass\n{guard}:\n    import areas_{counts}")
         hashes.add(code_digest(execute(Path("steps.py")).step))
     assert len(hashes) == (2 if counts else 1)
 
