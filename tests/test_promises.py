@@ -1,8 +1,13 @@
-"""What users rely on from one release to the next. Run as a script, it lists new public names."""
+"""What users rely on from one release to the next. Run as a script, it lists new public names.
+
+Those are the commands, the functions, the plug-ins and their keys, and the members that the docs show.
+"""
 
 import inspect
 import json
+import re
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +19,12 @@ from pydantic import BaseModel
 
 import bench
 from bench.cli import app
-from bench.registry import DATASETS, METHODS, PROTOCOLS
+from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS
 from bench.suites.suite import BUILT_IN, Suite
 from bench.tiles.store import TileStore
 from bench.training.checkpoint import load_checkpoint, load_weights
 
+ROOT = Path(__file__).parents[1]
 STORED = Path(__file__).with_name("stored")
 PUBLIC, V1 = STORED / "public.json", STORED / "v1"
 
@@ -40,6 +46,24 @@ def arguments(function, name):
         yield f"{name}({place}{p.name}{'=' * (p.default is not p.empty)})"
 
 
+@cache
+def code_in_docs():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "bench/method.template"]
+    texts = [page.read_text("utf-8") for page in pages]
+    return " ".join([*re.findall(r"(?s)```.*?```|`[^`]+`", "\n".join(texts[:-1])), texts[-1]])
+
+
+def is_shown(kind, member):
+    """The engine's members are everyday words, so those count only as in `study.record`."""
+    owner = (
+        rf"{kind.__name__.lower()}\." if kind.__module__.startswith(("bench.engine", "bench.steps")) else ""
+    )
+    is_private = member.startswith("_")
+    return not is_private and (
+        issubclass(kind, Exception) or bool(re.search(rf"\b{owner}{member}\b", code_in_docs()))
+    )
+
+
 def python_names():
     for name in bench.__all__:
         thing, name = getattr(bench, name), f"bench.{name}"
@@ -50,7 +74,7 @@ def python_names():
         for base in (base for base in thing.__mro__ if base.__module__.startswith("bench.")):
             for member in {*vars(base), *inspect.get_annotations(base)} - set(dir(BaseModel)):
                 value = vars(base).get(member)
-                if not member.startswith("_"):
+                if is_shown(thing, member):
                     own = f"{name}.{member}"
                     yield from arguments(value, own) if inspect.isfunction(value) else [own]
 
@@ -58,7 +82,7 @@ def python_names():
 def public():
     names = {*commands(typer.main.get_command(app), "bench"), *python_names()}
     names |= {f"suite {name}" for name in BUILT_IN} | {f"suite key {key}" for key in Suite.model_fields}
-    for kind, registry in {"method": METHODS, "protocol": PROTOCOLS, "dataset": DATASETS}.items():
+    for kind, registry in ((one.kind, one) for one in (METHODS, PROTOCOLS, DATASETS, EVALUATORS)):
         for name, plugin in registry.installed.items():
             settings = plugin.Config.model_fields if hasattr(plugin, "Config") else ()
             names |= {f"{kind} {name}", *(f"{kind} {name} {key}" for key in settings)}

@@ -70,12 +70,13 @@ def check(
 
 
 def _everything(references: str | os.PathLike[str] | None) -> list[type[Method]]:
+    installed = METHODS.installed  # which fills `broken`
     if lost := [why for why in METHODS.broken.values() if " bench.methods." in why]:
         raise ImportFailed("\n".join(lost))
     listed = list(listed_in(Path(references or OWN)))
     if references and listed and not any(map(_is_built_in, listed)):
         return listed
-    return [*filter(_is_built_in, METHODS.installed.values()), *listed]
+    return [*filter(_is_built_in, installed.values()), *listed]
 
 
 def _is_built_in(method: type[Method]) -> bool:

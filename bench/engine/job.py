@@ -91,7 +91,7 @@ class Job(BaseModel):
                 raise _edited(str(nodes[name]))
         hardware = on_this_machine(self.hardware)
         output = Output(self.out, self.tensorboard) if self.out else None
-        context = Context(hardware, self.chip or Chip.of(hardware), output, waits=False, numbers=self.numbers)
+        context = Context(hardware, self.chip or Chip.of(hardware), output, in_job=True, numbers=self.numbers)
         return [nodes[name] for name in self.steps], context
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 from bench.cache import Busy, NotCached, cached, digest, entry_of
-from bench.codehash import code_digest
+from bench.codehash import code_digest, pin
 from bench.errors import EXPECTED, Skipped
 from bench.progress import note
 from bench.training.hardware import Hardware, fastest_precision
@@ -93,6 +93,10 @@ class Step(Node[T_co]):
     may_diverge: ClassVar[bool] = False
     """If it does, a later node takes that for a result."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        pin(cls)
+
     def run(self, context: "Context", folder: Path) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs run()")
 
@@ -105,7 +109,9 @@ class Step(Node[T_co]):
                 self.run(context, folder)
 
         key = context.key(self)
-        entry = cached(self.kind, key, build, resumes=self.trains, subject=str(self), waits=context.waits)
+        entry = cached(
+            self.kind, key, build, resumes=self.trains, subject=str(self), waits=not context.in_job
+        )
         return self.load(context, entry)
 
     def content(self, context: "Context") -> object:
@@ -132,8 +138,8 @@ class Context:
     hardware: Hardware
     chip: Chip
     output: "Output | None" = None
-    waits: bool = True
-    """For a step that another process is running. Otherwise that step raises `Busy`."""
+    in_job: bool = False
+    """A job waits for no other process: a step that one is running raises `Busy`."""
     fabric: "Fabric | None" = None
     """In a worker of a distributed pretraining."""
     numbers: dict[str, int] = field(default_factory=dict)
@@ -153,6 +159,8 @@ class Context:
             except (NotCached, Busy):
                 raise
             except (Exception, SystemExit) as error:  # days of other work should not end with it
+                if self.in_job and isinstance(error, SystemExit):
+                    raise  # submitit ends a pre-empted job so
                 inherited = (known for known in self.failures.values() if known is error)
                 self.failures[node.id] = next(inherited, None) or reported(error)
         if node.id in self.failures:

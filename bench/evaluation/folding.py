@@ -5,7 +5,6 @@ from copy import deepcopy
 from itertools import pairwise
 from typing import TypeVar
 
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -28,6 +27,8 @@ def folded(network: M) -> M:
 
 def _pairs(network: nn.Module) -> Iterator[tuple[nn.Module, str, str]]:
     """Only in the exact classes whose `forward` is known to feed the one straight into the other."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
     for parent in network.modules():
         if type(parent) in (ResNet, BasicBlock, Bottleneck):
             names = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)]

@@ -113,7 +113,7 @@ def test_no_job_is_given_a_step_that_another_run_holds(jobs, monkeypatch):
     entry.parent.mkdir()
     (lock := lock_of(entry)).acquire()
     with pytest.raises(Busy):
-        replace(planned.context, waits=False).get(*toys.steps(planned, Pretrain))
+        replace(planned.context, in_job=True).get(*toys.steps(planned, Pretrain))
     waits = []
 
     def sleep(seconds):
