@@ -114,6 +114,12 @@ def test_a_record_opens_whole_and_renders(expected):
     assert record.method in Path("pages/README.md").read_text("utf-8")
 
 
+def test_a_record_of_version_2_opens_whole():
+    [record], [file] = bench.read_results(STORED / "v2/results"), STORED.glob("v2/results/*.json")
+    assert within(json.loads(file.read_bytes()), record.to_json())
+    assert (record.schema_version, len(record.validation.values), len(record.predictions.tile)) == (2, 2, 48)
+
+
 def test_a_checkpoint_and_final_weights_load_into_their_method(expected):
     method = METHODS.get("gcmae")
     model = method(method.Config(), bench.Setup(**expected["setup"]))

@@ -70,7 +70,7 @@ def prune_cache(
         entry
         for entry in cache_entries()
         if entry.step in chosen and (entry.state == "damaged" or entry.used <= before)
-        if of is None or of.lower() in entry.subject.lower().split()
+        if of is None or of.lower() in re.split(r"[\s,()]+", entry.subject.lower())
     ]
     doomed = list(filter(_holds_only_its_own, doomed))
     return doomed if dry_run else remove_entries(doomed)
