@@ -64,7 +64,7 @@ def is_shown(kind, member):
     )
 
 
-def python_names():
+def python_names(counts):
     for name in bench.__all__:
         thing, name = getattr(bench, name), f"bench.{name}"
         if not inspect.isclass(thing):
@@ -74,13 +74,13 @@ def python_names():
         for base in (base for base in thing.__mro__ if base.__module__.startswith("bench.")):
             for member in {*vars(base), *inspect.get_annotations(base)} - set(dir(BaseModel)):
                 value = vars(base).get(member)
-                if is_shown(thing, member):
+                if counts(thing, member):
                     own = f"{name}.{member}"
                     yield from arguments(value, own) if inspect.isfunction(value) else [own]
 
 
-def public():
-    names = {*commands(typer.main.get_command(app), "bench"), *python_names()}
+def public(counts=is_shown):
+    names = {*commands(typer.main.get_command(app), "bench"), *python_names(counts)}
     names |= {f"suite {name}" for name in BUILT_IN} | {f"suite key {key}" for key in Suite.model_fields}
     for kind, registry in ((one.kind, one) for one in (METHODS, PROTOCOLS, DATASETS, EVALUATORS)):
         for name, plugin in registry.installed.items():
@@ -91,7 +91,7 @@ def public():
 
 def test_no_public_name_has_gone_and_each_is_listed():
     listed = set(json.loads(PUBLIC.read_bytes()))
-    assert not listed - public(), "These were promised."
+    assert not listed - public(lambda kind, member: True), "These were promised."
     assert not public() - listed, "List these with: python -P tests/test_promises.py"
 
 
