@@ -70,6 +70,11 @@ def entry_of(step: str, inputs: Mapping[str, object]) -> Path:
     return cache_folder() / step / digest([KEY_VERSION, inputs])
 
 
+def content_of(entry: Path) -> str:
+    """Of a whole entry. One that is built again on a GPU keeps its name, and may hold other numbers."""
+    return digest([entry.name, json.loads((entry / INDEX).read_bytes()).get("hashes")])
+
+
 def lock_of(entry: Path) -> FileLock:
     """Held while the entry is built or removed."""
     return FileLock(entry.with_suffix(".lock"))

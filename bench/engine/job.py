@@ -62,11 +62,7 @@ class Job(BaseModel):
     @classmethod
     def of(cls, steps: Sequence[Step[Any]], context: Context) -> Self:
         files: set[Path] = set()
-        nodes = {
-            node.id: {one.name: _encoded(getattr(node, one.name), files) for one in fields(node)}
-            | {"": _encoded(type(node), files)}
-            for node in walk(steps)
-        }
+        nodes = {node.id: _encoded_fields(node, files) for node in walk(steps)}
         return cls(
             steps=[step.id for step in steps],
             nodes=nodes,
@@ -122,13 +118,25 @@ def _address(kind: type) -> dict[str, Any] | None:
     return None
 
 
-def _encoded(value: object, files: set[Path]) -> object:
+def _encoded_fields(node: Node[Any], files: set[Path]) -> dict[str, Any]:
+    """A plug-in's config is reached through its class, since it may come from a file beside the plug-in's."""
+    values = {one.name: getattr(node, one.name) for one in fields(node)} | {"": type(node)}
+    owners = {
+        kind.Config: kind for kind in values.values() if isinstance(kind, type) and hasattr(kind, "Config")
+    }
+    return {name: _encoded(value, files, owners.get(type(value))) for name, value in values.items()}
+
+
+def _encoded(value: object, files: set[Path], owner: type | None = None) -> object:
     if isinstance(value, Node):
         return {"node": value.id}
     if isinstance(value, tuple | list):
         return [_encoded(part, files) for part in value]
     if isinstance(value, BaseModel):
-        return {"settings": _encoded(type(value), files), "values": to_jsonable_python(value.model_dump())}
+        return {
+            "settings": _encoded(owner or type(value), files),
+            "values": to_jsonable_python(value.model_dump()),
+        }
     if isinstance(value, Path):
         return {"path": str(value)}
     if not isinstance(value, type):
@@ -146,7 +154,8 @@ def _decoded(value: Any, nodes: dict[str, Any]) -> Any:
         case {"node": name}:
             return nodes[name]
         case {"settings": kind, "values": values}:
-            return _decoded(kind, nodes).model_validate(values)
+            found = _decoded(kind, nodes)
+            return (found.Config if issubclass(found, Plugin) else found).model_validate(values)  # type: ignore[attr-defined]
         case {"path": path}:
             return Path(path)
         case {"dataset": name}:

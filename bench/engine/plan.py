@@ -77,6 +77,8 @@ class Plan:
     protocols: tuple[Protocol, ...]
     evaluators: Mapping[str, Evaluator]
     """By name, all that the run may use."""
+    evaluator_code: Mapping[str, str]
+    """A hash for each."""
     evaluations: tuple[str, ...]
     """Those of `--eval`. None: each protocol's default."""
     sources: tuple[type[Dataset], ...]
@@ -184,6 +186,7 @@ def make_plan(
         methods=tuple(specs),
         protocols=tuple(configured_protocols),
         evaluators=configured,
+        evaluator_code={kind.name: code_digest(kind) for kind in evaluators},
         evaluations=tuple(kind.name for kind in asked),
         sources=sources,
         targets=targets,

@@ -76,6 +76,8 @@ class Cluster:
 
     def run(self, stores: Sequence[Step[Any]], nodes: Sequence[Node[Any]]) -> None:
         """Returns once each step among `nodes` is in the cache or has failed."""
+        every = [node for node in nodes if isinstance(node, Step)]
+        Job.of(every, self.context)  # it refuses what no job could import
         try:
             self._store(stores)
             while True:
@@ -84,6 +86,7 @@ class Cluster:
                     if self.executor == "slurm" or not self.running:  # the local one has no queue
                         self._submit(Job.of(steps, self.context), steps)
                 if not self.running and not is_blocked:
+                    self.context.forget(every)  # they were only looked up, which counts as no use
                     return
                 while not self._finished() and not is_blocked:
                     pass

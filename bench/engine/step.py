@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
-from bench.cache import Busy, NotCached, cached, digest, entry_of
+from bench.cache import Busy, NotCached, cached, content_of, digest, entry_of
 from bench.codehash import code_digest, pin
 from bench.errors import EXPECTED, Skipped
 from bench.progress import note
@@ -116,7 +116,7 @@ class Step(Node[T_co]):
 
     def content(self, context: "Context") -> object:
         context.get(self)
-        return context.entry(self).name
+        return content_of(context.entry(self))
 
 
 @dataclass(frozen=True)
@@ -166,6 +166,10 @@ class Context:
         if node.id in self.failures:
             raise self.failures[node.id].with_traceback(None)
         return cast(T, self._values[node.id])
+
+    def forget(self, nodes: Iterable[Node[Any]]) -> None:
+        for node in nodes:
+            self._values.pop(node.id, None)
 
     def key(self, step: Step[Any]) -> Mapping[str, object]:
         if step.id not in self._keys:

@@ -18,15 +18,15 @@ from bench.interfaces.protocol import Protocol, Value
 from bench.registry import METHODS
 from bench.results.boards import assignments
 from bench.results.files import file_stem
-from bench.steps.data import SharesTiles, TestTiles
+from bench.steps.data import ID_COLUMNS, SharesTiles, TestTiles
 from bench.steps.evaluate import BestOfEach, Evaluate, Outputs, Train
 from bench.steps.features import Features
 from bench.steps.pretrain import Initialise, Pretrain, Trial
 from bench.steps.reconstruct import Reconstruct
-from bench.steps.record import Cell
+from bench.steps.record import Cell, Design
 from bench.steps.retest import Retest
 from bench.steps.search import LrSearch, TrainingPart, ValidationSplits
-from bench.steps.splits import FewerLabels, HoldOut, Repeat, Splits
+from bench.steps.splits import FewerLabels, HoldOut, MonteCarlo, Repeat, Splits
 from bench.suites.overrides import changed, keys_of
 from bench.transforms.perturbation import Perturbation
 
@@ -48,6 +48,8 @@ class Study:
     skipped: list[str] = field(default_factory=list)
     pictures: dict[str, Reconstruct] = field(default_factory=dict)
     """By the start of their files' names."""
+    designs: dict[tuple[str, str], dict[str, Design]] = field(default_factory=dict)
+    """By role and dataset, all the ways in which its records split it. They are one board's fingerprint."""
 
     @property
     def sources(self) -> Sequence[Source | None]:
@@ -162,11 +164,18 @@ class Study:
             )
         setting = {"evaluation": evaluation.evaluator.name, **self._setting(model, setting)}
         steps: list[Node[Any]] = [evaluation.score, evaluation.store, *filter(None, [used.cost])]
+        folds = (one.splits if isinstance(one, FewerLabels) else one for one in evaluation.target.folds)
+        designs: dict[tuple[str, str], Design] = {("target", target.name): tuple(folds)}
         if used.source:
-            steps.append(used.source.training)
+            designs["source", used.source.name] = tuple(
+                one.source.training for one in evaluation.models if one.source
+            )
+        for dataset, design in designs.items():
+            self.designs.setdefault(dataset, {})[digest([node.id for node in design])] = design
+        data = {role: self.designs[role, name].values() for role, name in designs}
         row = [self.protocol.name, self.spec.method.name, self.spec.variant, self.seed]
         place = digest([row, names[0][0], target.name, assignments(setting)])
-        return Cell(tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, place)
+        return Cell(tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, data, place)
 
     def _evaluation(
         self, evaluator: Evaluator, model: Model, target: Target, fraction: float, *, fast: bool
@@ -175,7 +184,8 @@ class Study:
         reads_labels = fraction == 1 or not self._shares_labels(model, target)
         models = tuple(self._model_for(splits, model, reads_labels) for splits in target.folds)
         if fraction < 1:
-            fewer = (FewerLabels(splits, fraction, suite.split_seed) for splits in target.folds)
+            drawn = (splits for splits in target.folds if isinstance(splits, MonteCarlo | HoldOut))
+            fewer = (FewerLabels(splits, fraction, suite.split_seed) for splits in drawn)
             target = replace(target, folds=tuple(fewer))
         folds: list[Node[Outputs]] = []
         for own, splits in zip(models, target.folds, strict=True):
@@ -202,17 +212,19 @@ class Study:
         """The model, pretrained anew if it would otherwise have seen these test tiles or too many labels."""
         if not (model.source and isinstance(model.step, Pretrain)):
             return model
-        source = model.source
+        source, notes = model.source, []
         if isinstance(splits, HoldOut):
             held_out = (*source.training.held_out, TestTiles(splits.tiles, splits.column, splits.value))
             training = replace(source.training, held_out=held_out)
             fewer, usual = self._fact(training), self._fact(source.training)
             if not (fewer and usual and len(fewer.rows) == len(usual.rows)):
                 source = replace(source, training=training)
-        if source is model.source and (reads_labels or not model.search):
-            return model
-        twin = self._model(source, model.settings, reads_labels, model.step.snapshots)
-        return replace(twin, source=model.source, epoch=model.epoch)
+            if usual and splits.column not in ID_COLUMNS and not usual.manifest.has_column(splits.column):
+                notes.append(f"{source.name} has no column {splits.column}, so it may hold the one held out.")
+        if source is not model.source or (model.search and not reads_labels):
+            twin = self._model(source, model.settings, reads_labels, model.step.snapshots)
+            model = replace(twin, epoch=model.epoch)
+        return replace(model, notes=(*model.notes, *notes))
 
     def _model(
         self,

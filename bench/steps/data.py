@@ -1,7 +1,6 @@
 """From a dataset to stored tiles, and to the rows that may be pretrained on."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.engine.step import Context, Node, Step
-from bench.errors import BenchError
+from bench.errors import BenchError, unknown
 from bench.interfaces.dataset import Dataset
 from bench.tiles.catalogue import OpenedDataset, open_dataset
 from bench.tiles.ids import value_key
@@ -18,10 +17,12 @@ from bench.tiles.manifest import Manifest, Subset
 from bench.tiles.overlap import copies_among, copies_of_test, require_comparable_ids, touches_test
 from bench.tiles.splits import capped, with_fixed_test
 from bench.tiles.store import FORMAT, TileStore, decoded_tiles, write_store
+from bench.tiles.tables import heading
 
 if TYPE_CHECKING:
     from bench.steps.splits import Splits
 
+ID_COLUMNS = ("group", "patient", "slide")
 SHARED_BY_CHANCE = 0.01
 """Unrelated datasets may have a few tiles in common, such as blank ones."""
 
@@ -36,6 +37,12 @@ class Selection:
     manifest: Manifest
     notes: tuple[str, ...]
     """What a reader of scores on it should know."""
+
+    def having(self, column: str, value: str) -> NDArray[np.bool_]:
+        values = self.manifest.column(column)
+        if not value or value not in values:
+            raise unknown(f"{column} of {self.opened.dataset.name}:", value, set(values.tolist()) - {""})
+        return np.asarray(values == value)
 
 
 @dataclass(frozen=True)
@@ -117,11 +124,13 @@ class TestTiles(Node[Manifest]):
     value: str | None = None
 
     def compute(self, context: Context) -> Manifest:
-        whole, used = context.get(self.tiles).whole, context.get(self.tiles).manifest
+        selection = context.get(self.tiles)
+        whole = selection.whole
         if self.column is None:
             return whole
-        values = whole.column(self.column)  # which may spell an id in another way than `used`
-        spelt = values[np.isin(whole.origins, used.origins[used.column(self.column) == self.value])]
+        values = whole.column(self.column)  # which may spell an id in another way than the capped manifest
+        used = selection.manifest.origins[selection.having(self.column, str(self.value))]
+        spelt = values[np.isin(whole.origins, used)]
         return replace(whole, splits=np.where(np.isin(values, spelt), "test", "train"))
 
 
@@ -145,9 +154,9 @@ class TrainingTiles(Node[Subset]):
                 continue  # its own test part is set aside, with the copies of it
             require_comparable_ids(source.opened, context.get(target).opened)
             touching = touches_test(manifest, theirs, same_cohort=same_cohort)
-            if held.column and same_cohort:
-                touching |= _may_have(manifest, held.column, str(held.value))
-            if held.column is None:
+            if held.column:
+                touching |= _may_have(manifest, held.column, str(held.value), same_cohort)
+            else:
                 notes += self._notes(
                     target, (usable & touching).sum(), manifest.is_grouped and theirs.is_grouped
                 )
@@ -189,10 +198,10 @@ class SharesTiles(Node[bool]):
         return bool(copies.mean() > SHARED_BY_CHANCE)
 
 
-def _may_have(manifest: Manifest, column: str, value: str) -> NDArray[np.bool_]:
-    """Where the column is filled at all, a tile without a value may have any."""
-    with suppress(BenchError):  # it lacks the column
-        if ((values := manifest.column(column)) != "").any():
-            alike = [one for one in set(values.tolist()) if value_key(one) == value_key(value)]
-            return np.isin(values, [*alike, ""])
-    return np.zeros(len(manifest), bool)
+def _may_have(manifest: Manifest, column: str, value: str, same_cohort: bool) -> NDArray[np.bool_]:
+    """Within a cohort, a tile without a value may have any. An id means nothing outside it."""
+    if not manifest.has_column(column) or (heading(column) in ID_COLUMNS and not same_cohort):
+        return np.zeros(len(manifest), bool)
+    values = manifest.column(column)
+    alike = [one for one in set(values.tolist()) if value_key(one) == value_key(value)]
+    return np.isin(values, [*alike, ""] if same_cohort else alike)

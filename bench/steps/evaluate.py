@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +20,7 @@ from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError, Skipped
 from bench.interfaces.evaluator import Classified, EncoderTask, Evaluator, FeatureTask
 from bench.progress import progress
+from bench.steps.watching import watching, with_side_files
 from bench.storage import buffered
 from bench.training.spread import feature_spread
 
@@ -88,23 +90,26 @@ class Evaluate(Step[Outputs]):
 
     verb = kind
 
+    def key(self, context: Context) -> Mapping[str, object]:
+        return with_side_files(self.kind, super().key(context), self.evaluator)
+
     def run(self, context: Context, folder: Path) -> None:
-        splits, evaluator = context.get(self.splits), self.evaluator(self.config)
+        splits, name = context.get(self.splits), self.evaluator.name
         device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
         features = torch.from_numpy(np.load(context.get(self.features))).to(device)
         classes, repeats, notes = len(splits.manifest.classes), [], list[str]()
-        with progress(
-            context.title(self, f"Fitting {self.evaluator.name} of"), len(splits.repeats)
-        ) as advance:
+        with (
+            progress(context.title(self, f"Fitting {name} of"), len(splits.repeats)) as advance,
+            watching(self.evaluator, self.config, folder),
+        ):
             for number, split in enumerate(splits.repeats):
                 torch.manual_seed(number)
-                labels = _known_labels(splits, split)
-                found = evaluator.classify(FeatureTask(features, labels, classes, split, seed=number))
-                if features._version:
-                    raise BenchError(
-                        f"{evaluator.name} changed the features in place. Have it work on a copy."
-                    )
-                repeats.append(_checked(evaluator.name, found, split, classes))
+                # All of it anew, since the next repeat tests on tiles that this one has learnt.
+                task = FeatureTask(
+                    features.clone(), _known_labels(splits, split), classes, deepcopy(split), number
+                )
+                found = self.evaluator(self.config).classify(task)
+                repeats.append(_checked(name, found, split, classes))
                 notes += found.notes
                 _save_weights(folder, number, found)
                 advance()
@@ -145,14 +150,17 @@ class Train(Step[Outputs]):
             raise Skipped("It has no weights to fine-tune.")
         return {"number": self.repeat.number, **context.hardware.key}
 
+    def key(self, context: Context) -> Mapping[str, object]:
+        return with_side_files(self.kind, super().key(context), self.evaluator)
+
     def run(self, context: Context, folder: Path) -> None:
         splits, store = context.get(self.repeat), context.get(self.store)
         [split] = splits.repeats
         task = EncoderTask(
             method=context.get(self.model).method.name,
             encoder=context.get(self.model).encoder(),
-            store=replace(store, manifest=replace(store.manifest, labels=_known_labels(splits, split))),
-            split=split,
+            store=replace(store, manifest=replace(splits.manifest, labels=_known_labels(splits, split))),
+            split=deepcopy(split),
             seed=int(digest([self.seed, self.repeat.number])[:8], 16),
             batch_size=self.batch_size,
             hardware=context.hardware,
@@ -160,7 +168,8 @@ class Train(Step[Outputs]):
             title=context.title(self, "Fine-tuning"),
         )
         torch.manual_seed(task.seed)
-        found = self.evaluator(self.config).classify(task)
+        with watching(self.evaluator, self.config, folder):
+            found = self.evaluator(self.config).classify(task)
         if found.features is None:
             raise BenchError(
                 f"{self.evaluator.name} trains the encoder. Have it give the test tiles' features."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from bench.evaluation.bootstrap import resample
 from bench.evaluation.metrics import METRICS
 from bench.plugin_files import as_shared
 from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation, bearing_on
+from bench.side_files import read_in
 from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from bench.engine.plan import MethodSpec, Plan
     from bench.interfaces.protocol import Protocol, Value
     from bench.steps.pretrain import Outcome
+
+Design = tuple[Node[Any], ...]
+"""For each fold, its splits or its training tiles."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Cell(Node[Record]):
     spec: MethodSpec = field(compare=False)
     evaluation: Evaluation = field(compare=False, repr=False)
     setting: Mapping[str, Value] = field(compare=False)
+    data: Mapping[Any, Collection[Design]] = field(compare=False, repr=False)
+    """For the source and the target, each design that the protocol has of it."""
     place: str
     """Tells it from the run's other records."""
 
@@ -99,13 +105,11 @@ class Cell(Node[Record]):
             used["native_tile_size"] = context.get(self.evaluation.store).tiles.shape[-1]
         budget = plan.suite.budget
         if evaluator.name not in budget:  # an edit of a plug-in's evaluator makes another board
-            code = code_digest(type(evaluator))[:8]
+            folders = (context.get(fold).folder for fold in self.evaluation.folds)
+            read = {content for folder in folders if folder for content in read_in(folder).values()}
+            code = digest([plan.evaluator_code[evaluator.name], sorted(read)])[:8]
             budget[evaluator.name] = evaluator.config.model_dump(mode="json") | {"code": code}
         changes = plan.changes_for(self.protocol, evaluator)
-        designs = {one.design or one.fingerprint for one in map(context.get, self.evaluation.target.folds)}
-        data: dict[Any, str] = {"target": min(designs) if len(designs) == 1 else digest(sorted(designs))}
-        if model.source:
-            data["source"] = context.get(model.source.training).fingerprint
         step_code = code_digest(Pretrain) if model.source else None
         return Provenance(
             command=self._command(context, changes),
@@ -116,7 +120,7 @@ class Cell(Node[Record]):
             },
             changes=bearing_on(self.setting["evaluation"], changes, budget),
             search=context.get(model.search).search if model.search else None,
-            data=data,
+            data={role: _fingerprint(designs, context) for role, designs in self.data.items()},
             seed=model.step.seed,
             code=digest([self.spec.code, step_code, weights.side_files]),
             weights=contents[0] if len(contents) == 1 else digest(contents),
@@ -136,7 +140,7 @@ class Cell(Node[Record]):
         yield from (store := context.get(evaluation.store)).notes
         yield from model.notes
         if len({one.weights.id for one in evaluation.models}) > 1:
-            yield "Each fold has a pretraining of its own, without its test tiles. The cost is that of one."
+            yield "Each fold has a pretraining of its own, without its tiles. The cost is of one."
         yield from evaluation.evaluator.notes(untrained=not model.has_learnt)
         for fold in evaluation.folds:
             yield from context.get(fold).notes
@@ -183,6 +187,13 @@ class Cell(Node[Record]):
         for key in sorted({*changes, *(f"method.{key}" for key in spec.asked)} & values.keys()):
             words += ["--set", f"{key}={_text(values[key])}"]
         return shlex.join(["bench", "run", *words])
+
+
+def _fingerprint(designs: Collection[Design], context: Context) -> str:
+    """A lone set of splits or of tiles keeps its own."""
+    found = {tuple(dict.fromkeys(str(node.content(context)) for node in design)) for design in designs}
+    [first, *others] = sorted(found)
+    return first[0] if len(first) == 1 and not others else digest(sorted(found))
 
 
 def _guessing(outcome: Outcome) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.cache import digest
 from bench.engine.step import Context, Node
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError
 from bench.steps.data import Select, Selection
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.splits import Split, monte_carlo, with_fewer_labels, with_test_rows
@@ -19,8 +19,6 @@ class Splits:
     manifest: Manifest
     repeats: tuple[Split, ...]
     notes: tuple[str, ...] = ()
-    design: str | None = None
-    """What records know them by, where several splits belong on one board."""
 
     @cached_property
     def tested(self) -> Rows:
@@ -74,22 +72,24 @@ class HoldOut(Splitting):
 
     def compute(self, context: Context) -> Splits:
         selection = _scorable(context.get(self.tiles))
-        manifest, values = selection.manifest, selection.manifest.column(self.column)
-        if not len(test := np.flatnonzero(values == self.value)) or not self.value:
-            raise unknown(f"{self.column} of {self}:", self.value, set(values.tolist()) - {""})
-        rest = np.flatnonzero(~np.isin(values, [self.value, ""]) & ~manifest.is_test)
-        repeats = with_test_rows(f"{self} by {self.column}", manifest, test, rest, self.repeats, self.seed)
-        notes = [*selection.notes, f"{self}: all repeats test on the same tiles, held out by {self.column}."]
-        if manifest.is_test.any():
-            notes.append(f"{self}: its own test part is tested on too, and never trained on.")
-        notes += _caveats(str(self), manifest, repeats, parts=("train",))
-        design = digest([manifest.fingerprint, values.tolist(), self.repeats, self.seed])
-        return Splits(manifest, repeats, tuple(notes), design)
+        manifest, name = selection.manifest, str(self.tiles)
+        notes = [*selection.notes, f"{name}: all repeats test on the same tiles, held out by {self.column}."]
+        if selection.opened.manifest.is_test.any():
+            notes.append(f"{name}: its given test part is tested on too, and never trained on.")
+        else:  # a part that was only set aside because the dataset is a source too
+            manifest = replace(manifest, splits=np.full(len(manifest), ""))
+        values, test = manifest.column(self.column), selection.having(self.column, self.value)
+        rest = np.flatnonzero(~test & (values != "") & ~manifest.is_test)
+        repeats = with_test_rows(str(self), manifest, np.flatnonzero(test), rest, self.repeats, self.seed)
+        return Splits(manifest, repeats, (*notes, *_caveats(name, manifest, repeats, parts=("train",))))
+
+    def __str__(self) -> str:
+        return f"{self.tiles} ({self.column} {self.value})"
 
 
 @dataclass(frozen=True)
 class FewerLabels(Splitting):
-    splits: Node[Splits]
+    splits: MonteCarlo | HoldOut
     fraction: float
     seed: int
 
@@ -98,8 +98,7 @@ class FewerLabels(Splitting):
         repeats = with_fewer_labels(full.manifest, full.repeats, self.fraction, self.seed)
         train, validation = np.mean([(len(one.train), len(one.validation)) for one in repeats], axis=0)
         text = f"{100 * self.fraction:g}% is {train:,.0f} training and {validation:,.0f} validation tiles."
-        notes = (*full.notes, f"{self.splits}: {text}")
-        return Splits(full.manifest, repeats, notes, full.design or full.fingerprint)
+        return Splits(full.manifest, repeats, (*full.notes, f"{self.splits.tiles}: {text}"))
 
     def __str__(self) -> str:
         return f"{self.splits} with {100 * self.fraction:g}% of its labels"

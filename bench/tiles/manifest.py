@@ -62,6 +62,9 @@ class Manifest:
             raise unknown("column", name, {*self.columns, "group", "slide"})
         return self.columns[key]
 
+    def has_column(self, name: str) -> bool:
+        return heading(name) in (*self.columns, "group", "slide") and bool((self.column(name) != "").any())
+
     def with_columns(self, samples: Sequence[Sample], group_kind: str) -> Self:
         """With the columns of the samples that it was made from."""
         given = {sample.origin: sample.columns for sample in samples}

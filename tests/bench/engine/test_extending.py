@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.neighbors import NearestCentroid
 
 import bench
 import toys
+from bench.engine.job import Job
 from bench.results.boards import boards
 from bench.steps.evaluate import Evaluate
 from bench.steps.pretrain import Pretrain
@@ -87,7 +89,6 @@ def test_an_evaluator_sees_only_the_labels_of_its_split_and_brings_its_metrics()
     [
         (lambda self, task: bench.Classified(np.ones((len(task.split.test), 2))), "no probabilities"),
         (lambda self, task: bench.Classified(np.full((3, 2), 0.5)), "shape"),
-        (lambda self, task: (task.features.add_(1), guessing(self, task))[1], "in place"),
     ],
 )
 def test_an_evaluator_s_mistake_gives_no_score(classify, cause):
@@ -111,13 +112,13 @@ def test_a_source_without_the_folds_tiles_is_pretrained_on_once():
     assert (len(toys.steps(planned, Pretrain)), len(toys.steps(planned, Evaluate))) == (1, 9)
 
 
-@pytest.mark.parametrize("relation", ["itself", "cohort"])
+@pytest.mark.parametrize("relation", ["itself", "ours", None])
 def test_a_held_out_hospital_reaches_neither_the_classifier_nor_pretraining_nor_the_search(relation):
     source = target = hospitals(tested=1, cohort="ours")
-    if relation == "cohort":  # other patients of the same hospitals, in other letters
+    if relation != "itself":  # other patients of the same hospitals, in other letters
         listed = hospitals(of=lambda group: "abc"[group % 3], seed=5)().samples(None)
         source = toys.dataset(
-            "pool", [dataclasses.replace(s, group=f"x{s.origin[0]}") for s in listed], cohort="ours"
+            "pool", [dataclasses.replace(s, group=f"x{s.origin[0]}") for s in listed], cohort=relation
         )
     planned = toys.graph(
         toys.Linear, source, target, "./folds.py", settings=BY_HOSPITAL | {"search.factors": [1]}
@@ -161,4 +162,83 @@ def test_a_mistaken_split_gives_no_score(split, cause):
 
     protocol = bench.register("mine")(type("Mine", (bench.Protocol,), {"version": 1, "run": run}))
     with pytest.raises(bench.RunFailed, match=cause):
-        toys.run("vit-random", target=hospitals(), protocol=protocol)
+        toys.run(toys.Linear, target=hospitals(seed=3), protocol=protocol)
+
+
+def holding_out(*names):
+    def run(self, study):
+        for model, target in study.pairs():
+            for number, name in enumerate(names):
+                yield study.record(
+                    model, target, study.probe(model, target.hold_out(hospital=name)), {"n": number}
+                )
+
+    return bench.register("mine")(type("Mine", (bench.Protocol,), {"version": 1, "run": run}))
+
+
+def test_one_protocol_s_hold_outs_share_a_board_and_other_ones_do_not():
+    lab = hospitals()
+    ab, ac = (toys.run([toys.Linear, "vit-random"], lab, lab, holding_out("A", name)) for name in "BC")
+    assert [len(board) for board in boards([*ab, *ac])] == [4, 4]
+    assert not {record.identity for record in ab} & {record.identity for record in ac}
+
+
+def test_the_source_s_fingerprint_is_that_of_the_tiles_that_were_pretrained_on():
+    sources = hospitals("pool", seed=5), hospitals("pool", lambda group: "AAB"[group % 3], seed=5)
+    first, second = (toys.run(toys.Linear, one, hospitals(), holding_out("A"))[0] for one in sources)
+    assert first.cost.tiles > second.cost.tiles
+    assert first.provenance.data["source"] != second.provenance.data["source"]
+    [blind] = toys.run(toys.Linear, target=hospitals(seed=3), protocol=holding_out("A"))
+    assert any("has no column hospital" in note for note in blind.notes)
+
+
+def test_folds_train_on_all_other_groups_whatever_the_source():
+    lab = hospitals()
+    planned = toys.graph(toys.Linear, lab, lab, "./folds.py", settings=BY_HOSPITAL)
+    repeats = [planned.context.get(step.splits).repeats[0] for step in toys.steps(planned, Evaluate)]
+    assert [len(split.train) + len(split.validation) for split in repeats] == [48] * 3
+    assert toys.run(toys.Linear, lab, lab, holding_out("A"), evaluation="finetune")
+
+
+def test_an_evaluator_can_spoil_nothing_for_the_next_repeat_or_evaluator():
+    seen = []
+
+    def classify(self, task):
+        seen.append((hasattr(self, "used"), bool(task.features.any())))
+        self.used, task.features.numpy()[:], task.split.train[:] = True, 0, 0
+        return guessing(self, task)
+
+    planned = toys.graph("vit-random", evaluation=evaluator(classify))
+    [step] = toys.steps(planned, Evaluate)
+    planned.context.get(step)
+    assert seen == [(False, True)] * 2
+    assert all(split.train.any() for split in planned.context.get(step.splits).repeats)
+
+
+def test_a_file_that_an_evaluator_reads_counts_by_its_content():
+    text = Path("centroid.py").read_text().replace("-distances", 'float(open("sign").read()) * distances')
+    Path("centroid.py").write_text(text)
+    records = []
+    for sign in ("-1", "1"):
+        Path("sign").write_text(sign)
+        records += toys.run("vit-random", evaluation="./centroid.py")
+    assert sum(record.metrics["accuracy"].mean for record in records) == pytest.approx(1)
+    assert len(boards(records)) == 2
+
+
+def test_a_notebook_s_evaluator_has_one_board_in_a_run():
+    mine = evaluator(guessing, __module__="a_notebook")
+    assert len(boards(toys.run(["vit-random", toys.Linear], evaluation=mine))) == 1
+
+
+def test_a_job_finds_a_config_that_lies_beside_its_plug_in(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("knobs.py").write_text("import bench\nclass Knobs(bench.Settings):\n    learning_rate: float = 0.5")
+    Path("mine.py").write_text(
+        "import bench, knobs, toys\n@bench.register('mine')\n"
+        "class Mine(toys.Linear):\n    Config = knobs.Knobs"
+    )
+    data = str(Path(toys.__file__).with_name("toy_tiles.py"))
+    planned = toys.graph("./mine.py", data, data, evaluation="./centroid.py")
+    [step], _ = Job.of(toys.steps(planned, Evaluate), planned.context).opened()
+    assert step.features.model.config.learning_rate == 0.5

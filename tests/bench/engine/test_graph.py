@@ -79,10 +79,11 @@ def test_a_plug_in_s_step_is_cached_by_its_fields_listed_and_pruned():
 def test_keys_follow_the_seeding_and_not_the_wording_or_other_steps():
     root = Path(bench.__file__).parents[1]
     shutil.copytree(root / "bench", "bench", ignore=shutil.ignore_patterns("__pycache__"))
-    script = "from bench.codehash import code_digest as d; from bench.steps.pretrain import Pretrain as P; print(d(P))"
+    script = "import bench.codehash as c, bench.steps.pretrain as p; print(c.code_digest(p.Pretrain))"
 
     def after(file, old, new):
-        assert old in (text := Path(file).read_text())
+        text = Path(file).read_text()
+        assert old in text
         Path(file).write_text(text.replace(old, new))
         return subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, check=True).stdout
 
