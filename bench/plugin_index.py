@@ -14,7 +14,7 @@ class Entry(NamedTuple):
     class_name: str
     summary: str
     attributes: Mapping[str, object]
-    """What the class and its built-in bases assign. A value that is no literal is `...`."""
+    """What the class and its built-in bases assign or define. A value that is no literal is `...`."""
 
     @classmethod
     def of(cls, plugin: type[Plugin]) -> "Entry":
@@ -77,6 +77,8 @@ def _attributes(trees: Mapping[str, ast.Module], module: str, class_name: str) -
                 match line:
                     case ast.Assign([ast.Name(key)], value) | ast.AnnAssign(ast.Name(key), _, value) if value:
                         found[key] = _literal(value)
+                    case ast.FunctionDef(key):
+                        found[key] = ...
     return found
 
 

@@ -126,6 +126,12 @@ class Registry(Generic[P]):
             raise BenchError(f"'{wanted}' stands for {len(others) + 1} {self.kind}s. Name one.")
         return first
 
+    def defining(self, name: str, attribute: str) -> type[P] | None:
+        """The installed plug-in that a record names. A built-in that lacks the attribute is not imported."""
+        if (entry := self.index.entries.get(name)) and attribute not in entry.attributes:
+            return None
+        return self._imported([name]).get(name)
+
     def _registered_name(self, wanted: str) -> str:
         """For a member of a family, the family's pattern."""
         name = wanted.lower()

@@ -1,11 +1,13 @@
-"""The paper's reduction of a model to 16 bits. It shows how a plug-in adds a step of its own."""
+"""The paper's reduction of a model to 16 bits. It shows how a plug-in adds a step and lays out its board."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import torch
@@ -15,24 +17,33 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bench import Cell, Context, Encoder, Node, Protocol, Settings, Step, Study, register
-from bench.evaluation.classifier import head_of, not_finite, stored_as, without_preprocessing
+from bench import Cell, Context, Encoder, Node, Protocol, Record, Settings, Step, Study, register
+from bench.evaluation.classifier import head_of, not_finite, stored_as
 from bench.evaluation.features import BATCH_SIZE
 from bench.evaluation.logistic import Classifier
 from bench.evaluation.metrics import balanced_accuracy
 from bench.progress import progress
-from bench.results.record import Rounding
+from bench.results.boards import Board
+from bench.results.figures import COLOURS, new_figure, plain
+from bench.results.plots import FLOOR, name_lines
+from bench.results.pooling import row_label, with_labels
+from bench.results.record import RANKED_BY, Rounding
+from bench.results.tables import ROW_HEADER, Layout, Row, Table, origin, percent, table_title
 from bench.steps.evaluate import Evaluate, Outputs, RepeatOutput
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import stratified_order
 from bench.training.hardware import tf32
 from bench.training.loader import to_device
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 PASSES = {  # the type of the file, and that of the arithmetic
     "fp32": (torch.float32, torch.float32),
     "fp16-stored": (torch.float16, torch.float32),
     "fp16-computed": (torch.float16, torch.float16),
 }
+SAMPLED = "§"
 
 
 class Tolerances(Settings):
@@ -75,6 +86,17 @@ class HalfPrecision(Protocol):
             f"a cosine of {check.min_cosine:g} for every tile and, except on a sample, "
             f"a change of at most {100 * check.max_score_change:g} points."
         ]
+
+    @classmethod
+    def lay_out(cls, board: Board) -> Layout | None:
+        if not all(record.rounding for record in board):
+            return None
+        devices = "; ".join(sorted({_check(record).device for record in board}))
+        note = (
+            f"Each pass is set against fp32 on the same tiles, and ran once on: {devices}. "
+            f"{SAMPLED} marks a sample of the test part, whose score is comparable with no other."
+        )
+        return Layout(list(_tables(board)), [note], _plot)
 
 
 @dataclass(frozen=True)
@@ -163,12 +185,10 @@ class Verdict(Node[Outputs]):
 
 def _outputs(probed: Outputs, rows: Rows, logits: Tensor) -> Outputs:
     repeats = []
-    for clean, own_logits in zip(probed.repeats, logits, strict=True):
-        own = np.isin(rows, clean.rows)
-        finite = own_logits.double().where(
-            own_logits.isfinite(), torch.nan
-        )  # softmax would hide minus infinity
-        repeats.append(RepeatOutput(rows[own], finite.softmax(dim=1).numpy()[own], clean.chosen))
+    finite = logits.double().where(logits.isfinite(), torch.nan)  # softmax would hide minus infinity
+    for clean, of_repeat in zip(probed.repeats, finite, strict=True):
+        tested = np.isin(rows, clean.rows)
+        repeats.append(RepeatOutput(rows[tested], of_repeat.softmax(dim=1).numpy()[tested], clean.chosen))
     return Outputs(repeats, probed.feature_spread)
 
 
@@ -199,6 +219,16 @@ class Pass:
     seconds: float
     peak_bytes: int | None
     """On a CUDA device, with the weights."""
+
+
+@contextmanager
+def without_preprocessing(encoder: Encoder) -> Iterator[Encoder]:
+    """For what must not reach it, since it stays in fp32."""
+    preprocess, encoder.preprocess = encoder.preprocess, nn.Identity()
+    try:
+        yield encoder
+    finally:
+        encoder.preprocess = preprocess
 
 
 def reload_from_file(module: nn.Module, dtype: torch.dtype, path: Path) -> int:
@@ -251,3 +281,108 @@ def infer(
     modules.cpu()
     features, logits = zip(*parts, strict=True)
     return Pass(torch.cat(features), torch.cat(logits, dim=1), seconds, peak)
+
+
+def _tables(board: Board) -> Iterator[Table]:
+    def names(record: Record) -> list[str]:
+        name = _row_name(record, board)
+        return [f"{name} COLLAPSED" if record.collapsed else name, origin(record), _pass_name(record)]
+
+    kinds = [
+        ("scores", ["Verdict", "Balanced", "Change", "Agree", "Cosine", "Not finite"], _score_cells, 4),
+        ("cost", ["File MB", "Tiles", "Tiles/s", "Peak MB"], _cost_cells, 3),
+    ]
+    for target, encoders in _by_target(board).items():
+        records = [record for passes in encoders for record in passes]
+        for what, header, cells, text_columns in kinds:
+            sections = [[Row(names(r) + cells(r), [r]) for r in passes] for passes in encoders]
+            title = table_title(f"Target {target}", what, records)
+            yield Table(title, [*ROW_HEADER, "Pass", *header], sections, text_columns)
+
+
+def _score_cells(record: Record) -> list[str]:
+    found = _check(record)
+    return [
+        "pass" if found.passed else f"FAIL: {', '.join(found.exceeded)}",
+        _marked(percent(record.metrics.get(RANKED_BY)), found.sampled),
+        "n/a" if found.score_change is None else f"{100 * found.score_change:+z.2f}",
+        f"{100 * found.agreement:.2f}",
+        "n/a" if found.cosine is None else f"{found.cosine:.6f}",
+        f"{found.non_finite:,}",
+    ]
+
+
+def _cost_cells(record: Record) -> list[str]:
+    found = _check(record)
+    return [
+        f"{found.file_bytes / 1e6:.3f}",
+        _marked(f"{found.tiles:,}", found.sampled),
+        f"{found.tiles_per_second:,.{1 if found.tiles_per_second < 100 else 0}f}",
+        "-" if found.peak_bytes is None else f"{found.peak_bytes / 1e6:,.0f}",
+    ]
+
+
+def _marked(text: str, sampled: bool) -> str:
+    return f"{SAMPLED} {text}" if sampled else text
+
+
+def _plot(title: str, board: Board) -> "Figure":
+    targets = _by_target(board)
+    height = 0.8 + sum(1.1 + 0.28 * len(encoders) for encoders in targets.values())
+    figure = new_figure(title, 12, height, any(record.synthetic for record in board))
+    grid, legend = figure.subplots(len(targets), 3, squeeze=False, sharey="row"), {}
+    for (change, differ, size), (target, encoders) in zip(grid, targets.items(), strict=True):
+        for line, passes in enumerate(encoders):
+            for record, colour, marker in zip(passes, (FLOOR, *COLOURS), "|os", strict=False):
+                found = _check(record)
+                style = {"color": colour, "marker": marker, "linestyle": "", "fillstyle": "none"}
+                change.plot(np.nan if found.score_change is None else 100 * found.score_change, line, **style)
+                differ.plot(100 * (1 - found.agreement), line, **style)
+                name = f"{_pass_name(record)} (on a sample)" if found.sampled else _pass_name(record)
+                legend[plain(name)] = size.plot(found.file_bytes / 1e6, line, **style)[0]
+        name_lines(change, [plain(_line_name(passes, board)) for passes in encoders])
+        change.set_xlabel("Change of balanced accuracy (points)")
+        differ.set(xlabel="Predictions that differ from fp32 (%)", title=plain(target))
+        size.set_xlabel("File (MB)")
+        for axes in (differ, size):
+            axes.grid(alpha=0.3)
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _by_target(board: Board) -> dict[str, list[list[Record]]]:
+    """Each encoder's passes, from fp32 down."""
+
+    def encoder(record: Record) -> tuple[bool, str, bool, str]:
+        name = with_labels(record.method, row_label(record), f"seed {record.provenance.seed}")
+        return record.source is None, record.source or "", record.floor, name
+
+    found: dict[str, dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in sorted(sorted(board, key=_pass_name, reverse=True), key=lambda r: (r.target, encoder(r))):
+        found[record.target][encoder(record)].append(record)
+    return {target: list(encoders.values()) for target, encoders in found.items()}
+
+
+def _row_name(record: Record, board: Board) -> str:
+    """A verdict belongs to one encoder, so each seed has its own rows."""
+    seed = f"seed {record.provenance.seed}" if any(other.provenance.seed for other in board) else ""
+    return with_labels(record.method, row_label(record), seed)
+
+
+def _line_name(passes: Sequence[Record], board: Board) -> str:
+    first = passes[0]
+    name = _row_name(first, board)
+    if first.source:
+        name += f" from {first.source}"
+    elif first.floor:
+        name += " (floor)"
+    return name if all(_check(record).passed for record in passes) else f"FAIL: {name}"
+
+
+def _pass_name(record: Record) -> str:
+    return ", ".join(str(value) for key, value in record.setting.items() if key != "evaluation")
+
+
+def _check(record: Record) -> Rounding:
+    assert record.rounding
+    return record.rounding

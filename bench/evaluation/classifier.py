@@ -1,7 +1,6 @@
 """An encoder with a linear head: what a probe or a fine-tuning leaves to be used."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -48,13 +47,3 @@ def stored_as(state: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tens
 def not_finite(tensors: Mapping[str, Tensor]) -> dict[str, int]:
     counts = {name: int((~tensor.isfinite()).sum()) for name, tensor in tensors.items()}
     return {name: count for name, count in counts.items() if count}
-
-
-@contextmanager
-def without_preprocessing(encoder: Encoder) -> Iterator[Encoder]:
-    """For what must not reach it, since it stays in fp32."""
-    preprocess, encoder.preprocess = encoder.preprocess, nn.Identity()
-    try:
-        yield encoder
-    finally:
-        encoder.preprocess = preprocess

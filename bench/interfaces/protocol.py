@@ -7,7 +7,8 @@ from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Settings
 
 if TYPE_CHECKING:
-    from bench import Cell, Study
+    from bench import Cell, Record, Study
+    from bench.results.tables import Layout
 
 Value = str | int | float | bool | None
 
@@ -49,3 +50,8 @@ class Protocol(Plugin):
     def notes(self) -> Sequence[str]:
         """What its tables should say."""
         return ()
+
+    @classmethod
+    def lay_out(cls, board: Sequence["Record"]) -> "Layout | None":
+        """Tables, notes and a plot in place of the ordinary ones. Only an installed protocol is asked."""
+        return None

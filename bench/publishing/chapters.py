@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from bench.cache import digest
 from bench.publishing.pictures import Picture, pictures_of
 from bench.results.boards import Board, titled
-from bench.results.cells import Row, Table
 from bench.results.files import file_stem
 from bench.results.record import Record
 from bench.results.scores import commands_of
-from bench.results.tables import Page, lay_out
+from bench.results.tables import Page, Row, Table, lay_out
 
 MARK = "Written by `bench leaderboard`."
 LONG = 40

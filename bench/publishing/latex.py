@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from bench.publishing.chapters import MARK, Chapter, is_long
-from bench.results.cells import Table
+from bench.results.tables import Table
 
 SPELLED = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}

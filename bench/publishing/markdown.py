@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bench.publishing.chapters import EMPTY, GUIDE, MARK, Chapter, is_long
-from bench.results.cells import Table
+from bench.results.tables import Table
 
 
 def markdown(chapters: Sequence[Chapter], about: Sequence[str]) -> str:

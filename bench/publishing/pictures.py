@@ -15,6 +15,7 @@ from bench.results.boards import Board, assignments
 from bench.results.files import file_stem
 from bench.results.plots import cost_plot, plot
 from bench.results.ranking import Rankings
+from bench.results.tables import custom_layout
 from bench.tiles.drawn import MAKER
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Picture:
 
 def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
     """A board that ranks has a plot for each setting, and one of the first setting's cost."""
-    if not board[0].is_ranked:
+    if not board[0].is_ranked or ((layout := custom_layout(board)) and layout.plot):
         return [Picture(f"plots/{name}.png", "Plot of the tables below", title, board, plot)]
     pictures: list[Picture] = []
     for number, setting in enumerate(dict.fromkeys(cell.setting for cell in Rankings(board).cells)):

@@ -16,9 +16,9 @@ from bench.publishing.latex import latex
 from bench.publishing.markdown import markdown
 from bench.publishing.pictures import Picture, stamp_of
 from bench.publishing.spreadsheet import spreadsheet
-from bench.results.cells import Table
 from bench.results.files import SCHEMA_FILE, read_results
 from bench.results.record import Record, changes_of
+from bench.results.tables import Table
 from bench.storage import Place, content_hash
 from bench.tiles.protected import dataset_files
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from bench.errors import BenchError, unknown
 from bench.interfaces.settings import Settings
 from bench.results.boards import Board, assignments, titled
-from bench.results.cells import BELOW_FLOOR, OUTSIDE
 from bench.results.files import read_results
-from bench.results.pooling import row_name
+from bench.results.pooling import row_name, with_labels
 from bench.results.ranking import Ranking, Rankings
 from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, precision_of
+from bench.results.tables import BELOW_FLOOR, OUTSIDE
 from bench.results.versions import CODE_DIGITS, labels_of
 from bench.storage import Place
 
@@ -126,12 +126,12 @@ def _named(name: str, records: Sequence[Record]) -> list[Record]:
         return MARKS.sub("", re.sub(r"[\s\\]", "", text))
 
     def plain(record: Record) -> str:
-        return f"{record.method} ({assignments(record.variant)})" if record.variant else record.method
+        return with_labels(record.method, assignments(record.variant))
 
     def with_code(record: Record) -> str:
         """As a table names it that has other versions of its code."""
         labels = assignments(labels_of(record) | {"code": record.provenance.code[:CODE_DIGITS]})
-        return f"{record.method} ({', '.join(filter(None, [assignments(record.variant), labels]))})"
+        return with_labels(record.method, assignments(record.variant), labels)
 
     wanted = bare(name)
     names = [(r, {bare(naming(r)) for naming in (plain, row_name, with_code)}) for r in records]

@@ -11,14 +11,13 @@ import numpy as np
 from bench.cache import digest
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
-from bench.results.cells import METRIC_NAMES, is_optimistic, tagged
 from bench.results.figures import COLOURS, new_figure, plain, png, save_png
 from bench.results.files import file_stem
 from bench.results.pooling import Pooled, row_name, several_seeds
-from bench.results.precision import by_target, pass_name
 from bench.results.ranking import Cell, Rankings
 from bench.results.record import Record
 from bench.results.sweeps import Panel, panels
+from bench.results.tables import METRIC_NAMES, custom_layout, is_optimistic, tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,10 +37,10 @@ def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
 
 
 def plot(title: str, board: Board) -> "Figure":
+    if (layout := custom_layout(board)) and layout.plot:
+        return layout.plot(title, board)
     if sweep := board[0].sweep:
         return _curves(title, board, sweep)
-    if all(record.rounding for record in board):
-        return _precision_checks(title, board)
     return _ranking(title, board)
 
 
@@ -78,7 +77,7 @@ def _ranking(title: str, board: Board) -> "Figure":
                 axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
         if floors := [_score(result)[0] for result in results if result.first.floor]:
             axes.axvline(max(floors), color=FLOOR, linestyle=":")
-        _name_lines(axes, [plain(tagged(result)) for result in results])
+        name_lines(axes, [plain(tagged(result)) for result in results])
         label = f"{_score_label(results[0].first)}\ndotted: best floor"
         if several_seeds(results):
             label += "; crosses: seeds"
@@ -150,38 +149,6 @@ def _draw_panel(
     return legend
 
 
-def _precision_checks(title: str, board: Board) -> "Figure":
-    targets = by_target(board)
-    figure = _figure(title, board, 12, 0.8 + sum(1.1 + 0.28 * len(rows) for rows in targets.values()))
-    grid, legend = figure.subplots(len(targets), 3, squeeze=False, sharey="row"), {}
-    for (change, differ, size), (target, encoders) in zip(grid, targets.items(), strict=True):
-        for line, passes in enumerate(encoders):
-            for record, colour, marker in zip(passes, (FLOOR, *COLOURS), "|os", strict=False):
-                found = record.rounding
-                assert found
-                style = {"color": colour, "marker": marker, "linestyle": "", "fillstyle": "none"}
-                change.plot(np.nan if found.score_change is None else 100 * found.score_change, line, **style)
-                differ.plot(100 * (1 - found.agreement), line, **style)
-                name = f"{pass_name(record)} (on a sample)" if found.sampled else pass_name(record)
-                legend[plain(name)] = size.plot(found.file_bytes / 1e6, line, **style)[0]
-        names = [_label(passes[0], board) for passes in encoders]
-        for line, passes in enumerate(encoders):
-            if any(record.rounding and not record.rounding.passed for record in passes):
-                names[line] = f"FAIL: {names[line]}"
-        _name_lines(change, names)
-        change.set_xlabel("Change of balanced accuracy (points)")
-        differ.set(xlabel="Predictions that differ from fp32 (%)", title=plain(target))
-        size.set_xlabel("File (MB)")
-        for axes in (differ, size):
-            axes.grid(alpha=0.3)
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False)
-    return figure
-
-
-def _figure(title: str, board: Board, width: float, height: float) -> "Figure":
-    return new_figure(title, width, height, any(record.synthetic for record in board))
-
-
 def _grid(
     title: str, board: Board, count: int, width: float, height: float, columns: int = 2, legend: int = 0
 ) -> tuple["Figure", list["Axes"]]:
@@ -192,7 +159,7 @@ def _grid(
     bars = "Bars: 95% intervals"
     if is_optimistic(board):
         bars += ", over tiles and so optimistic"
-    figure = _figure(f"{title}. {bars}.", board, width, height)
+    figure = new_figure(f"{title}. {bars}.", width, height, any(record.synthetic for record in board))
     return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(count)]
 
 
@@ -205,7 +172,7 @@ def _legend(figure: "Figure", items: Sequence[tuple[Any, str]]) -> None:
     figure.legend(lines, labels, loc="outside right center", fontsize=9, frameon=False)
 
 
-def _name_lines(axes: "Axes", names: Sequence[str]) -> None:
+def name_lines(axes: "Axes", names: Sequence[str]) -> None:
     axes.set_yticks(range(len(names)), names, fontsize=9)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(alpha=0.3)
@@ -213,13 +180,6 @@ def _name_lines(axes: "Axes", names: Sequence[str]) -> None:
 
 def _cell_title(cell: Cell) -> str:
     return plain(f"{cell.route} ({cell.setting.replace('evaluation=', '')})")
-
-
-def _label(record: Record, board: Board) -> str:
-    name = row_name(record, seeds=any(other.provenance.seed for other in board))
-    if record.source:
-        return plain(f"{name} from {record.source}")
-    return plain(f"{name} (floor)" if record.floor else name)
 
 
 def _score_label(record: Record) -> str:

@@ -80,13 +80,20 @@ def pool_seeds(records: Iterable[Record]) -> list[Pooled]:
     return [Pooled(tuple(found[key])) for key in sorted(found)]
 
 
+def records_of(results: Iterable[Pooled]) -> list[Record]:
+    return [record for result in results for record in result.records]
+
+
 def several_seeds(rows: Iterable[Pooled]) -> bool:
     return any(len(result.records) > 1 for result in rows)
 
 
-def row_name(record: Record, seeds: bool = False) -> str:
-    labels = filter(None, [row_label(record), f"seed {record.provenance.seed}" if seeds else ""])
-    return record.method + (f" ({label})" if (label := ", ".join(labels)) else "")
+def row_name(record: Record) -> str:
+    return with_labels(record.method, row_label(record))
+
+
+def with_labels(method: str, *labels: str) -> str:
+    return f"{method} ({', '.join(filter(None, labels))})" if any(labels) else method
 
 
 def row_label(record: Record) -> str:

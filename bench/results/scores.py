@@ -6,10 +6,10 @@ from statistics import fmean
 
 from bench.evaluation.metrics import METRICS
 from bench.results.boards import Board, assignments
-from bench.results.cells import bounds, is_optimistic, records_of
-from bench.results.pooling import Pooled, pool_seeds, row_label, row_name
+from bench.results.pooling import Pooled, pool_seeds, records_of, row_label, row_name
 from bench.results.ranking import RankedRow, Rankings
 from bench.results.record import Record
+from bench.results.tables import bounds, is_optimistic
 
 
 def score_rows(board: Board) -> Iterator[dict[str, object]]:

@@ -1,26 +1,13 @@
-"""The records of a sweep as curves, and as tables with a column for each value."""
+"""The records of a sweep as curves."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, assignments
-from bench.results.cells import (
-    ROW_HEADER,
-    Row,
-    Table,
-    interval_header,
-    marks,
-    origin,
-    percent,
-    points,
-    records_of,
-    seeds,
-    table_title,
-)
-from bench.results.pooling import Pooled, pool_seeds, several_seeds
+from bench.results.pooling import Pooled, pool_seeds, records_of
 from bench.results.record import Record
 
 Curve = Sequence[Pooled]
@@ -82,58 +69,3 @@ def panels(board: Board, sweep: Sweep) -> list[Panel]:
         rest = {k: v for k, v in result.first.setting.items() if k not in (sweep.across, sweep.within)}
         found[result.first.target, assignments(rest)][result.first.source, result.name].append(result)
     return [Panel(sweep, *key, list(rows.values())) for key, rows in sorted(found.items())]
-
-
-def sweep_tables(panel: Panel) -> Iterator[Table]:
-    sweep, values, kinds = panel.sweep, panel.values, panel.kinds
-    floors = [row for row in panel.rows if row[0].first.floor]
-    compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
-    seeded = any(map(several_seeds, panel.rows))
-    ending = [interval_header(panel.records, "Margin")]
-    if seeded:
-        ending.append("Seeds")
-
-    def text(row: Curve, kind: Value, value: Value) -> str:
-        if (cell := panel.cell(row, kind, value)) is None:
-            return "-"
-        beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
-        return percent(cell.main) + marks([cell], cell.score, [floor.score for floor in beside])
-
-    def drop(row: Curve, kinds: Sequence[Value]) -> str:
-        return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
-
-    def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
-        shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
-        name = row[0].name
-        if panel.is_reference(row) and not row[0].first.floor:
-            name += " (not swept)"
-        margin = max((result.margin for result in shown if result.margin is not None), default=None)
-        cells = [name, origin(row[0].first), *scores, points(margin)]
-        if seeded:
-            cells.append(seeds(shown))
-        return Row(cells if kind is None else [str(kind), *cells], records_of(shown))
-
-    def curve(row: Curve, kind: Value) -> list[str]:
-        return [text(row, kind, value) for value in values]
-
-    title = table_title(f"Target {panel.target}", panel.setting, panel.records)
-    captions, by = list(map(panel.caption, values)), f"{title}, by {sweep.across}"
-    if not sweep.within or kinds == [None]:
-        sections = defaultdict(list)
-        for row in panel.rows:
-            changes = [points(panel.change(row, kinds, [value]), sign="+") for value in compared]
-            sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
-        changed = [f"Change with {panel.caption(value)}" for value in compared]
-        yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()))
-        return
-    summary = []
-    for row in panel.rows:
-        means = [points(panel.mean(row, [kind], compared)) for kind in kinds]
-        summary.append(line(row, [text(row, None, sweep.baseline), *means, drop(row, kinds)]))
-    header = [*ROW_HEADER, "Clean", *map(str, kinds), "Mean drop", *ending]
-    yield Table(f"{title}, mean over {sweep.across}", header, [summary])
-    detail = [
-        [line(row, [*curve(row, kind), drop(row, [kind])], kind) for row in panel.rows] for kind in kinds
-    ]
-    header = [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop", *ending]
-    yield Table(by, header, detail, text_columns=3)

@@ -1,35 +1,141 @@
 """A board as rows of plain text, for any renderer."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from bench.evaluation.metrics import METRICS
+from bench.interfaces.protocol import Value
+from bench.registry import PROTOCOLS
 from bench.results.boards import Board
-from bench.results.cells import (
-    BELOW_FLOOR,
-    METRIC_NAMES,
-    OUTSIDE,
-    WHY_OPTIMISTIC,
-    Row,
-    Table,
-    interval,
-    interval_header,
-    is_optimistic,
-    marks,
-    percent,
-    points,
-    records_of,
-    seeds,
-    table_title,
-    tagged,
-)
-from bench.results.pooling import pool_seeds, several_seeds
-from bench.results.precision import SAMPLED, precision_tables
+from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
-from bench.results.record import RANKED_BY
-from bench.results.sweeps import panels, sweep_tables
+from bench.results.record import RANKED_BY, Metric, Record
+from bench.results.sweeps import Curve, Panel, panels
 from bench.results.versions import labels_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BELOW_FLOOR, OUTSIDE, OPTIMISTIC = "†", "‡", "°"
+WHY_OPTIMISTIC = (
+    f"{OPTIMISTIC} Optimistic: over tiles, since there are fewer than ten test groups or none; "
+    "or a class lies in one test group."
+)
+ROW_HEADER = ("Method", "Pretrained on")
+METRIC_NAMES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "macro_f1": "Macro F1"}
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    records: Sequence[Record]
+    """Those that it shows."""
+
+    @property
+    def is_floor(self) -> bool:
+        return self.records[0].floor
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    sections: Sequence[Sequence[Row]]
+    text_columns: int = len(ROW_HEADER)
+    """The rest hold numbers."""
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a protocol shows of its board, in place of the ordinary tables."""
+
+    tables: Sequence[Table]
+    """Each needs a column named Method, by which the web page filters."""
+    notes: Sequence[str] = ()
+    plot: "Callable[[str, Board], Figure] | None" = None
+    """From the board's title and records. Without one, the ordinary plot is drawn."""
+
+
+def custom_layout(board: Board) -> Layout | None:
+    protocol = PROTOCOLS.defining(board[0].protocol, "lay_out")
+    return protocol.lay_out(board) if protocol else None
+
+
+def origin(record: Record) -> str:
+    parts = [f"{record.outside_data} {OUTSIDE}"] if record.outside_data else []
+    if record.source:
+        parts += [f"{record.source} labels" if record.supervised else record.source, str(record.relation)]
+    return ", ".join(parts) or ("floor" if record.floor else "frozen")
+
+
+def tagged(result: Pooled) -> str:
+    """Its name with its kind, where no column tells its origin."""
+    record = result.first
+    kinds = {" (floor)": record.floor, " (labels)": record.supervised, f" {OUTSIDE}": record.outside_data}
+    return result.name + "".join(tag for tag, applies in kinds.items() if applies)
+
+
+def table_title(subject: str, setting: str, records: Sequence[Record]) -> str:
+    first = records[0]
+    repeats = len(first.metrics[first.main_metric].values)
+    if repeats != first.provenance.config["suite"]["repeats"]:
+        setting += ", 1 repeat" if repeats == 1 else f", {repeats} repeats"
+    title = f"{subject} ({about_metric(setting, first.main_metric)})"
+    return f"{title}: SYNTHETIC" if any(record.synthetic for record in records) else title
+
+
+def about_metric(setting: str, metric: str) -> str:
+    """A title names its metric unless that is the usual one."""
+    return setting if metric == RANKED_BY else f"{setting}, scored by {METRIC_NAMES[metric]}"
+
+
+def marks(results: Sequence[Pooled], score: float | None, floors: Iterable[float | None]) -> str:
+    text = " COLLAPSED" if any(record.collapsed for record in records_of(results)) else ""
+    if not results[0].first.floor and any((score or 0) <= (floor or 0) for floor in floors):
+        text += f" {BELOW_FLOOR}"
+    return text
+
+
+def percent(metric: Metric | None) -> str:
+    if metric is None or metric.mean is None:
+        return "n/a"
+    return f"{100 * metric.mean:.1f}" + ("" if metric.std is None else f"±{100 * metric.std:.1f}")
+
+
+def points(difference: float | None, sign: str = "") -> str:
+    return "n/a" if difference is None else f"{100 * difference:{sign}z.1f}"
+
+
+def bounds(score: float | None, margin: float | None) -> tuple[float, float] | None:
+    return None if score is None or margin is None else (max(0, score - margin), min(1, score + margin))
+
+
+def interval(score: float | None, margin: float | None) -> str:
+    return "-".join(map(points, bounds(score, margin) or [None]))
+
+
+def is_optimistic(records: Iterable[Record]) -> bool:
+    intervals = (record.interval for record in records if record.interval)
+    return any(interval.over == "tiles" or interval.lone_class for interval in intervals)
+
+
+def interval_header(records: Iterable[Record], text: str = "95% CI") -> str:
+    return text + OPTIMISTIC if is_optimistic(records) else text
+
+
+def seeds(results: Sequence[Pooled]) -> str:
+    """Their number and, of several cells, the largest standard deviation."""
+    counts = sorted(len(result.records) for result in results)
+    stds = [result.seed_std for result in results if result.seed_std is not None]
+    number = "-".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    return f"{number} (sd {points(max(stds))})" if stds else number
 
 
 @dataclass(frozen=True)
@@ -43,23 +149,21 @@ class Page:
 
 def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
     """`wide` adds what a terminal has no room for: the transfer matrices and the operations."""
-    summaries = list(map(overall_table, Rankings(board).overall)) if wide and board[0].is_ranked else []
-    tables = [*summaries, *_tables(board, wide)]
-    notes = sorted({note for record in board for note in record.notes})
-    return Page(title, tables, [*_legend(board, tables), *_warnings(board), *notes], len(summaries))
-
-
-def _tables(board: Board, wide: bool) -> Iterator[Table]:
-    if sweep := board[0].sweep:
-        for panel in panels(board, sweep):
-            yield from sweep_tables(panel)
-    elif all(record.rounding for record in board):
-        yield from precision_tables(board)
+    summaries: list[Table] = []
+    if custom := custom_layout(board):
+        tables = list(custom.tables)
+    elif sweep := board[0].sweep:
+        tables = [table for panel in panels(board, sweep) for table in sweep_tables(panel)]
     else:
-        yield from (cell_table(cell, ranking, wide) for cell, ranking in Rankings(board).cells.items())
+        rankings = Rankings(board)
+        if wide and board[0].is_ranked:
+            summaries = list(map(overall_table, rankings.overall))
+        tables = summaries + [cell_table(cell, ranking, wide) for cell, ranking in rankings.cells.items()]
+    notes = sorted({note for record in board for note in record.notes})
+    return Page(title, tables, [*_legend(board, tables, custom), *_warnings(board), *notes], len(summaries))
 
 
-def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
+def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Iterator[str]:
     if any(record.synthetic for record in board):
         yield "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
     suite = board[0].provenance.config["suite"]
@@ -67,7 +171,7 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
     repeats = f"mean ± std over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     rows = pool_seeds(board)
-    if board[0].is_ranked:
+    if board[0].is_ranked and not custom:
         yield (
             f"Percent on test tiles, {repeats}. Balanced is balanced accuracy, and CI its interval by "
             f"bootstrap over the test set. Params counts the encoder. Time, which grows on a busy machine, "
@@ -85,14 +189,11 @@ def _legend(board: Board, tables: Sequence[Table]) -> Iterator[str]:
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
     if any(labels_of(row.first) for row in rows):
         yield "Runs with other code or precision, or of one seed on two devices, have rows of their own."
-    if board[0].sweep:
-        yield "Margin is half the row's widest 95% interval, by bootstrap over the test set."
-    if devices := sorted({record.rounding.device for record in board if record.rounding}):
-        yield (
-            f"Each pass is set against fp32 on the same tiles, and ran once on: {'; '.join(devices)}. "
-            f"{SAMPLED} marks a sample of the test part, whose score is comparable with no other."
-        )
+    if custom:
+        yield from custom.notes
     else:
+        if board[0].sweep:
+            yield "Margin is half the row's widest 95% interval, by bootstrap over the test set."
         if several_seeds(rows):
             yield (
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
@@ -156,6 +257,61 @@ def overall_table(overall: Overall) -> Table:
     routes = [c.route if c in overall.counted else f"{c.route} (not in the mean)" for c in overall.cells]
     header = ["Rank", "Method", "Mean", interval_header(records), *routes, "Seeds"]
     return Table(table_title("Overall ranking and matrix", overall.setting, records), header, [rows])
+
+
+def sweep_tables(panel: Panel) -> Iterator[Table]:
+    sweep, values, kinds = panel.sweep, panel.values, panel.kinds
+    floors = [row for row in panel.rows if row[0].first.floor]
+    compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
+    seeded = any(map(several_seeds, panel.rows))
+    ending = [interval_header(panel.records, "Margin")]
+    if seeded:
+        ending.append("Seeds")
+
+    def text(row: Curve, kind: Value, value: Value) -> str:
+        if (cell := panel.cell(row, kind, value)) is None:
+            return "-"
+        beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
+        return percent(cell.main) + marks([cell], cell.score, [floor.score for floor in beside])
+
+    def drop(row: Curve, kinds: Sequence[Value]) -> str:
+        return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
+
+    def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
+        shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
+        name = row[0].name
+        if panel.is_reference(row) and not row[0].first.floor:
+            name += " (not swept)"
+        margin = max((result.margin for result in shown if result.margin is not None), default=None)
+        cells = [name, origin(row[0].first), *scores, points(margin)]
+        if seeded:
+            cells.append(seeds(shown))
+        return Row(cells if kind is None else [str(kind), *cells], records_of(shown))
+
+    def curve(row: Curve, kind: Value) -> list[str]:
+        return [text(row, kind, value) for value in values]
+
+    title = table_title(f"Target {panel.target}", panel.setting, panel.records)
+    captions, by = list(map(panel.caption, values)), f"{title}, by {sweep.across}"
+    if not sweep.within or kinds == [None]:
+        sections = defaultdict(list)
+        for row in panel.rows:
+            changes = [points(panel.change(row, kinds, [value]), sign="+") for value in compared]
+            sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
+        changed = [f"Change with {panel.caption(value)}" for value in compared]
+        yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()))
+        return
+    summary = []
+    for row in panel.rows:
+        means = [points(panel.mean(row, [kind], compared)) for kind in kinds]
+        summary.append(line(row, [text(row, None, sweep.baseline), *means, drop(row, kinds)]))
+    header = [*ROW_HEADER, "Clean", *map(str, kinds), "Mean drop", *ending]
+    yield Table(f"{title}, mean over {sweep.across}", header, [summary])
+    detail = [
+        [line(row, [*curve(row, kind), drop(row, [kind])], kind) for row in panel.rows] for kind in kinds
+    ]
+    header = [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop", *ending]
+    yield Table(by, header, detail, text_columns=3)
 
 
 def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:

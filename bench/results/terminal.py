@@ -11,13 +11,12 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 
 from bench.results.boards import titled
-from bench.results.cells import OPTIMISTIC, WHY_OPTIMISTIC, Row, Table, about_metric, marks, points
 from bench.results.comparing import Comparison
 from bench.results.files import with_other_seeds
 from bench.results.pooling import pool_seeds
 from bench.results.ranking import Cell
 from bench.results.record import Record
-from bench.results.tables import lay_out
+from bench.results.tables import OPTIMISTIC, WHY_OPTIMISTIC, Row, Table, about_metric, lay_out, marks, points
 
 UNSEEDED = "¹"
 NAME = 12
