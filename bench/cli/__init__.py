@@ -11,20 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from bench.allocator import keep_freed_memory
-from bench.cli import (
-    apply,
-    check,
-    compare,
-    data,
-    export,
-    leaderboard,
-    listing,
-    maintenance,
-    new,
-    run,
-    show,
-    tile,
-)
+from bench.cli import data, developing, listing, maintenance, models, results, run, tile
 from bench.errors import BenchError, Diverged
 
 
@@ -57,14 +44,14 @@ app.command("run")(run.command)
 app.command("list")(listing.command)
 app.add_typer(data.app, name="data")
 app.command("tile")(tile.command)
-app.command("export")(export.command)
-app.command("embed")(apply.embed)
-app.command("predict")(apply.predict)
-app.add_typer(new.app, name="new")
-app.command("check")(check.command)
-app.command("show")(show.command)
-app.command("compare")(compare.command)
-app.add_typer(leaderboard.app, name="leaderboard")
+app.command("export")(models.export)
+app.command("embed")(models.embed)
+app.command("predict")(models.predict)
+app.add_typer(developing.new, name="new")
+app.command("check")(developing.check)
+app.command("show")(results.show)
+app.command("compare")(results.compare)
+app.add_typer(results.leaderboard, name="leaderboard")
 app.add_typer(maintenance.cache, name="cache")
 app.command("doctor")(maintenance.doctor)
 

@@ -9,9 +9,8 @@ from rich.table import Table
 from typer import Argument, Option
 
 import bench
-from bench.cli.completion import names_of
-from bench.cli.options import Overwrite
-from bench.cli.output import Json, print_json, stdout
+from bench.cli.options import Overwrite, names_of
+from bench.cli.output import Json, numbers, print_json, stdout
 from bench.errors import some
 
 if TYPE_CHECKING:
@@ -133,9 +132,7 @@ def _print(summary: "DatasetSummary") -> None:
     if summary.groups:
         groups = f"{summary.groups:,} {about.group_kind}{'s' if summary.groups > 1 else ''}"
     console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {groups}\n")
-    table = Table("Class", box=None, pad_edge=False)
-    for split in summary.splits:
-        table.add_column(split, justify="right")
+    table = Table("Class", *map(numbers, summary.splits), box=None, pad_edge=False)
     parts = summary.classes_by_split
     for label in summary.classes:
         table.add_row(label, *(f"{counts[label]:,}" for counts in parts.values()))

@@ -3,10 +3,12 @@
 from enum import StrEnum
 from typing import Annotated, Any
 
-from rich.table import Table
+from rich.table import Column
 from typer import Argument
 
-from bench.cli.output import Json, print_json, stdout
+from bench import registry
+from bench.cli.output import Json, print_json, print_rows
+from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS
 
 
 class Kind(StrEnum):
@@ -22,13 +24,9 @@ def command(kind: Annotated[Kind, Argument(case_sensitive=False)], json: Json = 
     rows = _rows(kind)
     if json:
         print_json([row | details for row in rows if (details := _details(kind, row["name"]))])
-        return
-    table = Table(box=None, pad_edge=False)
-    for column in rows[0]:
-        table.add_column(column.capitalize(), no_wrap=column != "description")
-    for row in rows:
-        table.add_row(*map(_text, row.values()))
-    stdout().print(table)
+    else:
+        columns = [Column(key.capitalize(), no_wrap=key != "description") for key in rows[0]]
+        print_rows(columns, (map(_text, row.values()) for row in rows))
 
 
 def _text(value: object) -> str:
@@ -37,8 +35,6 @@ def _text(value: object) -> str:
 
 def _rows(kind: Kind) -> list[dict[str, Any]]:
     """Imports no built-in method or protocol, and so no torch."""
-    from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS
-
     match kind:
         case Kind.methods:
             return [
@@ -63,9 +59,7 @@ def _rows(kind: Kind) -> list[dict[str, Any]]:
                 for name, entry in PROTOCOLS.entries.items()
             ]
         case Kind.evaluators:
-            return [
-                {"name": name, "description": entry.summary} for name, entry in EVALUATORS.entries.items()
-            ]
+            return [{"name": name, "description": one.summary} for name, one in EVALUATORS.entries.items()]
         case Kind.suites:
             from bench.suites.suite import BUILT_IN, load_suite
 
@@ -76,12 +70,11 @@ def _rows(kind: Kind) -> list[dict[str, Any]]:
 
 def _details(kind: Kind, name: str) -> dict[str, Any] | None:
     """What --json adds to a row. `None` for a plug-in that fails to load."""
-    from bench import registry
     from bench.suites.suite import load_suite
 
     if kind == Kind.suites:
         return {"settings": load_suite(name)[1].model_dump(mode="json", exclude={"description"})}
     if kind == Kind.datasets:
-        return {"info": registry.DATASETS.get(name).info.model_dump(mode="json")}
+        return {"info": DATASETS.get(name).info.model_dump(mode="json")}
     plugin = getattr(registry, kind.upper()).installed.get(name)
     return {"settings": plugin.Config().model_dump(mode="json")} if plugin else None

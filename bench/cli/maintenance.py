@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
-from rich.table import Column, Table
+from rich.table import Column
 from typer import Option
 
 import bench
 from bench.cache import DAYS_KEPT, cache_folder
 from bench.cli.options import Names
-from bench.cli.output import Json, print_json, stdout
+from bench.cli.output import Json, numbers, print_json, print_rows
 
 if TYPE_CHECKING:
     from bench.maintenance.pruning import CacheEntry
@@ -41,11 +41,11 @@ def listing(context: typer.Context, json: Json = False) -> None:
     if json or context.obj:
         print_json([entry.model_dump(mode="json") for entry in entries])
         return
-    table = Table("Step", Column("Size", justify="right"), "Used", "Of", box=None, pad_edge=False)
+    rows = []
     for entry in entries:
         subject = entry.subject if entry.state == "whole" else f"({entry.state})"
-        table.add_row(entry.step, decimal(entry.bytes), f"{entry.used.astimezone():%Y-%m-%d}", subject)
-    stdout().print(table)
+        rows.append([entry.step, decimal(entry.bytes), f"{entry.used.astimezone():%Y-%m-%d}", subject])
+    print_rows(["Step", numbers("Size"), "Used", "Of"], rows)
     print(_total(entries))
 
 
@@ -84,22 +84,19 @@ def doctor(json: Json = False) -> None:
     if json:
         print_json([finding.model_dump() for finding in findings])
     else:
-        table = Table("", "", Column(overflow="fold"), box=None, pad_edge=False, show_header=False)
-        for finding in findings:
-            table.add_row(finding.state, finding.subject, finding.text)
-        stdout().print(table)
+        rows = ([finding.state, finding.subject, finding.text] for finding in findings)
+        print_rows(["", "", Column(overflow="fold")], rows, header=False)
     if any(finding.state == "fault" for finding in findings):
         raise typer.Exit(1)
 
 
 def _print_steps(entries: Sequence["CacheEntry"]) -> None:
-    numbers = (Column(title, justify="right") for title in ("Entries", "Size"))
-    table = Table("Step", *numbers, box=None, pad_edge=False)
+    rows = []
     for step in dict.fromkeys(entry.step for entry in entries):
         sizes = [entry.bytes for entry in entries if entry.step == step]
-        table.add_row(step, f"{len(sizes):,}", decimal(sum(sizes)))
-    if entries:
-        stdout().print(table)
+        rows.append([step, f"{len(sizes):,}", decimal(sum(sizes))])
+    if rows:
+        print_rows(["Step", numbers("Entries"), numbers("Size")], rows)
 
 
 def _total(entries: Sequence["CacheEntry"]) -> str:

@@ -2,12 +2,14 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
-import typer
 from rich.console import Console
+from rich.table import Column, Table
+from typer import Option
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 
 
 def stdout() -> Console:
@@ -17,3 +19,14 @@ def stdout() -> Console:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
+
+
+def print_rows(columns: Iterable[str | Column], rows: Iterable[Iterable[str]], header: bool = True) -> None:
+    table = Table(*columns, box=None, pad_edge=False, show_header=header)
+    for row in rows:
+        table.add_row(*row)
+    stdout().print(table)
+
+
+def numbers(heading: str) -> Column:
+    return Column(heading, justify="right")

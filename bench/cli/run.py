@@ -3,22 +3,23 @@
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.table import Table
 from typer import Option
 
 import bench
-from bench.cli.completion import names_of
-from bench.cli.options import Changes, Device, Names, Precision, Suite
-from bench.cli.output import Json, print_json, stdout
+from bench.cli.options import RESULTS, Changes, Device, Names, Precision, Suite, names_of, parse_assignments
+from bench.cli.output import Json, print_json, print_rows, stdout
+from bench.progress import note
+from bench.registry import DATASETS, METHODS, PROTOCOLS
 
 if TYPE_CHECKING:
     from bench.engine.run import PlannedStep
 
-SCALE = "For large runs"
+ScaleOption = partial(Option, rich_help_panel="For large runs")
 PLUG_INS = "Names with commas, 'all', or a Python file."
 DATASET_NAMES = names_of("datasets")
 
@@ -54,25 +55,17 @@ def command(
     device: Device = "auto",
     precision: Precision = "auto",
     devices: Annotated[
-        int,
-        Option(metavar="N", help="Share each pretraining's batches among so many.", rich_help_panel=SCALE),
+        int, ScaleOption(metavar="N", help="Share each pretraining's batches among so many.")
     ] = 1,
     accumulate: Annotated[
-        int, Option(metavar="N", help="Micro-batches in a batch, to save memory.", rich_help_panel=SCALE)
+        int, ScaleOption(metavar="N", help="Micro-batches in a batch, to save memory.")
     ] = 1,
-    compile: Annotated[
-        str, Option(help="torch.compile: on, off, or auto for long runs.", rich_help_panel=SCALE)
-    ] = "auto",
+    compile: Annotated[str, ScaleOption(help="torch.compile: on, off, or auto for long runs.")] = "auto",
     executor: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Run as jobs: slurm, or local to try it.", rich_help_panel=SCALE),
+        str | None, ScaleOption(metavar="NAME", help="Run as jobs: slurm, or local to try it.")
     ] = None,
-    slurm: Annotated[
-        Names, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.", rich_help_panel=SCALE)
-    ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = Path(
-        "results"
-    ),
+    slurm: Annotated[Names, ScaleOption(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.")] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = RESULTS,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also write the loss curves for TensorBoard.")
     ] = False,
@@ -82,16 +75,10 @@ def command(
     json: Json = False,
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
-    from bench.progress import note
-    from bench.registry import DATASETS, METHODS, PROTOCOLS
-    from bench.suites.overrides import parse_assignments
-
     # Before torch is imported, so that a mistyped name is told at once.
-    typed = [(METHODS.require_known, method), (PROTOCOLS.require_known, protocol)]
-    for require_known, names in [*typed, (DATASETS.require_known, source), (DATASETS.require_known, target)]:
-        for name in ",".join(names or ()).split(","):
-            if name.strip():
-                require_known(name.strip())
+    for registry, names in ((METHODS, method), (PROTOCOLS, protocol), (DATASETS, source), (DATASETS, target)):
+        for name in filter(None, map(str.strip, ",".join(names or ()).split(","))):
+            registry.require_known(name)
     request: dict[str, Any] = {
         "method": method or None,
         "protocol": protocol or None,
@@ -99,8 +86,8 @@ def command(
         "source": source or None,
         "target": target or None,
         "evaluation": evaluation or None,
-        "settings": parse_assignments(settings or []),
-        "sweep": parse_assignments(sweep or [], "--sweep"),
+        "settings": parse_assignments(settings),
+        "sweep": parse_assignments(sweep, "--sweep"),
         "seed": _seeds(seed or ["0"]),
         "device": device,
         "precision": precision,
@@ -108,7 +95,7 @@ def command(
         "accumulate": accumulate,
         "compile": compile,
         "executor": executor,
-        "slurm": parse_assignments(slurm or [], "--slurm"),
+        "slurm": parse_assignments(slurm, "--slurm"),
     }
     if dry_run:
         _dry_run(request, json)
@@ -160,14 +147,9 @@ def _dry_run(request: dict[str, Any], json: bool) -> None:
 
 
 def _print_steps(steps: list["PlannedStep"]) -> None:
-    console, table = stdout(), Table("State", "Step", "Of", box=None, pad_edge=False)
-    for step in steps:
-        table.add_row(step.state, step.step, step.subject)
-    console.print(table)
-    counts = Counter(step.state for step in steps)
-    console.print(
-        f"\n{len(steps)} steps: {', '.join(f'{count} {state}' for state, count in counts.items())}."
-    )
+    print_rows(["State", "Step", "Of"], ([step.state, step.step, step.subject] for step in steps))
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(step.state for step in steps).items())
+    stdout().print(f"\n{len(steps)} steps: {counts}.")
     for step in steps:
         if step.advice:
-            console.print(f"- {step.subject}: {step.advice}", soft_wrap=True)
+            stdout().print(f"- {step.subject}: {step.advice}", soft_wrap=True)

@@ -1,21 +1,19 @@
 """`bench tile`."""
 
 import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.table import Column, Table
 from typer import Argument, Option
 
 import bench
 from bench.cli.options import Names
-from bench.cli.output import Json, print_json, stdout
+from bench.cli.output import Json, numbers, print_json, print_rows
+from bench.progress import note
 
-if TYPE_CHECKING:
-    from bench import SlideResult
-
-LABELS = "Labels"
+LabelOption = partial(Option, rich_help_panel="Labels")
 Cap = int | None
 
 
@@ -35,47 +33,27 @@ def command(
     restore: Annotated[bool, Option("--restore", help="Bring back the tiles that you removed.")] = False,
     json: Json = False,
     annotations: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="SLIDE.xml (ASAP) or SLIDE.geojson (QuPath).", rich_help_panel=LABELS),
+        Path | None, LabelOption(metavar="DIR", help="SLIDE.xml (ASAP) or SLIDE.geojson (QuPath).")
     ] = None,
     origin: Annotated[
         str | None,
-        Option(
-            metavar="level0|bounds",
-            help="What GeoJSON counts from, on a slide with bounds.",
-            rich_help_panel=LABELS,
-        ),
+        LabelOption(metavar="level0|bounds", help="What GeoJSON counts from, on a slide with bounds."),
     ] = None,
     unannotated_normal: Annotated[
-        bool,
-        Option("--unannotated-normal", help="A slide without a file has no tumour.", rich_help_panel=LABELS),
+        bool, LabelOption("--unannotated-normal", help="A slide without a file has no tumour.")
     ] = False,
     partial: Annotated[
-        Names,
-        Option(metavar="SLIDE", help="Not all its tumour is outlined. Or 'all'.", rich_help_panel=LABELS),
+        Names, LabelOption(metavar="SLIDE", help="Not all its tumour is outlined. Or 'all'.")
     ] = None,
-    min_tumor: Annotated[
-        float, Option(help="The least fraction in a tumour tile.", rich_help_panel=LABELS)
-    ] = 0.5,
-    max_tumor: Annotated[
-        Cap, Option(metavar="N", help="As --max-tiles, for one label.", rich_help_panel=LABELS)
-    ] = None,
-    max_normal: Annotated[
-        Cap, Option(metavar="N", help="As --max-tiles, for one label.", rich_help_panel=LABELS)
-    ] = None,
-    tumor_group: Annotated[
-        Names, Option(metavar="NAME", help="Outlines tumour.", rich_help_panel=LABELS)
-    ] = None,
-    normal_group: Annotated[
-        Names, Option(metavar="NAME", help="Outlines other tissue.", rich_help_panel=LABELS)
-    ] = None,
-    exclude_group: Annotated[
-        Names, Option(metavar="NAME", help="Outlines what gives no tiles.", rich_help_panel=LABELS)
-    ] = None,
-    skip_group: Annotated[Names, Option(metavar="NAME", help="Is not read.", rich_help_panel=LABELS)] = None,
+    min_tumor: Annotated[float, LabelOption(help="The least fraction in a tumour tile.")] = 0.5,
+    max_tumor: Annotated[Cap, LabelOption(metavar="N", help="As --max-tiles, for one label.")] = None,
+    max_normal: Annotated[Cap, LabelOption(metavar="N", help="As --max-tiles, for one label.")] = None,
+    tumor_group: Annotated[Names, LabelOption(metavar="NAME", help="Outlines tumour.")] = None,
+    normal_group: Annotated[Names, LabelOption(metavar="NAME", help="Outlines other tissue.")] = None,
+    exclude_group: Annotated[Names, LabelOption(metavar="NAME", help="Outlines what gives no tiles.")] = None,
+    skip_group: Annotated[Names, LabelOption(metavar="NAME", help="Is not read.")] = None,
 ) -> None:
     """Cut the tissue of whole-slide images into tiles for `bench data add`. Run it again to resume."""
-    from bench.progress import note
     from bench.suites.overrides import validated
 
     options = {
@@ -108,7 +86,7 @@ def command(
     if json:
         print_json([result.model_dump(mode="json") for result in results])
     else:
-        _print(results)
+        print_rows(["Slide", "um/px", numbers("Tiles"), "Labels", "Left out"], map(_row, results))
     for result in results:
         for text in filter(None, (*result.notes, result.error)):
             note(f"{'Error: ' if result.failed else ''}{result.slide}: {text}")
@@ -118,17 +96,9 @@ def command(
         raise typer.Exit(2)
 
 
-def _print(results: list["SlideResult"]) -> None:
-    table = Table(
-        "Slide", "um/px", Column("Tiles", justify="right"), "Labels", "Left out", box=None, pad_edge=False
-    )
-    for result in results:
-        counts = (
-            ", ".join(f"{n:,} {name}" for name, n in part.items()) for part in (result.labels, result.skipped)
-        )
-        mpp = f"{result.mpp:.3f}" if result.mpp else "unknown"
-        if result.failed:
-            table.add_row(result.slide, "", "failed", *counts)
-        else:
-            table.add_row(result.slide, mpp, f"{result.tiles:,}", *counts)
-    stdout().print(table)
+def _row(result: "bench.SlideResult") -> list[str]:
+    parts = result.labels, result.skipped
+    counts = [", ".join(f"{count:,} {name}" for name, count in part.items()) for part in parts]
+    if result.failed:
+        return [result.slide, "", "failed", *counts]
+    return [result.slide, f"{result.mpp:.3f}" if result.mpp else "unknown", f"{result.tiles:,}", *counts]

@@ -1,6 +1,6 @@
 """Changing settings by dotted keys, with errors that name the key."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
 
@@ -9,18 +9,6 @@ from pydantic import BaseModel, ValidationError
 from bench.errors import BenchError, unknown
 
 S = TypeVar("S", bound=BaseModel)
-
-
-def parse_assignments(assignments: Iterable[str], flag: str = "--set") -> dict[str, object]:
-    """From `KEY=VALUE` texts. Values stay text until a field's type says what they are."""
-    settings: dict[str, object] = {}
-    for assignment in assignments:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise BenchError(f"{flag} {assignment} has no value. Write it as {flag} KEY=VALUE.")
-        if settings.setdefault(key.strip(), value.strip()) != value.strip():
-            raise BenchError(f"{flag} gives {key.strip()} two values. Keep one, and run again for the other.")
-    return settings
 
 
 def keys_of(model: type[BaseModel]) -> dict[str, Any]:

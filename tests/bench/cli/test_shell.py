@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import toys
-from bench.cli.completion import names_of
+from bench.cli.options import names_of
 from bench.registry import DATASETS, METHODS, PROTOCOLS
 
 TILES = Path(toys.__file__).with_name("toy_tiles.py")

@@ -1,4 +1,4 @@
-"""`bench leaderboard`."""
+"""`bench show`, `bench compare` and `bench leaderboard`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,13 +7,51 @@ import typer
 from typer import Argument, Option
 
 import bench
-from bench.cli.options import Overwrite
+from bench.cli.options import RESULTS, Overwrite
+from bench.cli.output import Json, print_json, stdout
 
-app = typer.Typer()
+leaderboard = typer.Typer()
 OUT = Path("leaderboard")
 
 
-@app.callback(invoke_without_command=True)
+def show(
+    results: Annotated[Path, Option(metavar="DIR", help="The records.")] = RESULTS,
+    json: Json = False,
+) -> None:
+    """Show the tables of saved records, pooled over their seeds and ranked."""
+    from bench.results.terminal import print_boards
+
+    records = bench.read_results(results)
+    if not records:
+        raise bench.BenchError(f"{results} holds no records. Make some with `bench run`.")
+    if json:
+        print_json(records.pooled())
+    else:
+        print_boards(stdout(), records, wide=True)
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="A", help="A method, or a row as the tables name it.")],
+    b: Annotated[str, Argument(metavar="B", help="Another.")],
+    results: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Records. Repeatable. Default: results, then leaderboard/records."),
+    ] = None,
+    suite: Annotated[str | None, Option(metavar="NAME", help="Only this suite's boards.")] = None,
+    protocol: Annotated[str | None, Option(metavar="NAME", help="Default: all that rank methods.")] = None,
+    json: Json = False,
+) -> None:
+    """Show the paired difference of two methods in each cell, with its interval."""
+    from bench.results.terminal import print_comparisons
+
+    found = bench.compare(a, b, results or None, suite=suite, protocol=protocol)
+    if json:
+        print_json([comparison.model_dump() for comparison in found])
+    else:
+        print_comparisons(stdout(), found)
+
+
+@leaderboard.callback(invoke_without_command=True)
 def render(
     context: typer.Context,
     results: Annotated[
@@ -38,7 +76,7 @@ def render(
         print(f"The pages in {out} are up to date.")
 
 
-@app.command()
+@leaderboard.command()
 def add(
     context: typer.Context,
     results: Annotated[Path, Argument(metavar="RESULTS", help="The --out folder of a `bench run`.")],

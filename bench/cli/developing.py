@@ -1,4 +1,4 @@
-"""`bench check`."""
+"""`bench new` and `bench check`, for those who write a method."""
 
 import sys
 from contextlib import redirect_stdout
@@ -9,11 +9,22 @@ import typer
 from typer import Option
 
 import bench
-from bench.cli.options import Names
+from bench.cli.options import Names, Overwrite
 from bench.cli.output import Json, print_json
 
+new = typer.Typer(help="Start a plug-in of your own.", no_args_is_help=True)
 
-def command(
+
+@new.command()
+def method(
+    name: Annotated[str, typer.Argument(help="As tables will show it.")], overwrite: Overwrite = False
+) -> None:
+    """Write NAME.py, a working method to change into your own."""
+    path = bench.new_method(name, overwrite=overwrite)
+    print(f"Wrote {path}. Run it with:\n  bench run --method ./{path} --protocol transfer")
+
+
+def check(
     method: Annotated[
         Names,
         Option(
