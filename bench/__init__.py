@@ -68,8 +68,8 @@ if TYPE_CHECKING:
     from bench.steps.record import Cell as Cell
     from bench.tiles.catalogue import add_dataset as add_dataset
     from bench.tiles.registrations import remove_dataset as remove_dataset
-    from bench.tiles.sheet import write_contact_sheet as write_contact_sheet
     from bench.tiles.summary import describe_dataset as describe_dataset
+    from bench.tiles.summary import write_contact_sheet as write_contact_sheet
 
 _HOMES = {
     alias.name: str(node.module)

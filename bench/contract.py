@@ -138,8 +138,8 @@ def _step(model: Method, optimiser: Optimizer, batch: Batch) -> Tensor:
 @torch.no_grad()
 def _check_views(model: Method, batch: Batch) -> None:
     copies = batch._replace(tiles=batch.tiles[:1].expand_as(batch.tiles).clone())
-    draws = [model.views(copies) for _ in range(4)]
-    for first, *others in zip(*draws, strict=True):
+    attempts = [model.views(copies) for _ in range(4)]
+    for first, *others in zip(*attempts, strict=True):
         random = not all(torch.equal(first, other) for other in others)
         shared = all(torch.allclose(view, view[:1], atol=1e-5) for view in (first, *others))
         _require(not (random and shared), "all tiles of a batch share one augmentation; draw for each tile")
@@ -189,7 +189,9 @@ def _check_uses_labels(model: Method, batch: Batch) -> None:
         torch.manual_seed(4)
         with torch.no_grad():
             losses.append(torch.stack(list(model(batch._replace(labels=labels)).values())))
-    _require(not torch.equal(*losses), "it is marked supervised, and its losses ignore the labels")
+    _require(
+        not torch.equal(losses[0], losses[1]), "it is marked supervised, and its losses ignore the labels"
+    )
 
 
 @torch.no_grad()

@@ -136,9 +136,7 @@ class Outputs:
         lock, job = (folder / RECEIPT).with_suffix(".lock"), self._key(folder)
         with FileLock(lock):  # jobs on a cluster often share a folder
             files = written_in(folder)
-            files |= {
-                name: Written(command=self.command, job=job, hashes=own) for name, own in hashes.items()
-            }
+            files |= {name: Written(command=self.command, job=job, hashes=hashes[name]) for name in hashes}
             receipt = Receipt(files={name: files[name] for name in sorted(files) if files[name].hashes})
             write_text(folder / RECEIPT, json.dumps(receipt.model_dump(), indent=1) + "\n")
             with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
@@ -45,11 +45,6 @@ def progress(title: str, total: int, done: int = 0, *, quiet: bool = False) -> I
             left = timedelta(seconds=round(task.time_remaining or 0))
             note(f"{title}: {task.percentage:.0f}%, {left} left {task.fields['status']}".rstrip())
 
-    if console.is_terminal:
-        bar.start()
-    try:
+    with bar if console.is_terminal else nullcontext():
         yield advance
-    finally:
-        if console.is_terminal:
-            bar.stop()
     note(f"{title}: done in {time.monotonic() - started:.0f} s {task.fields['status']}".rstrip())

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import vit
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
 from bench.training.optim import adamw, warmup_cosine
 from bench.training.sharing import Collector
@@ -33,14 +33,14 @@ class DINO(Method):
         local_crops: NonNegativeInt = 8
         teacher_temperature: PositiveFloat = 0.04
         student_temperature: PositiveFloat = 0.1
-        momentum: Share = 0.996  # at the start; it rises to 1
+        momentum: ProperFraction = 0.996  # at the start; it rises to 1
         longest_memory: PositiveFloat = LONGEST_MEMORY
         learning_rate: PositiveFloat = 5e-4  # at batch 256; scaled linearly
-        warmup: Share = 0.1
+        warmup: ProperFraction = 0.1
         weight_decay: PositiveFloat = 0.04
         final_weight_decay: PositiveFloat = 0.4
         longest_gradient: PositiveFloat = 3.0  # of each tensor
-        frozen_prototypes: Share = 0.01  # of the run
+        frozen_prototypes: ProperFraction = 0.01  # of the run
 
     config: Config
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bench import Batch, Setup, per_tile, register
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.sharing import Collector, whole_batch
 
 from .mae import MAE
@@ -27,7 +27,7 @@ class GCMAE(MAE):
         learned_positions: bool = True
         contrast: Literal["info-nce", "binary-nce"] = "info-nce"
         temperature: PositiveFloat = 0.07  # τ
-        momentum: Share = 0.5  # t
+        momentum: ProperFraction = 0.5  # t
         negatives: PositiveInt = 8192  # K
         reconstruction_weight: NonNegativeFloat = 1.0  # λ₁
         contrast_weight: NonNegativeFloat = 0.1  # λ₂

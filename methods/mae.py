@@ -19,7 +19,7 @@ from bench.backbones import (
     transformer_blocks,
     vit,
 )
-from bench.interfaces.settings import Architecture, Share, VitSize
+from bench.interfaces.settings import Architecture, ProperFraction, VitSize
 from bench.training.optim import adamw, warmup_cosine
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
@@ -35,7 +35,7 @@ class MAE(Method):
         standardise_targets: bool = True
         learned_positions: bool = False
         learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
-        warmup: Share = 0.5
+        warmup: ProperFraction = 0.5
         weight_decay: NonNegativeFloat = 0.05
         checkpoint: Path | None = None
 

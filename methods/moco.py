@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 
 from bench import Batch, BenchError, Encoder, Method, Settings, Setup, gathering, register
 from bench.backbones import resnet
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
 from bench.training.sharing import local_batch, mean_over_processes, processes, whole_batch
@@ -35,7 +35,7 @@ class MoCoV1(Method):
     class Config(Settings):
         temperature: PositiveFloat = 0.07
         queue: PositiveInt = 65_536
-        momentum: Share = 0.999
+        momentum: ProperFraction = 0.999
         longest_memory: PositiveFloat = LONGEST_MEMORY
         batch_norm_groups: PositiveInt = 8
         learning_rate: PositiveFloat = 0.03  # at batch 256; scaled linearly

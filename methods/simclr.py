@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Settings, Setup, gathering, register
 from bench.backbones import resnet
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.optim import LARS, warmup_cosine
 from bench.training.sharing import whole_batch
 from bench.transforms.blur import random_blur
@@ -30,7 +30,7 @@ class SimCLR(Method):
         temperature: PositiveFloat = 0.1
         head_layers: Annotated[int, Field(ge=2)] = 3
         learning_rate: PositiveFloat = 0.075  # times the root of the batch size, the rule for small batches
-        warmup: Share = 0.1
+        warmup: ProperFraction = 0.1
         weight_decay: NonNegativeFloat = 1e-4
 
     config: Config

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import resnet, vit
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.optim import adamw, warmup_cosine
 from bench.transforms.colour import Jitter, random_jitter
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop, random_vertical_flip
@@ -21,9 +21,9 @@ from bench.transforms.preprocess import Preprocess, to_float
 
 class Supervised(Method):
     class Config(Settings):
-        label_smoothing: Share = 0.1
+        label_smoothing: ProperFraction = 0.1
         learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
-        warmup: Share = 0.1
+        warmup: ProperFraction = 0.1
         weight_decay: NonNegativeFloat = 0.05
 
     config: Config

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
 from bench.backbones import resnet
-from bench.interfaces.settings import Share
+from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
 from bench.transforms.blur import random_blur
@@ -32,7 +32,7 @@ class TransPath(Method):
     class Config(Settings):
         backbone: Literal["hybrid", "resnet"] = "hybrid"
         """The GCMAE paper says that it ran TransPath with ResNet-50; `resnet` takes that at its word."""
-        momentum: Share = 0.99
+        momentum: ProperFraction = 0.99
         longest_memory: PositiveFloat = LONGEST_MEMORY
         learning_rate: PositiveFloat = 0.003
         weight_decay: NonNegativeFloat = 1e-4

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -22,6 +22,7 @@ from bench.evaluation.classifier import head_of, not_finite, stored_as
 from bench.evaluation.features import BATCH_SIZE
 from bench.evaluation.logistic import Classifier
 from bench.evaluation.metrics import balanced_accuracy
+from bench.interfaces.settings import PositiveFraction
 from bench.progress import progress
 from bench.results.boards import Board
 from bench.results.figures import COLOURS, new_figure, plain
@@ -51,8 +52,8 @@ class Tolerances(Settings):
 
     max_score_change: NonNegativeFloat = 0.005
     """Of balanced accuracy, either way. A sample is too small to be judged by it."""
-    min_agreement: Annotated[float, Field(gt=0, le=1)] = 0.99
-    min_cosine: Annotated[float, Field(gt=0, le=1)] = 0.999
+    min_agreement: PositiveFraction = 0.99
+    min_cosine: PositiveFraction = 0.999
     cpu_sample: PositiveInt = 256
     """Test tiles for half-precision arithmetic on a CPU, where it is slow."""
 

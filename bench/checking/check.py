@@ -9,9 +9,8 @@ from pathlib import Path
 
 import torch
 
-from bench.checking.adapters import listed_in, place_of
-from bench.checking.figures import figures_of
-from bench.checking.references import Moved, Reference, References
+from bench.checking.metrics import metrics_of
+from bench.checking.references import Moved, Reference, References, listed_in, place_of
 from bench.engine.graph import Graph
 from bench.engine.plan import MethodSpec, Wanted, make_plan
 from bench.engine.step import Context
@@ -25,7 +24,7 @@ from bench.training.hardware import Hardware
 
 SUITE = Path(__file__).with_name("check.toml")
 BUILT_IN = Path(__file__).with_name("references.json")
-OWN = Path("bench-check.json")
+CUSTOM = Path("bench-check.json")
 RUNNING = "BENCH_CHECKING"
 HARDWARE = Hardware("cpu", "fp32", compile="off")
 
@@ -50,7 +49,7 @@ def check(
     references: str | os.PathLike[str] | None = None,
     update: bool = False,
 ) -> list[Checked]:
-    """Trains each method anew for a few steps on generated tiles, and compares figures with references.
+    """Trains each method anew for a few steps on generated tiles, and compares metrics with references.
 
     The default is every built-in method that trains, whose references come with the package, and every
     method in `bench-check.json`. `references` names one file for all, and `update` rewrites them.
@@ -60,7 +59,7 @@ def check(
         if plan.broken:
             raise ImportFailed("\n".join(map(str, plan.broken.values())))
         specs = [e for e in plan.methods if not e.implied and (e.trains or not e.optional)]
-        files = [Path(references or (BUILT_IN if _is_built_in(e.method) else OWN)) for e in specs]
+        files = [Path(references or (BUILT_IN if _is_built_in(e.method) else CUSTOM)) for e in specs]
         _require_references(specs, files, update)
         graph = Graph(plan, Context.on(HARDWARE))
         return [
@@ -73,7 +72,7 @@ def _everything(references: str | os.PathLike[str] | None) -> list[type[Method]]
     installed = METHODS.installed  # which fills `broken`
     if lost := [why for why in METHODS.broken.values() if " bench.methods." in why]:
         raise ImportFailed("\n".join(lost))
-    listed = list(listed_in(Path(references or OWN)))
+    listed = list(listed_in(Path(references or CUSTOM)))
     if references and listed and not any(map(_is_built_in, listed)):
         return listed
     return [*filter(_is_built_in, installed.values()), *listed]
@@ -100,7 +99,7 @@ def _empty_home() -> Iterator[None]:
 
 def _require_references(specs: Sequence[MethodSpec], files: Sequence[Path], update: bool) -> None:
     for file in dict.fromkeys(files):
-        names = [spec.method.name for spec, own in zip(specs, files, strict=True) if own == file]
+        names = [spec.method.name for spec, its in zip(specs, files, strict=True) if its == file]
         if (lacking := sorted(set(names) - References.load(file).methods.keys())) and not update:
             raise BenchError(
                 f"{file} has no references for {some(lacking)}. Add --update once, and commit that file."
@@ -112,17 +111,17 @@ def _checked(study: Study, file: Path, update: bool) -> Checked:
     note(f"Checking {name}")
     was_quiet, console.quiet = console.quiet, True
     try:
-        figures = figures_of(study)
+        metrics = metrics_of(study)
         version, place = torch.__version__.partition("+")[0], place_of(study.spec.method, file)
-        found = Reference(torch=version, file=place, figures=figures)
+        found = Reference(torch=version, file=place, figures=metrics)
     except Exception as error:  # the other methods are still worth checking
         reason = str(error) if isinstance(error, EXPECTED) else "".join(traceback.format_exception(error))
         return Checked(method=name, references=str(file), error=reason)
     finally:
         console.quiet = was_quiet
     before = known.methods.get(name)
-    moved = tuple(known.moved(name, figures)) if before else ()
-    if file == BUILT_IN and before and not moved and before.figures.keys() == figures.keys():
+    moved = tuple(known.moved(name, metrics)) if before else ()
+    if file == BUILT_IN and before and not moved and before.figures.keys() == metrics.keys():
         update = False  # whoever updates their own method need not write to the package
     if update:
         known.model_copy(update={"methods": known.methods | {name: found}}).save(file)

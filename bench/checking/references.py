@@ -1,7 +1,9 @@
-"""The file of reference values, and which figures stray from it."""
+"""The file of reference values: the methods that it lists, and which metrics stray from it."""
 
 import json
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
@@ -9,14 +11,16 @@ from typing import Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from bench.checking.figures import Figure
-from bench.errors import BenchError
+from bench.checking.metrics import Value
+from bench.errors import BenchError, some
+from bench.interfaces.method import Method
 from bench.interfaces.settings import Settings
+from bench.registry import METHODS
 from bench.storage import read_versioned, write_text
 
 FORMAT = 2
 RECIPE = ("optimiser", "schedule", "setting")
-"""The kinds of figure that no rounding in training moves. References of version 1 lack them."""
+"""The kinds of metric that no rounding in training moves. References of version 1 lack them."""
 NOTHING = 1e-7
 """A change below this is none, however small the reference."""
 
@@ -33,10 +37,11 @@ class Tolerances(Settings):
 
 class Reference(Settings):
     torch: str
-    """The version that gave the figures."""
+    """The version that gave the metrics."""
     file: str | None = None
     """Of a method that is not installed, from the folder of the references."""
-    figures: dict[str, Figure]
+    figures: dict[str, Value]
+    """The metrics, under the key that the files have always had."""
 
     @property
     def has_recipe(self) -> bool:
@@ -45,9 +50,10 @@ class Reference(Settings):
 
 class Moved(Settings):
     figure: str
-    reference: Figure | None
-    found: Figure | None
-    """Either is `None` if the figure came or went."""
+    """The name of the metric."""
+    reference: Value | None
+    found: Value | None
+    """Either is `None` if the metric came or went."""
     change: float | None = None
     tolerance: float | None = None
 
@@ -81,10 +87,10 @@ class References(Settings):
         )
         write_text(path, text + "\n")
 
-    def moved(self, method: str, figures: Mapping[str, Figure]) -> Iterator[Moved]:
+    def moved(self, method: str, metrics: Mapping[str, Value]) -> Iterator[Moved]:
         known, has_recipe = self.methods[method].figures, self.methods[method].has_recipe
-        for name in {**known, **figures}:
-            kind, reference, found = name.partition(":")[0], known.get(name), figures.get(name)
+        for name in {**known, **metrics}:
+            kind, reference, found = name.partition(":")[0], known.get(name), metrics.get(name)
             if kind in RECIPE and not has_recipe:
                 continue
             if reference is None or found is None or np.shape(reference) != np.shape(found):
@@ -101,3 +107,47 @@ class References(Settings):
                 yield Moved(
                     figure=name, reference=reference, found=found, change=gap / size, tolerance=tolerance
                 )
+
+
+def place_of(method: type[Method], references: Path) -> str | None:
+    """Its file as seen from the references, or `None` if its name finds it."""
+    file = getattr(sys.modules.get(method.__module__), "__file__", None)
+    if file is None or _is_installed(method.name):
+        return None
+    return Path(os.path.relpath(Path(file).resolve(), references.resolve().parent)).as_posix()
+
+
+def listed_in(references: Path) -> Iterator[type[Method]]:
+    for name, reference in References.load(references).methods.items():
+        if _is_installed(name):
+            yield METHODS.get(name)
+            continue
+        folder = references.resolve().parent
+        if reference.file and (folder / reference.file).is_file():
+            files = [folder / reference.file]
+        else:  # it has moved, or the references are of version 1
+            files = list(_files_registering(name, folder))
+        found = METHODS.find(str(files[0])) if len(files) == 1 else []
+        if not (fitting := [method for method in found if method.name == name]):
+            cause = f"{some(files)} all define it" if len(files) > 1 else "its file was not found"
+            raise BenchError(
+                f"{references} lists the method {name}, but {cause}. "
+                "Run `bench check --method FILE --update` once, or remove its entry."
+            )
+        yield fitting[0]
+
+
+def _is_installed(name: str) -> bool:
+    prefix, colon, _ = name.partition(":")
+    if colon:
+        return any(family.startswith(f"{prefix}:") for family in METHODS.installed)
+    return name in METHODS.installed or name in METHODS.broken
+
+
+def _files_registering(name: str, folder: Path) -> Iterator[Path]:
+    decorator = re.compile(rf"""^@(\w+\.)?register\(\s*["']{re.escape(name)}["']""", re.MULTILINE)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(n for n in folders if not n.startswith(".") and n != "site-packages")
+        for file in (Path(parent, n) for n in sorted(names) if n.endswith(".py")):
+            if file.is_file() and decorator.search(file.read_text("utf-8", errors="replace")):
+                yield file

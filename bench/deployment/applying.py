@@ -22,7 +22,7 @@ from bench.progress import note
 from bench.results.figures import png
 from bench.storage import Place
 from bench.tiles.drawn import is_drawn
-from bench.tiles.protected import dataset_files
+from bench.tiles.registrations import dataset_files
 from bench.tiles.tables import inert
 from bench.training.hardware import choose_hardware
 

@@ -11,16 +11,18 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from bench.cache import digest
-from bench.deployment.plain_timm import TimmRecipe
-from bench.errors import BenchError, unknown
-from bench.evaluation.classifier import linear_head
+from bench.deployment.plain_timm import TimmRecipe, in_timm, timm_config
+from bench.errors import BenchError, some, unknown
+from bench.evaluation.classifier import linear_head, not_finite, stored_as
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Settings
+from bench.outputs import Outputs
+from bench.progress import note
 from bench.registry import METHODS
 from bench.storage import Place, require_format
 from bench.suites.overrides import changed, keys_of, validated
@@ -32,6 +34,7 @@ FORMAT = 2
 """Models of version 1 were trained on whole images, squashed to a square."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
 TOLERATED_DRIFT = 0.01
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
 
 class Scale(Settings):
@@ -194,3 +197,49 @@ def _by_method(about: About, given: Place | type[Method] | None, settings: Mappi
     config = validated(method.Config, about.settings, "in the export")
     changes = {key.removeprefix("method."): value for key, value in settings.items()}
     return method(changed(config, changes, "method."), about.setup).encoder()
+
+
+@torch.no_grad()
+def write_bundle(
+    outputs: Outputs,
+    folder: Path,
+    about: About,
+    encoder: Encoder,
+    head: nn.Linear | None,
+    method: type[Method],
+    paths: Mapping[str, object],
+) -> None:
+    """After checking that it opens again as the same model."""
+    tiles, dtype = pattern(about.tile_size), DTYPES[about.dtype]
+    config: dict[str, Any] = {}
+    exact: dict[str, Tensor] = {}
+    if found := in_timm(encoder, head, tiles):
+        (recipe, network), preprocess = found, encoder.preprocess
+        assert isinstance(preprocess, Preprocess)
+        config, state = timm_config(recipe, network, preprocess, about.classes), network.state_dict()
+        arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
+        arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
+        about = about.model_copy(update={"preprocess": Standardising(**arguments)})
+    else:
+        state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
+        exact = encoder.preprocess.state_dict(prefix="preprocess.")
+    config[KEY] = about.model_dump(mode="json")
+
+    if not agree(pattern_features(assemble(config, state, method, paths)), encoder(tiles).flatten()):
+        raise BenchError(
+            f"{about.method} does not build the same encoder again from its state_dict. Mend that."
+        )
+    stored = stored_as(state, dtype) | stored_as(exact, torch.float32)
+    if overflowing := not_finite(stored):
+        raise BenchError(f"{some(overflowing)} would overflow in {about.dtype}. Export it with --dtype fp32.")
+    reloaded = assemble(config, stored, method, paths)
+    config[KEY] |= {
+        "head_digest": head_digest(reloaded.head),
+        "pattern_features": pattern_features(reloaded).tolist(),
+    }
+    with outputs.writing(folder / WEIGHTS) as temporary:
+        temporary.write_bytes(save(stored, metadata={"format": "pt"}))
+        outputs.write(folder / CONFIG, json.dumps(config, indent=1) + "\n")
+    if not found:
+        needs = "".join(f", and --set {key}=PATH" for key in paths)
+        note(f"The network is not plain timm. To open it, bench needs the method {about.method}{needs}.")

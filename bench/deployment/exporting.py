@@ -1,18 +1,19 @@
 """`bench.export_model()`."""
 
-import os
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
+from math import isclose
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from bench.cache import NotCached, only_looking
-from bench.deployment.bundle import About, Scale
-from bench.deployment.destination import claim_export
+from bench.deployment.bundle import CONFIG, DTYPES, KEY, WEIGHTS, About, Scale, load_model, write_bundle
 from bench.deployment.scales import scale_of
-from bench.deployment.writing import DTYPES, write_bundle
 from bench.engine.graph import Graph
 from bench.engine.handles import Model, Target
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
@@ -24,13 +25,15 @@ from bench.interfaces.encoder import Encoder
 from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.method import Method
 from bench.interfaces.protocol import Protocol
-from bench.interfaces.settings import Settings
+from bench.outputs import Outputs, written_in
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.steps.evaluate import BestOfEach
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
+from bench.storage import Place
 from bench.tiles.catalogue import is_ready, open_dataset, require_added
+from bench.tiles.registrations import dataset_files
 from bench.training.hardware import choose_hardware
 
 
@@ -42,9 +45,9 @@ class Exporting(Protocol):
 
 def export_model(
     method: Wanted[Method],
-    out: str | os.PathLike[str],
+    out: Place,
     *,
-    suite: str | os.PathLike[str] = "demo",
+    suite: Place = "demo",
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
     keep_out: Wanted[Dataset] | None = None,
@@ -76,9 +79,8 @@ def export_model(
     held_out = {dataset.name: dataset for dataset in (*others, *plan.targets)}
     # An export runs in fp32, so its head is fitted on such features.
     exact = plan.suite.model_copy(update={"fast_features": False})
-    graph = Graph(
-        replace(plan, suite=exact, held_out=tuple(held_out.values())), context := Context.on(hardware)
-    )
+    context = Context.on(hardware)
+    graph = Graph(replace(plan, suite=exact, held_out=tuple(held_out.values())), context)
     for node in graph.data:
         context.get(node)
     study = graph.study(plan.protocols[0], plan.methods[0], plan.seeds[0])
@@ -89,12 +91,14 @@ def export_model(
     if tested:
         tile_size = context.get(tested.store_for(model)).tiles.shape[-1]
 
-    own, paths = _split_settings(weights.config)
+    # The export holds no path. Opening it needs them again, but for a checkpoint, which has done its work.
+    paths = {key: value for key, value in weights.config if isinstance(value, Path)}
+    needed = {f"method.{key}": path for key, path in paths.items() if key != "checkpoint"}
     fitted_on = plan.targets if tested else plan.sources
     about = About(
         dtype="fp16" if dtype == "fp16" else "fp32",
         method=study.spec.method.name,
-        settings=own,
+        settings=weights.config.model_dump(mode="json", exclude=set(paths)),
         setup=weights.outcome.setup,
         tile_size=tile_size,
         stain=plan.suite.stain,
@@ -107,7 +111,7 @@ def export_model(
         | result
         | {"commit": commit(), "packages": packages()},
     )
-    write_bundle(outputs, folder, about, encoder, head, study.spec.method, paths)
+    write_bundle(outputs, folder, about, encoder, head, study.spec.method, needed)
     return folder
 
 
@@ -127,15 +131,13 @@ def _pretrained(model: Model, context: Context) -> Weights:
 
 
 def _require_one_model(plan: Plan) -> None:
-    for flag, names in [
-        (
-            "method",
-            [spec.method.name for spec in plan.methods if not spec.implied] + [*plan.broken],
-        ),
-        ("source", [dataset.name for dataset in plan.sources]),
-        ("target", [dataset.name for dataset in plan.targets]),
-        ("eval", plan.evaluations),
-    ]:
+    chosen = {
+        "method": [spec.method.name for spec in plan.methods if not spec.implied] + [*plan.broken],
+        "source": [dataset.name for dataset in plan.sources],
+        "target": [dataset.name for dataset in plan.targets],
+        "eval": list(plan.evaluations),
+    }
+    for flag, names in chosen.items():
         if len(names) > 1:
             raise BenchError(f"An export holds one model. Choose one of {', '.join(names)} with --{flag}.")
     if plan.evaluations and not plan.targets:
@@ -155,17 +157,56 @@ def _classifier(study: Study, model: Model, target: Target) -> tuple[Encoder, nn
     except Skipped:
         raise BenchError(f"{study.spec.method.name} has no weights to fine-tune. Use --eval probe.") from None
     encoder, head = evaluator.restore(context.get(model.step).encoder(), context.get(step).weights(0))
-    return (
-        encoder,
-        head,
-        {"target": target.name, "evaluation": evaluator.name, "test": scores.repeats[0].test},
-    )
+    result = {"target": target.name, "evaluation": evaluator.name, "test": scores.repeats[0].test}
+    return encoder, head, result
 
 
-def _split_settings(config: Settings) -> tuple[dict[str, Any], dict[str, object]]:
-    """Those that the export holds, and the paths, which it does not. A checkpoint has done its work."""
-    paths = {key: value for key, value in config if isinstance(value, Path)}
-    needed: dict[str, object] = {
-        f"method.{key}": value for key, value in paths.items() if key != "checkpoint"
+def claim_export(folder: Path, plan: Plan, dtype: str, kept_out: Sequence[str], overwrite: bool) -> Outputs:
+    """Refuses a folder that holds another model than the one that this plan exports."""
+    spec, files = plan.methods[0], [folder / CONFIG, folder / WEIGHTS]
+    origin = {
+        "suite": plan.suite_name,
+        "source": plan.sources[0].name if plan.sources and spec.trains else None,
+        "seed": plan.seeds[0],
+        "changes": dict(plan.changes),
+        "target": plan.targets[0].name if plan.targets else None,
+        "evaluation": plan.evaluators_of(plan.protocols[0])[0].name if plan.targets else None,
     }
-    return config.model_dump(mode="json", exclude=set(paths)), needed
+    settings = {key: value for key, value in spec.config if key in spec.asked}
+    job = [spec.method.name, settings, origin, dtype, sorted(kept_out)]
+    is_earlier = CONFIG not in written_in(folder) and _is_export_of(folder, plan, dtype, origin)
+    outputs = Outputs("export", job, overwrite, lambda path: is_earlier)
+    outputs.claim(files, chain(_weights_read(plan), dataset_files(files)))
+    return outputs
+
+
+def _weights_read(plan: Plan) -> Iterator[Path]:
+    """What the method's settings or its name point to: a checkpoint, or the folder of a model."""
+    spec = plan.methods[0]
+    paths = [value for _, value in spec.config if isinstance(value, Path)]
+    if ":" in spec.method.name:
+        paths.append(Path(spec.method.name.partition(":")[2].rpartition("@")[2]))
+    for path in map(Path.expanduser, paths):
+        yield from (path, path / CONFIG, path / WEIGHTS)
+
+
+def _is_export_of(folder: Path, plan: Plan, dtype: str, origin: dict[str, Any]) -> bool:
+    """Without a receipt, its config has to tell, and its weights must still be those of that config."""
+    spec = plan.methods[0]
+    if any(isinstance(value, Path) for _, value in spec.config):
+        return False  # the config does not say which file it was
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, BenchError):
+        about = json.loads((folder / CONFIG).read_bytes())[KEY]
+        wanted, found = spec.config.model_dump(mode="json"), dict(about["settings"])
+        if "learning_rate" in wanted.keys() - spec.given:
+            searched = [wanted["learning_rate"] * factor for factor in plan.suite.search.factors]
+            if any(isclose(lr, found["learning_rate"]) for lr in searched):
+                del found["learning_rate"]
+        if (
+            (about["method"], about["dtype"]) == (spec.method.name, dtype)
+            and {key: about["origin"].get(key) for key in origin} == json.loads(json.dumps(origin))
+            and found == {key: wanted.get(key) for key in found}
+        ):
+            load_model(folder, method=spec.method)
+            return True
+    return False

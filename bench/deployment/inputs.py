@@ -12,8 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from bench.deployment.bundle import Model, Scale
-from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops
-from bench.deployment.stated_scale import described_mpp
+from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops, described_mpp
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
@@ -185,14 +184,11 @@ def _warn_of_another_scale(asked: Scale, trained: Scale) -> None:
 
 def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
     scale = model.about.scale
-    if model.head and "mpp" not in given and scale.mpp is None:
-        raise BenchError(
-            "The um/px of the tiles that this model was trained on is unknown. Give it with --mpp."
-        )
-    if model.head and "size" not in given and scale.size is None:
-        raise BenchError(
-            "The size of the tiles that this model was trained on is unknown. Give it with --size."
-        )
+    for key, what in {"mpp": "um/px", "size": "size"}.items():
+        if model.head and key not in given and getattr(scale, key) is None:
+            raise BenchError(
+                f"The {what} of the tiles that this model was trained on is unknown. Give it with --{key}."
+            )
     defaults = {}
     if model.head or (scale.mpp and scale.size):
         defaults = scale.model_dump(include={"size", "mpp"}, exclude_none=True)
@@ -229,11 +225,6 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
         note(f"{path.name}: {text}")
     if not corners:
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")
-    xs, ys = zip(*corners, strict=True)
-    reading.columns = {
-        "slide": [files.name] * len(xs),
-        "x": [*xs],
-        "y": [*ys],
-        "span": [found.span] * len(xs),
-    }
-    reading.crops, reading.survey = [1] * len(xs), (slide.bounds, found)
+    (xs, ys), count = zip(*corners, strict=True), len(corners)
+    reading.columns = {"slide": [files.name] * count, "x": [*xs], "y": [*ys], "span": [found.span] * count}
+    reading.crops, reading.survey = [1] * count, (slide.bounds, found)

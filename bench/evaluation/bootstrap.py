@@ -126,7 +126,5 @@ def _scores(totals: NDArray[np.float32]) -> NDArray[np.float64]:
 def _weights(fingerprint: str, units: int, start: int, count: int) -> NDArray[np.float32]:
     """How often each resample holds each unit. Unlike NumPy's newer generators, this one never changes."""
     random = np.random.RandomState(int(digest([fingerprint, start])[:8], 16))
-    draws = (
-        np.bincount(random.randint(units, size=units, dtype=np.int64), minlength=units) for _ in range(count)
-    )
-    return np.array(list(draws), np.float32)
+    resamples = (random.randint(units, size=units, dtype=np.int64) for _ in range(count))
+    return np.array([np.bincount(chosen, minlength=units) for chosen in resamples], np.float32)

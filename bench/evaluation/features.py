@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING
+from copy import deepcopy
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from bench.evaluation.folding import folded
+from bench.backbones import channels_last
 from bench.interfaces.encoder import Encoder
 from bench.progress import note, progress
 from bench.training.hardware import Hardware, tf32
@@ -25,6 +28,7 @@ BATCH_SIZE = 128
 CPU_BATCH_SIZE = 32
 """A CPU gains nothing from more, and its caches hold more of a small one."""
 LEAST_COSINE = 0.999
+M = TypeVar("M", bound=nn.Module)
 
 
 class NotFinite(ValueError):
@@ -96,3 +100,35 @@ def _precise_enough(encoder: Encoder, tiles: NDArray[np.uint8], wanted: Hardware
         return wanted
     note(f"In {wanted.precision}, this encoder's features fall below a cosine of {LEAST_COSINE}; using fp32.")
     return Hardware(wanted.device, "fp32")
+
+
+def folded(network: M) -> M:
+    """A copy with a ResNet's BatchNorms folded into its convolutions, which saves a pass over each map.
+
+    It gives the same outputs in evaluation. With nothing to fold, it is `network` itself.
+    """
+    if not any(_pairs(network)):
+        return network
+    copy = deepcopy(network).eval()
+    for parent, convolution, norm in list(_pairs(copy)):
+        fused = fuse_conv_bn_eval(getattr(parent, convolution), getattr(parent, norm))
+        setattr(parent, convolution, channels_last(fused))
+        setattr(parent, norm, nn.Identity())
+    return copy
+
+
+def _pairs(network: nn.Module) -> Iterator[tuple[nn.Module, str, str]]:
+    """Only in the exact classes whose `forward` is known to feed the one straight into the other."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    for parent in network.modules():
+        if type(parent) in (ResNet, BasicBlock, Bottleneck):
+            names = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)]
+        elif type(parent) is nn.Sequential and len(list(parent.children())) == len(parent):
+            names = list(pairwise(name for name, _ in parent.named_children()))
+        else:
+            continue
+        for convolution, norm in names:
+            first, second = getattr(parent, convolution, None), getattr(parent, norm, None)
+            if type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d and second.track_running_stats:
+                yield parent, convolution, norm

@@ -97,9 +97,8 @@ class FineTuning(Method):
     ) -> None:
         super().__init__(recipe, setup)
         with torch.no_grad():
-            width = encoder.eval()(
-                torch.zeros(1, 3, setup.tile_size, setup.tile_size, dtype=torch.uint8)
-            ).shape[1]
+            blank = torch.zeros(1, 3, setup.tile_size, setup.tile_size, dtype=torch.uint8)
+            width = encoder.eval()(blank).shape[1]
         head = nn.Linear(width, setup.classes)
         nn.init.trunc_normal_(head.weight, std=HEAD_STD)
         nn.init.zeros_(head.bias)

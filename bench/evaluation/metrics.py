@@ -29,10 +29,8 @@ def auc(labels: Labels, probabilities: NDArray[np.float64]) -> float | None:
 
 
 def recalls(labels: Labels, predicted: Labels, classes: int) -> list[float | None]:
-    members = (labels == label for label in range(classes))
-    return [
-        float((predicted[own] == label).mean()) if own.any() else None for label, own in enumerate(members)
-    ]
+    hits = (predicted[labels == label] == label for label in range(classes))
+    return [float(hit.mean()) if len(hit) else None for hit in hits]
 
 
 def macro_f1(labels: Labels, predicted: Labels) -> float:

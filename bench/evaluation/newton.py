@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 TOLERANCE = 1e-10
-"""It stops when a further step promises less than this share of the loss."""
+"""It stops when a further step promises less than this fraction of the loss."""
 MOST_STEPS, MOST_PRODUCTS, MOST_HALVINGS = 200, 200, 30
 RESIDUAL = 0.1
-"""A direction is good enough when its residual has shrunk to this share."""
+"""A direction is good enough when its residual has shrunk to this fraction."""
 EXACT_TILES = 4096
 CACHED_VALUES = 2**19
 """A CPU takes so many inputs through both halves of a product while they are in its cache."""
@@ -28,8 +28,9 @@ class SoftmaxRegression:
     """
 
     def __init__(self, inputs: Tensor, targets: Tensor, classes: int) -> None:
-        self.inputs, self.rough = inputs, inputs.float()
-        self.squares = self.rough.square().mean(dim=0)
+        self.inputs = inputs
+        self.fast = inputs.float()  # an fp32 copy for the directions, unless that proves too coarse
+        self.squares = self.fast.square().mean(dim=0)
         self.wanted = F.one_hot(targets, classes).T.contiguous().double()
         self.weights = inputs.new_zeros(classes, inputs.shape[1])
         self.logits = torch.zeros_like(self.wanted)
@@ -48,18 +49,18 @@ class SoftmaxRegression:
         for _ in range(MOST_STEPS):
             guess = self.logits.softmax(dim=0)
             gradient = (guess - self.wanted) @ self.inputs / len(self.inputs) + penalties * self.weights
-            direction = self._direction(guess, gradient.to(self.rough), penalties.to(self.rough)).double()
+            direction = self._direction(guess, gradient.to(self.fast), penalties.to(self.fast)).double()
             change, slope = direction @ self.inputs.T, float((gradient * direction).sum())
             if abs(slope) <= TOLERANCE * value:
                 return self.weights
             for length in (0.5**halvings for halvings in range(MOST_HALVINGS if slope < 0 else 0)):
-                tried = self.weights + length * direction, self.logits + length * change
-                if (lower := loss(*tried)) < value + 1e-4 * length * slope:
-                    (self.weights, self.logits), value = tried, lower
+                weights, logits = self.weights + length * direction, self.logits + length * change
+                if (lower := loss(weights, logits)) < value + 1e-4 * length * slope:
+                    self.weights, self.logits, value = weights, logits, lower
                     break
             else:  # no step leads down
-                if self.rough is not self.inputs:  # far outliers can make fp32 too rough
-                    self.rough, self.inverses = self.inputs, None
+                if self.fast is not self.inputs:  # far outliers can make fp32 too coarse
+                    self.fast, self.inverses = self.inputs, None
                 elif slope < 0:
                     return self.weights  # what is left is below the rounding of the loss
                 else:
@@ -67,15 +68,14 @@ class SoftmaxRegression:
         raise ArithmeticError("the probe has not converged; lower the largest probe.cs")
 
     def _direction(self, guess: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
-        doubt = guess * (1 - guess)
-        inputs, totals = self.rough, doubt.sum(dim=0)
+        hessian_weights = guess * (1 - guess)
+        inputs, totals = self.fast, hessian_weights.sum(dim=0)
         # Tiles that it is sure of add no curvature, and under a weak penalty most are such.
         if (unsure := totals > 1e-4 * totals.mean()).float().mean() < 0.7:
             inputs, guess = inputs.index_select(0, unsure.nonzero()[:, 0]), guess[:, unsure]
         guess = guess.where(guess > 1e-12, 0).to(inputs)  # denormal numbers are slow to multiply
-        inverses = (
-            self._block_inverses(doubt, float(penalties[0])) if self.inverses is None else self.inverses
-        )
+        if (inverses := self.inverses) is None:
+            inverses = self._block_inverses(hessian_weights, float(penalties[0]))
 
         def preconditioned(residual: Tensor) -> Tensor:
             solved = (residual[:, None] @ inverses)[:, 0]
@@ -88,9 +88,9 @@ class SoftmaxRegression:
         blocks = list(zip(inputs.split(rows), guess.split(rows, dim=1), strict=True))
         while size > RESIDUAL**2 * abs(first) and products < MOST_PRODUCTS:
             curved = penalties * search
-            for block, own in blocks:
-                moved = own * (search @ block.T)
-                curved.addmm_(moved - own * moved.sum(dim=0), block, alpha=1 / len(self.inputs))
+            for block, guessed in blocks:
+                moved = guessed * (search @ block.T)
+                curved.addmm_(moved - guessed * moved.sum(dim=0), block, alpha=1 / len(self.inputs))
             length = size / float((search * curved).sum())
             direction, residual = direction + length * search, residual - length * curved
             solved = preconditioned(residual)
@@ -99,23 +99,22 @@ class SoftmaxRegression:
         self.inverses = inverses if products <= SLOW else None
         return direction
 
-    def _block_inverses(self, doubt: Tensor, penalty: float) -> Tensor:
+    def _block_inverses(self, hessian_weights: Tensor, penalty: float) -> Tensor:
         """(classes, D, D): of the Hessian's block for each class.
 
         A block is exact for the tiles that the class is least sure of. The rest count as average tiles.
         """
-        count, width = self.rough.shape
+        count, width = self.fast.shape
         inverses = []
-        for own in doubt / count:
-            largest, rows = own.topk(min(count, max(EXACT_TILES, 4 * width)))
-            rest = (own.sum() - largest.sum()).clamp(min=0)
-            weighted = self.rough.index_select(0, rows).mul_(
-                largest.clamp(min=1e-20).sqrt().to(self.rough)[:, None]
-            )
+        for of_class in hessian_weights / count:
+            largest, rows = of_class.topk(min(count, max(EXACT_TILES, 4 * width)))
+            rest = (of_class.sum() - largest.sum()).clamp(min=0)
+            roots = largest.clamp(min=1e-20).sqrt().to(self.fast)
+            weighted = self.fast.index_select(0, rows).mul_(roots[:, None])
             block = self.inputs.new_zeros(width, width)
             for start in range(0, width, BAND):  # the lower half, which is all that Cholesky's method reads
                 end = start + BAND
                 block[start:end, :end] = weighted[:, start:end].T @ weighted[:, :end]
             block.diagonal().mul_(1 + 1e-4).add_(rest * self.squares + penalty)  # definite despite fp32
-            inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).to(self.rough))
+            inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).to(self.fast))
         return torch.stack(inverses)

@@ -4,9 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from bench.interfaces.settings import Settings, Share
-
-Portion = Annotated[float, Field(gt=0, le=1)]
+from bench.interfaces.settings import PositiveFraction, ProperFraction, Settings
 
 
 class ProbeRecipe(Settings):
@@ -30,12 +28,12 @@ class FineTuneRecipe(Settings):
     """Only the first so many of the suite's."""
     learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
     lowest_rate: NonNegativeFloat = 1e-6
-    warmup: Share = 0.1
+    warmup: ProperFraction = 0.1
     weight_decay: NonNegativeFloat = 0.05
-    layer_decay: Portion = 0.75
-    drop_path: Share = 0.1
-    label_smoothing: Share = 0.1
-    smallest_crop: Portion = 0.08
+    layer_decay: PositiveFraction = 0.75
+    drop_path: ProperFraction = 0.1
+    label_smoothing: ProperFraction = 0.1
+    smallest_crop: PositiveFraction = 0.08
     magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
     """Of RandAugment. `None` turns it off."""
-    erasing: Share = 0.25
+    erasing: ProperFraction = 0.25

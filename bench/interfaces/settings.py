@@ -17,7 +17,8 @@ from pydantic import (
 
 from bench.storage import content_hash
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+ProperFraction = Annotated[float, Field(ge=0, lt=1)]
+PositiveFraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(BaseModel):

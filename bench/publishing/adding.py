@@ -8,17 +8,7 @@ from pathlib import Path
 from bench.errors import BenchError
 from bench.progress import note
 from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
-from bench.results.files import (
-    BUNDLE,
-    Results,
-    file_stem,
-    keep_copy,
-    located,
-    read_file,
-    says_the_same,
-    write_bundle,
-    write_record,
-)
+from bench.results.files import BUNDLE, Results, add_to_bundle, file_stem, keep_copy, located, write_record
 from bench.results.record import Record
 from bench.storage import Place
 
@@ -53,15 +43,10 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
                 older.unlink()
                 older.with_suffix(".npz").unlink(missing_ok=True)
         else:  # sweeps have thousands of records, and no rank that would need their predictions
-            bundles[folder / (file_stem(record.suite, record.protocol, record.method) + BUNDLE)].append(
-                record
-            )
+            name = file_stem(record.suite, record.protocol, record.method) + BUNDLE
+            bundles[folder / name].append(record)
     for path, new in bundles.items():
-        old = [record for _, record in read_file(path)] if path.exists() else []
-        successors = {record.identity: record for record in new}
-        if not all(says_the_same(record, successors.get(record.identity, record)) for record in old):
-            keep_copy(path)
-        write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
+        add_to_bundle(path, new)
     replaced = len(identities.intersection(before))
     note(f"Added {len(records):,} records to {folder}, of which {replaced:,} replace others.")
     write_leaderboard(out=out, overwrite=overwrite)

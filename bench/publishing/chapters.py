@@ -1,17 +1,30 @@
-"""What the pages show of each board."""
+"""What the pages show of each board: its tables, its plots and its commands."""
 
+import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from bench.cache import digest
-from bench.publishing.pictures import Picture, pictures_of
-from bench.results.boards import Board, titled
+from bench.results.boards import Board, assignments, titled
 from bench.results.files import file_stem
+from bench.results.plots import cost_plot, plot
+from bench.results.ranking import Rankings
 from bench.results.record import Record
 from bench.results.scores import commands_of
-from bench.results.tables import Page, Row, Table, lay_out
+from bench.results.tables import Page, Row, Table, custom_layout, lay_out
+from bench.tiles.drawn import MAKER
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STAMP = "Records"
 MARK = "Written by `bench leaderboard`."
 LONG = 40
 """A table of more rows is folded, or broken across pages."""
@@ -25,6 +38,57 @@ GUIDE = (
 
 
 @dataclass(frozen=True)
+class Picture:
+    """A plot, as a small file that tells what it was drawn from."""
+
+    path: str
+    """Within the leaderboard's folder."""
+    caption: str
+    title: str
+    board: Board
+    figure: Callable[[str, Board], "Figure"]
+
+    @property
+    def stamp(self) -> str:
+        """Fonts differ between machines, so a plot is judged fresh by this and not by its bytes."""
+        return digest([self.title, [record.to_json() for record in self.board]])
+
+    def draw(self) -> bytes:
+        from matplotlib import style
+
+        drawn, packed, facts = io.BytesIO(), io.BytesIO(), PngInfo()
+        with style.context("default"):
+            self.figure(self.title, self.board).savefig(drawn, format="png")
+        facts.add_text("Software", MAKER)
+        facts.add_text(STAMP, self.stamp)
+        few_colours = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+        few_colours.save(packed, "png", pnginfo=facts)
+        return packed.getvalue()
+
+
+def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
+    """A board that ranks has a plot for each setting, and one of the first setting's cost."""
+    if not board[0].is_ranked or ((layout := custom_layout(board)) and layout.plot):
+        return [Picture(f"plots/{name}.png", "Plot of the tables below", title, board, plot)]
+    pictures: list[Picture] = []
+    for number, setting in enumerate(dict.fromkeys(cell.setting for cell in Rankings(board).cells)):
+        part = [record for record in board if assignments(record.setting) == setting]
+        stem = f"plots/{name}_{file_stem(*map(str, part[0].setting.values())).lower()}"
+        if any(picture.path == f"{stem}.png" for picture in pictures):
+            stem += f"_{number}"
+        pictures.append(Picture(f"{stem}.png", f"Scores with intervals ({setting})", title, part, plot))
+        if not number and any(record.cost.flops for record in part):
+            pictures.append(Picture(f"{stem}_cost.png", "Score against cost", title, part, cost_plot))
+    return pictures
+
+
+def stamp_of(path: Path) -> str | None:
+    with suppress(OSError), Image.open(path) as picture:
+        return picture.info.get(STAMP)
+    return None
+
+
+@dataclass(frozen=True)
 class Chapter:
     name: str
     """For anchors and files."""
@@ -35,8 +99,7 @@ class Chapter:
 
     def runs(self, row: Row) -> list[int]:
         """The numbers of its commands."""
-        own = commands_of(row.records)
-        return [number for number, command in enumerate(self.commands, start=1) if command in own]
+        return [1 + self.commands.index(command) for command in commands_of(row.records)]
 
 
 def chapters_of(records: Sequence[Record]) -> list[Chapter]:
@@ -58,9 +121,7 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
 def about_the_data(records: Sequence[Record]) -> Iterator[str]:
     """What every record on a target says of it."""
     for target in sorted({record.target for record in records}):
-        first, *others = sorted(
-            (r for r in records if r.target == target), key=lambda record: record.identity
-        )
+        first, *others = sorted((r for r in records if r.target == target), key=lambda r: r.identity)
         shared = set(first.notes).intersection(*(record.notes for record in others))
         yield from (note for note in first.notes if note in shared and note.startswith(f"{target}: "))
 

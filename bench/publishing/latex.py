@@ -56,14 +56,8 @@ def _table(table: Table, title: str) -> Iterator[str]:
         return
     yield from (r"\begin{table}[htbp]\centering", caption)
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    yield from (
-        rf"\begin{{tabular}}{{{columns}}}",
-        *head,
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}}",
-        r"\end{table}",
-    )
+    yield from (rf"\begin{{tabular}}{{{columns}}}", *head, *body)
+    yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table}")
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """Rendering a folder of records into the leaderboard's files."""
 
+import csv
+import io
 import json
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
@@ -9,22 +11,41 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bench.errors import BenchError
+from bench.evaluation.metrics import METRICS
 from bench.outputs import Outputs, is_unedited, written_in
 from bench.progress import note
-from bench.publishing.chapters import EMPTY, GUIDE, MARK, Chapter, about_the_data, chapters_of, is_long
+from bench.publishing.chapters import (
+    EMPTY,
+    GUIDE,
+    MARK,
+    Chapter,
+    Picture,
+    about_the_data,
+    chapters_of,
+    is_long,
+    stamp_of,
+)
 from bench.publishing.latex import latex
 from bench.publishing.markdown import markdown
-from bench.publishing.pictures import Picture, stamp_of
-from bench.publishing.spreadsheet import spreadsheet
 from bench.results.files import SCHEMA_FILE, read_results
-from bench.results.record import Record, changes_of
+from bench.results.record import RANKED_BY, Record, changes_of
+from bench.results.scores import score_rows
 from bench.results.tables import Table
 from bench.storage import Place, content_hash
-from bench.tiles.protected import dataset_files
+from bench.tiles.registrations import dataset_files
+from bench.tiles.tables import inert
 
 RECORDS = "records"
-OWN_START = 24
+FACETS = ("evaluation", "source", "target")
+FIXED_START = 24
 """So many first bytes of a page never change, and tell it from somebody's file of that name."""
+OTHER_METRICS = [name for name in METRICS if name != RANKED_BY]
+CSV_COLUMNS = f"""
+    board suite protocol protocol_version table rank method variant source target setting
+    {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHER_METRICS)}
+    floor supervised outside_data collapsed sampled parameters flops seconds rate_factors commands
+    name main_metric score
+""".split()
 
 
 def write_leaderboard(
@@ -65,7 +86,7 @@ def stale_pages(results: Place | None = None, out: Place = "leaderboard") -> lis
 
 def claim_pages(folder: Path, out: Path, paths: list[Path] | None, overwrite: bool) -> Outputs:
     """For the records in `folder`. Without `paths`, it claims the pages that every leaderboard has."""
-    starts = {out / name: text[:OWN_START] for name, text in _pages([], Picture.draw).items()}
+    starts = {out / name: text[:FIXED_START] for name, text in _pages([], Picture.draw).items()}
 
     def is_generated(path: Path) -> bool:
         return _lines_alike(path).startswith(starts[path]) if path in starts else bool(stamp_of(path))
@@ -124,8 +145,8 @@ def _rendered(folder: Path, out: Path, content_of: Callable[[Picture], bytes]) -
         raise BenchError(f"{folder} holds no records. Make some with `bench run`.")
     note(f"Read {len(records):,} records from {folder}.")
     # A look at one's own results may have boards of changed budgets, which their titles tell.
-    own = [] if folder.resolve() == (out / RECORDS).resolve() else [r for r in records if not r.synthetic]
-    shown = own + publishable([record for record in records if record.synthetic or not own])
+    private = [] if folder.resolve() == (out / RECORDS).resolve() else [r for r in records if not r.synthetic]
+    shown = private + publishable([record for record in records if record.synthetic or not private])
     return {out / name: content for name, content in _pages(shown, content_of).items()}
 
 
@@ -153,9 +174,6 @@ def _old_plots(out: Path, files: dict[Path, bytes]) -> list[Path]:
     return [path for path in stamped if path.name not in written_in(path.parent) or is_unedited(path)]
 
 
-FACETS = ("evaluation", "source", "target")
-
-
 def webpage(chapters: Sequence[Chapter], about: Sequence[str], pictures: Mapping[str, bytes]) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
@@ -176,4 +194,19 @@ def _facets(table: Table) -> dict[str, list[str]]:
     """What the page's menus pick a table by."""
     records = [record for row in table.rows for record in row.records]
     values = zip(*((r.setting.get("evaluation"), r.source, r.target) for r in records), strict=True)
-    return {key: sorted(map(str, set(own) - {None})) for key, own in zip(FACETS, values, strict=True)}
+    return {key: sorted(map(str, set(seen) - {None})) for key, seen in zip(FACETS, values, strict=True)}
+
+
+def spreadsheet(chapters: Sequence[Chapter]) -> str:
+    rows = [row | {"board": chapter.name} for chapter in chapters for row in score_rows(chapter.board)]
+    extras = sorted({key for row in rows for key in row}.difference(CSV_COLUMNS))
+    writer = csv.DictWriter(file := io.StringIO(), [*CSV_COLUMNS, *extras], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _csv_cell(value) for key, value in row.items()} for row in rows)
+    return file.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    return inert(" ".join(value.splitlines())) if isinstance(value, str) else value

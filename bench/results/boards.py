@@ -1,11 +1,10 @@
 """Which records may be compared."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from bench.results.record import Record, changes_of, differences, settings_of
-from bench.results.versions import told_apart
+from bench.results.versions import grouped, told_apart
 
 Board = Sequence[Record]
 
@@ -29,11 +28,8 @@ def boards(records: Iterable[Record]) -> list[Board]:
             record.identity,
         )
 
-    alike = defaultdict(list)
-    for record in sorted(records, key=order):
-        alike[record.conditions].append(record)
     joined: list[list[Sequence[Record]]] = []
-    for group in alike.values():
+    for group in grouped(sorted(records, key=order), lambda record: record.conditions).values():
         fitting = (known for known in joined if all(_agree(group[0], other[0]) for other in known))
         if (groups := next(fitting, None)) is None:
             joined.append(groups := [])
@@ -47,23 +43,20 @@ def _agree(a: Record, b: Record) -> bool:
 
 def titled(records: Iterable[Record]) -> dict[str, Board]:
     """Boards that would bear one title are told apart by what differs between them."""
-    namesakes = defaultdict(list)
-    for board in boards(records):
-        first = board[0]
-        title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
-        if changes := changes_of(first):
-            title += f", changed by {assignments(changes)}"
-        namesakes[title].append(board)
     found: dict[str, Board] = {}
-    for title, group in namesakes.items():
+    for title, group in grouped(boards(records), _title).items():
         facts = [_facts(board) for board in group]
-        for board, own in zip(group, facts, strict=True):
-            apart = {
-                key: value for key, value in own.items() if any(f.get(key, value) != value for f in facts)
-            }
+        for board, its in zip(group, facts, strict=True):
+            apart = {key: its[key] for key in its if any(f.get(key, its[key]) != its[key] for f in facts)}
             name = f"{title} ({assignments(apart)})" if apart else title
             found[f"{name} [{len(found) + 1}]" if name in found else name] = board
     return found
+
+
+def _title(board: Board) -> str:
+    first = board[0]
+    title = f"Suite {first.suite}, protocol {first.protocol} v{first.protocol_version}"
+    return f"{title}, changed by {assignments(changes)}" if (changes := changes_of(first)) else title
 
 
 def assignments(settings: Mapping[str, object]) -> str:

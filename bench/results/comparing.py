@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -13,9 +12,9 @@ from bench.results.boards import Board, assignments, titled
 from bench.results.files import read_results
 from bench.results.pooling import row_name, with_labels
 from bench.results.ranking import Ranking, Rankings
-from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, precision_of
+from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of
 from bench.results.tables import BELOW_FLOOR, OUTSIDE
-from bench.results.versions import CODE_DIGITS, labels_of
+from bench.results.versions import CODE_DIGITS, labels_of, row_of
 from bench.storage import Place
 
 USUAL_FOLDERS = (Path("results"), Path("leaderboard", "records"))
@@ -105,18 +104,11 @@ def _gathered(results: Place | Sequence[Place] | Sequence[Record] | None) -> lis
     items = [results] if isinstance(results, str | os.PathLike) else results
     found = list({item.identity: item for item in reversed(items) if isinstance(item, Record)}.values())
     for folder in (item for item in items if not isinstance(item, Record)):
-        done, versions = set(map(experiment_of, found)), defaultdict(set)
-        for record in found:
-            versions[cell_of(record)].add(_version(record))
+        cells, rows, done = (set(map(key, found)) for key in (cell_of, row_of, experiment_of))
         for record in read_results(folder):
-            known = versions.get(cell_of(record))
-            if known is None or (_version(record) in known and experiment_of(record) not in done):
+            if cell_of(record) not in cells or (row_of(record) in rows and experiment_of(record) not in done):
                 found.append(record)
     return found
-
-
-def _version(record: Record) -> tuple[str, str | None]:
-    return record.provenance.code, precision_of(record)
 
 
 def _named(name: str, records: Sequence[Record]) -> list[Record]:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import re
 import shutil
 import zlib
@@ -21,9 +20,10 @@ from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
 from bench.progress import note
 from bench.results.boards import titled
-from bench.results.record import SCHEMA, Record, cell_of, experiment_of, precision_of
+from bench.results.record import SCHEMA, Record, experiment_of, precision_of
 from bench.results.scores import score_rows
-from bench.storage import content_hash, replacing, require_format, write_text
+from bench.results.versions import row_of
+from bench.storage import Place, content_hash, replacing, require_format, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,7 +136,16 @@ def write_bundle(path: Path, records: Iterable[Record]) -> None:
         temporary.write_bytes(gzip.compress(lines.encode(), mtime=0))
 
 
-def read_results(folder: str | os.PathLike[str]) -> Results:
+def add_to_bundle(path: Path, new: Sequence[Record]) -> None:
+    """It keeps a copy of the file if a record that is replaced says anything else."""
+    old = [record for _, record in read_file(path)] if path.exists() else []
+    successors = {record.identity: record for record in new}
+    if not all(says_the_same(record, successors.get(record.identity, record)) for record in old):
+        keep_copy(path)
+    write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
+
+
+def read_results(folder: Place) -> Results:
     """Every record under `folder`, with its predictions where they lie beside it."""
     return Results(located(Path(folder)).values())
 
@@ -146,10 +155,8 @@ def located(folder: Path) -> dict[str, Record]:
     if not folder.is_dir():
         raise BenchError(f"There is no folder {folder}. Give the --out folder of a `bench run`.")
     found: dict[str, tuple[str, Record]] = {}
-    for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
-        if path.name == SCHEMA_FILE or any(part.startswith(".") for part in path.relative_to(folder).parts):
-            continue
-        if _is_other_file(path):
+    for path in _candidates(folder):
+        if path.name == SCHEMA_FILE or _is_other_file(path):
             continue
         for place, record in read_file(path):
             other, twin = found.setdefault(record.identity, (place, record))
@@ -158,6 +165,11 @@ def located(folder: Path) -> dict[str, Record]:
             if record.predictions and not twin.predictions:
                 found[record.identity] = place, record
     return dict(found.values())
+
+
+def _candidates(folder: Path) -> list[Path]:
+    files = sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")])
+    return [file for file in files if not any(p.startswith(".") for p in file.relative_to(folder).parts)]
 
 
 def _is_other_file(path: Path) -> bool:
@@ -190,20 +202,15 @@ def _resembles_record(saved: object) -> bool:
 
 def with_other_seeds(records: Sequence[Record], folder: Path) -> list[Record]:
     """They and the other seeds of their rows under `folder`. A file that cannot be read is left out."""
-
-    def row(record: Record) -> tuple[str, str, str | None]:
-        return cell_of(record), record.provenance.code, precision_of(record)
-
-    rows, done = set(map(row, records)), {(row(record), record.provenance.seed) for record in records}
+    rows, done = set(map(row_of, records)), {(row_of(record), record.provenance.seed) for record in records}
     stems = tuple({file_stem(r.suite, r.protocol, r.method) for r in records})
     saved: dict[str, list[Record]] = defaultdict(list)
-    for path in sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")]):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if hidden or not path.name.startswith(stems):
+    for path in _candidates(folder):
+        if not path.name.startswith(stems):
             continue
         try:
             for _, record in read_file(path):
-                if row(record) in rows and (row(record), record.provenance.seed) not in done:
+                if row_of(record) in rows and (row_of(record), record.provenance.seed) not in done:
                     saved[record.identity].append(record)
         except (BenchError, OSError) as error:
             note(f"A saved file is left out of the tables: {error}")
@@ -219,10 +226,8 @@ def with_other_seeds(records: Sequence[Record], folder: Path) -> list[Record]:
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:
     if not path.name.endswith(BUNDLE):
-        yield (
-            str(path),
-            _with_predictions(_parsed(path, limits.RECORD_BYTES.read(path)), path.with_suffix(".npz")),
-        )
+        record = _parsed(path, limits.RECORD_BYTES.read(path))
+        yield str(path), _with_predictions(record, path.with_suffix(".npz"))
         return
     try:
         with gzip.open(path) as file:
@@ -242,10 +247,9 @@ def _parsed(place: Path, text: bytes) -> Record:
         return Record.model_validate(saved)
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]
-        raise BenchError(
-            f"{place} is a damaged record ({': '.join(filter(None, cause))}). Remove it."
-        ) from error
+        key, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        cause = f"{key}: {cause}" if key else cause
+        raise BenchError(f"{place} is a damaged record ({cause}). Remove it.") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise BenchError(f"{place} is not a result record. Move it out of the folder.") from error
 
@@ -260,9 +264,8 @@ def _with_predictions(record: Record, path: Path) -> Record:
         predictions = Predictions.load(path)
         for name, measure in FROM_LABELS.items():
             for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
-                labels, said = (
-                    c[predictions.repeat == repeat] for c in (predictions.label, predictions.predicted)
-                )
+                rows = predictions.repeat == repeat
+                labels, said = predictions.label[rows], predictions.predicted[rows]
                 if score is None or (len(labels) and abs(measure(labels, said) - score) < 1e-9):
                     continue
                 raise BenchError(

@@ -87,16 +87,11 @@ def _ranking(title: str, board: Board) -> "Figure":
 
 def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
     """Each source has its own axes, with the rows that have none."""
-    shown = [
-        (
-            source,
-            replace(panel, rows=[row for row in panel.rows if row[0].first.source in (source, None)]),
-            kind,
-        )
-        for panel in panels(board, sweep)
-        for source in sources(panel.records)
-        for kind in panel.kinds
-    ]
+    shown = []
+    for panel in panels(board, sweep):
+        for source in sources(panel.records):
+            rows = [row for row in panel.rows if row[0].first.source in (source, None)]
+            shown += [(source, replace(panel, rows=rows), kind) for kind in panel.kinds]
     style_of = styles(board)
     legend: dict[str, tuple[Any, str]] = {}
     columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)

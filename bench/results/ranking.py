@@ -1,7 +1,7 @@
 """Which rows of a table can be told apart. docs/leaderboard.md gives the rule."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -15,6 +15,7 @@ from bench.evaluation.bootstrap import ALPHA, Estimate, critical_t
 from bench.results.boards import Board, sources
 from bench.results.pooling import Pooled, pool_seeds
 from bench.results.record import EVALUATIONS
+from bench.results.versions import grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +68,13 @@ class RankedRow:
 
     @cached_property
     def runs(self) -> list[Runs]:
-        by_source = defaultdict(list)
-        for result in self.results:
-            by_source[result.first.source].append(result)
         found = []
-        for source, own in by_source.items():
-            seeds = sorted(set.intersection(*(set(result.by_seed) for result in own)))
-            scores = tuple(fmean(result.by_seed[seed] for result in own) for seed in seeds)
-            targets = frozenset(result.first.target for result in own)
-            weight, fixed = len(own) / len(self.results), bool(own[0].first.outside_data and not source)
-            found.append(Runs(self.name, source, targets, own[0].setting, scores, weight, fixed))
+        for source, cells in grouped(self.results, lambda result: result.first.source).items():
+            seeds = sorted(set.intersection(*(set(result.by_seed) for result in cells)))
+            scores = tuple(fmean(result.by_seed[seed] for result in cells) for seed in seeds)
+            targets = frozenset(result.first.target for result in cells)
+            weight, fixed = len(cells) / len(self.results), bool(cells[0].first.outside_data and not source)
+            found.append(Runs(self.name, source, targets, cells[0].setting, scores, weight, fixed))
         return found
 
 
@@ -140,10 +138,7 @@ class Ranking:
             for runs, pool in pools.items():  # what is estimated from the same seeds counts as one term
                 if not runs.fixed or runs in pool:
                     by_pool[pool] += variances[runs] / max(1, len(runs.scores))
-        terms = [
-            (gap.std**2, gap.units - 1),
-            *((part, _freedom(pool)) for pool, part in by_pool.items()),
-        ]
+        terms = [(gap.std**2, gap.units - 1), *((part, _freedom(pool)) for pool, part in by_pool.items())]
         gaps = [score - b.by_repeat[repeat] for repeat, score in a.by_repeat.items() if repeat in b.by_repeat]
         if len(gaps) > 1:
             terms.append((variance(gaps) / len(gaps), len(gaps) - 1))
@@ -154,17 +149,12 @@ class Ranking:
 
     def _pool(self, runs: Runs) -> tuple[Runs, ...]:
         """Whose seeds tell its std: its own, else those of the nearest trained rows that have several."""
-
-        def candidates() -> Iterator[Sequence[Runs]]:
-            yield [runs] if len(runs.scores) > 1 else []
-            near, far = self._near, self._far
-            yield [other for other in near if other.source == runs.source]
-            yield near
-            yield [other for other in far if (other.targets, other.setting) == (runs.targets, runs.setting)]
-            yield [other for other in far if other.targets == runs.targets]
-            yield far
-
-        return tuple(next(filter(None, candidates())))
+        if len(runs.scores) > 1:
+            return (runs,)
+        same_source = [other for other in self._near if other.source == runs.source]
+        same_targets = [other for other in self._far if other.targets == runs.targets]
+        same_cells = [other for other in same_targets if other.setting == runs.setting]
+        return tuple(same_source or self._near or same_cells or same_targets or self._far)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -218,9 +208,7 @@ class Rankings:
 
     def __init__(self, board: Board) -> None:
         self.results = pool_seeds(board)
-        by_setting = defaultdict(list)
-        for result in sorted(self.results, key=_order):
-            by_setting[result.setting, result.first.target].append(result)
+        by_setting = grouped(sorted(self.results, key=_order), lambda one: (one.setting, one.first.target))
         self.cells: dict[Cell, Ranking] = {}
         """A row without a source stands in the cell of every source."""
         for (setting, target), found in by_setting.items():
@@ -231,9 +219,7 @@ class Rankings:
     @property
     def overall(self) -> list[Overall]:
         """Of the settings that have several cells."""
-        by_setting = defaultdict(list)
-        for cell in self.cells:
-            by_setting[cell.setting].append(cell)
+        by_setting = grouped(self.cells, lambda cell: cell.setting)
         return [self._overall(cells) for cells in by_setting.values() if len(cells) > 1]
 
     def _overall(self, cells: Sequence[Cell]) -> Overall:

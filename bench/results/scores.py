@@ -68,11 +68,8 @@ def _cell(result: Pooled) -> dict[str, object]:
 
 def commands_of(records: Iterable[Record]) -> list[str]:
     """A record's own command omits its machine's default precision, and a reader's may be another."""
-    made = {(record.provenance.command, record.provenance.precision) for record in records}
-    return sorted(
-        {
-            command if " --precision " in command else f"{command} --precision {shlex.quote(precision)}"
-            for command, precision in made
-            if command
-        }
-    )
+    commands = set()
+    for made in (record.provenance for record in records if record.provenance.command):
+        flag = "" if " --precision " in made.command else f" --precision {shlex.quote(made.precision)}"
+        commands.add(made.command + flag)
+    return sorted(commands)

@@ -45,9 +45,8 @@ class Panel:
 
     def cell(self, row: Curve, kind: Value, value: Value) -> Pooled | None:
         def fits(result: Pooled) -> bool:
-            setting = result.first.setting
-            own_kind, own_value = setting.get(self.sweep.within or ""), setting[self.sweep.across]
-            return own_kind in (kind, None) and own_value in (value, None)
+            setting, sweep = result.first.setting, self.sweep
+            return setting.get(sweep.within or "") in (kind, None) and setting[sweep.across] in (value, None)
 
         return next(filter(fits, row), None)
 

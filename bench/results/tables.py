@@ -34,10 +34,6 @@ class Row:
     records: Sequence[Record]
     """Those that it shows."""
 
-    @property
-    def is_floor(self) -> bool:
-        return self.records[0].floor
-
 
 @dataclass(frozen=True)
 class Table:
@@ -231,9 +227,10 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
         if seeded:
             yield "Seeds", seeds([result])
         yield from ((headings.get(name, name), percent(result.metric(name))) for name in others)
-        yield "Params", _count(result.first.cost.parameters)
+        cost = result.first.cost
+        yield "Params", _count(cost.parameters)
         if wide:
-            yield "TFLOP", _operations(result.first.cost.flops)
+            yield "TFLOP", f"{cost.flops / 1e12:,.1f}" if cost.flops else "-"
         yield "Time", _time(fmean(r.cost.seconds for r in result.records)) if result.first.source else "-"
 
     subject = ", ".join([cell.route, *sorted({record.relation for record in records if record.relation})])
@@ -318,17 +315,12 @@ def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
     rank = ranking.ranks.get(row)
     shared = list(ranking.ranks.values()).count(rank or 0) > 1
     floors = [other.score for other in ranking.rows if other.results[0].first.floor]
-    return f"{rank}=" if shared else str(rank or "-"), tagged(row.results[0]) + marks(
-        row.results, row.score, floors
-    )
+    name = tagged(row.results[0]) + marks(row.results, row.score, floors)
+    return f"{rank}=" if shared else str(rank or "-"), name
 
 
 def _count(parameters: int) -> str:
     return f"{parameters / 1e6:.{1 if parameters >= 1e7 else 2}f}M" if parameters else "0"
-
-
-def _operations(flops: int | None) -> str:
-    return f"{flops / 1e12:,.1f}" if flops else "-"
 
 
 def _time(seconds: float) -> str:

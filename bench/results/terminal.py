@@ -101,9 +101,7 @@ def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
         console.print(f"\n{board}: SYNTHETIC" if synthetic else f"\n{board}", style="bold")
         console.print(f"A is {a}, and B is {b}.")
         for setting, metric in dict.fromkeys((c.setting, c.metric) for c in comparisons):
-            rows = [
-                Row(_cells(comparison), []) for comparison in comparisons if comparison.setting == setting
-            ]
+            rows = [Row(_cells(c), []) for c in comparisons if c.setting == setting]
             print_table(console, Table(about_metric(setting, metric), header, [rows]))
     notes = [
         "Balanced accuracy in percent, unless a title names another metric. One is better only if p is below "

@@ -2,19 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from bench.cache import digest
-from bench.results.record import Record, experiment_of, precision_of
+from bench.results.record import Record, cell_of, experiment_of, precision_of
 
 CODE_DIGITS = 6
+T = TypeVar("T")
+K = TypeVar("K")
 
 
 def told_apart(board: Iterable[Record]) -> list[Record]:
     """The records in their order, each result once, and labelled where they must not be averaged."""
     records = list(board)
-    rows = _grouped(records, lambda record: (record.method, digest(record.variant)))
+    rows = grouped(records, lambda record: (record.method, digest(record.variant))).values()
     labelled = {id(record): copy for row in rows for record, copy in _labelled(row)}
     return [labelled.pop(id(record)) for record in records if id(record) in labelled]
+
+
+def row_of(record: Record) -> Hashable:
+    """Equal for the seeds that are averaged in one cell."""
+    return cell_of(record), record.provenance.code, precision_of(record)
 
 
 def labels_of(record: Record) -> dict[str, str]:
@@ -27,9 +35,9 @@ def _labelled(row: Sequence[Record]) -> list[tuple[Record, Record]]:
     versions, found = _without_repeats(row), []
     for version in versions:
         # Cells may differ in precision and seeds in device, as long as no two compete for one place.
-        for runs in _grouped(version, lambda record: record.setting.get("evaluation")):
-            mixed = any(len(set(map(precision_of, seeds))) > 1 for seeds in _grouped(runs, _cell))
-            for alike in _grouped(runs, precision_of):
+        for runs in grouped(version, lambda record: record.setting.get("evaluation")).values():
+            mixed = any(len(set(map(precision_of, seeds))) > 1 for seeds in grouped(runs, _cell).values())
+            for alike in grouped(runs, precision_of).values():
                 repeated = len(set(map(experiment_of, alike))) < len(alike)
                 for record in alike:
                     copy = record.model_copy()
@@ -47,7 +55,7 @@ def _labelled(row: Sequence[Record]) -> list[tuple[Record, Record]]:
 def _without_repeats(row: Sequence[Record]) -> list[list[Record]]:
     """By code. A run that only gave another's weights and scores again adds nothing."""
     versions: list[dict[Hashable, Record]] = []
-    for runs in _grouped(row, lambda record: record.provenance.code):
+    for runs in grouped(row, lambda record: record.provenance.code).values():
         versions.append({_result(r): r for r in sorted(runs, key=lambda r: r.predictions is not None)})
     kept: list[dict[Hashable, Record]] = []
     for version in sorted(versions, key=len, reverse=True):
@@ -65,8 +73,9 @@ def _cell(record: Record) -> Hashable:
     return record.source, record.target, digest(record.setting)
 
 
-def _grouped(records: Iterable[Record], key: Callable[[Record], Hashable]) -> list[list[Record]]:
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Groups and their members keep the order in which they come."""
     groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
-    return list(groups.values())
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

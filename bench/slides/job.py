@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from bench.cache import digest
-from bench.interfaces.settings import Settings
+from bench.interfaces.settings import PositiveFraction, Settings
 from bench.storage import content_hash
 
 VERSION = 2
@@ -17,7 +17,6 @@ PLAUSIBLE_MPP = 0.11, 5.0
 """Of a value in a file. 80x gives about 0.125, and a converter that drops a digit of 10x gives 0.1."""
 MOST_SCALE_RATIO = 1.15
 MICRONS_PER_INCH = 25_400
-Portion = Annotated[float, Field(gt=0, le=1)]
 Origin = Literal["level0", "bounds"]
 
 
@@ -35,8 +34,8 @@ class Tiling(Settings):
     """For slides that state none."""
     override_mpp: bool = False
     """`slide_mpp` also replaces a stated value."""
-    min_tissue: Portion = 0.5
-    min_tumor: Portion = 0.5
+    min_tissue: PositiveFraction = 0.5
+    min_tumor: PositiveFraction = 0.5
     """A tile with less tumour, but some, is left out."""
     max_tiles: PositiveInt | None = None
     max_tumor: PositiveInt | None = None

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from bench import limits
 from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
-from bench.interfaces.settings import Architecture, Settings
+from bench.interfaces.settings import Architecture, PositiveFraction, Settings
 from bench.suites.overrides import merged, validated
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -19,8 +19,8 @@ class Search(Settings):
     """The learning-rate search that every method gets."""
 
     factors: tuple[PositiveFloat, ...] = ()
-    """Multiples of the method's own rate to try. None: no search."""
-    length: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """Multiples of the method's learning rate to try. Without any, there is no search."""
+    length: PositiveFraction = 0.1
     """Of each trial, as a fraction of the full run."""
     repeats: PositiveInt = 3
 

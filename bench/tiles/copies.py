@@ -16,7 +16,7 @@ GLASS, BLACK = 215, 15
 LEAST_CORRELATION = 0.985
 LEAST_DETAIL_CORRELATION = 0.9
 LEAST_DETAIL = 1.0
-"""In grey levels. Below it, a lossy copy cannot be told from another blank or evenly shaded tile."""
+"""In pixel values. Below it, a lossy copy cannot be told from another blank or evenly shaded tile."""
 HASHES, BITS = 12, 32
 CHUNK = 4096
 

@@ -1,4 +1,4 @@
-"""Seeded draws: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
+"""Seeded splits: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 TEST_FRACTION = 0.2
 VALIDATION_FRACTION = 0.2
 ATTEMPTS = 200
-# Each kind of draw has its own random stream.
+# Each kind of split has its own random stream.
 FIXED_TEST, CAP, REPEAT, LABELS = range(4)
 
 

@@ -65,11 +65,9 @@ class Hardware:
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
             yield
 
-    @contextmanager
-    def private_randomness(self) -> Iterator[None]:
+    def private_randomness(self) -> AbstractContextManager[Any]:
         """Leaves the caller's random generators as they were."""
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if self.device == "cuda" else []):
-            yield
+        return torch.random.fork_rng(range(torch.cuda.device_count()) if self.device == "cuda" else [])
 
 
 @contextmanager

@@ -60,16 +60,12 @@ def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
             ) from error
         except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
             problems.append(error)
-    if all(_status(error) == 404 for error in problems):
+    if all(getattr(getattr(error, "response", None), "status_code", None) == 404 for error in problems):
         raise NoSuchFile(f"{repository} has no {' or '.join(names)}. Choose an image encoder that has.")
     raise Unavailable(
         f"Cannot download {repository} ({_line(problems[0].__cause__ or problems[0])}). Check its name, "
         "the network and, if it is gated, HF_TOKEN. Or copy its files here and add --set method.folder=DIR."
     ) from problems[0]
-
-
-def _status(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _line(error: BaseException) -> str:

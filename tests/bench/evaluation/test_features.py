@@ -7,8 +7,7 @@ from torch.testing import assert_close
 import bench
 import toys
 from bench.backbones import resnet
-from bench.evaluation.features import extract_features
-from bench.evaluation.folding import folded
+from bench.evaluation.features import extract_features, folded
 from bench.interfaces.settings import Architecture, ResNetSize
 from bench.transforms.corruptions import Brightness
 from bench.transforms.preprocess import IMAGENET, Preprocess

@@ -1,7 +1,7 @@
-"""The figures of a short run that would move if a method's behaviour changed."""
+"""The metrics of a short run that would move if a method's behaviour changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,44 +16,39 @@ from bench.results.record import RANKED_BY, Metric
 from bench.steps.pretrain import Pretrain, Weights
 from bench.suites.overrides import flat
 
-Figure = float | tuple[float, ...]
+Value = float | tuple[float, ...]
 DIRECTIONS = 8
 SCHEDULE_POINTS = 100
 
 
-def figures_of(study: Study) -> dict[str, Figure]:
+def metrics_of(study: Study) -> dict[str, Value]:
     """By names that start with their kind."""
     [source], [target], context = study.sources, study.targets, study.context
     model, tiles = study.pretrain(source), context.get(target.store).tiles
     steps: list[dict[str, float]] = []
     with register_optimizer_step_pre_hook(lambda optimiser, *_: steps.append(_hyperparameters(optimiser))):
         weights = context.get(model.step)
-    figures: dict[str, Figure] = dict(_losses(weights))
+    metrics: dict[str, Value] = {}
+    for entry in weights.log:
+        metrics |= {f"loss: {name} by step {entry['step']}": value for name, value in entry["losses"].items()}
     defaults = _numbers(dict(flat(study.spec.method.Config().model_dump())))
-    figures |= {f"setting: {key}": value for key, value in defaults.items()}
+    metrics |= {f"setting: {key}": value for key, value in defaults.items()}
     features = extract_features(weights.encoder(), tiles, "cpu", None)
     if isinstance(model.step, Pretrain):
         start = context.get(replace(model.step, config=study.spec.config, epochs=0, lr=None))
-        figures |= _movements(start, weights)
+        metrics |= _movements(start, weights)
         # A few small steps hardly show a weight decay or a schedule, so those are read directly.
-        figures |= _by_step(steps[-weights.steps :])  # the search's trial came first
-        figures |= _schedules(start.load())
+        metrics |= _by_step(steps[-weights.steps :])  # the search's trial came first
+        metrics |= _schedules(start.load())
         features -= extract_features(start.encoder(), tiles, "cpu", None)
     # What training changed, and not the features themselves, which a few steps hardly turn.
     random = np.random.RandomState(0)
     rows, columns = (random.standard_normal((size, DIRECTIONS)) for size in features.shape)
-    figures["features: sketch"] = tuple(map(float, (rows * (features @ columns)).mean(axis=0)))
+    metrics["features: sketch"] = tuple(map(float, (rows * (features @ columns)).mean(axis=0)))
     repeats = context.get(study.probe(model, target).score)[0].repeats
     for name in (RANKED_BY, "auc"):
-        figures[f"score: {name}"] = Metric.of([repeat.test[name] for repeat in repeats]).mean or 0
-    return figures
-
-
-def _losses(weights: Weights) -> Iterator[tuple[str, float]]:
-    for entry in weights.log:
-        yield from (
-            (f"loss: {name} by step {entry['step']}", value) for name, value in entry["losses"].items()
-        )
+        metrics[f"score: {name}"] = Metric.of([repeat.test[name] for repeat in repeats]).mean or 0
+    return metrics
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
@@ -71,25 +66,25 @@ def _hyperparameters(optimiser: Optimizer) -> dict[str, float]:
     """Means over its tensors: the order of the groups does not matter, but which tensors are decayed does."""
     means, tensors = defaultdict[str, float](float), sum(len(g["params"]) for g in optimiser.param_groups)
     for group in optimiser.param_groups:
-        own = {key: value for key, value in group.items() if key != "params" and not isinstance(value, bool)}
-        for key, value in _numbers(own).items():
+        held = {key: value for key, value in group.items() if key != "params" and not isinstance(value, bool)}
+        for key, value in _numbers(held).items():
             means[key] += value * len(group["params"]) / tensors
     return means
 
 
-def _by_step(steps: Sequence[Mapping[str, float]]) -> dict[str, Figure]:
+def _by_step(steps: Sequence[Mapping[str, float]]) -> dict[str, Value]:
     keys = sorted({key for step in steps for key in step})
     return {f"optimiser: {key}": tuple(step.get(key, 0) for step in steps) for key in keys}
 
 
-def _schedules(model: Method) -> dict[str, Figure]:
-    figures: dict[str, Figure] = {}
+def _schedules(model: Method) -> dict[str, Value]:
+    metrics: dict[str, Value] = {}
     for stage in model.stages:
         model.start_stage(stage)
         model.optimiser()  # as in training, where a schedule may rely on it
         points = ((point + 0.5) / SCHEDULE_POINTS for point in range(SCHEDULE_POINTS))
-        figures[f"schedule: {stage.name}"] = tuple(float(model.schedule(progress)) for progress in points)
-    return figures
+        metrics[f"schedule: {stage.name}"] = tuple(float(model.schedule(progress)) for progress in points)
+    return metrics
 
 
 def _movements(start: Weights, end: Weights) -> dict[str, float]:
