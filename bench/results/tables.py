@@ -188,6 +188,8 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     if custom:
         yield from custom.notes
     else:
+        if any(record.rounding for record in board):
+            yield "Its protocol is not installed, so verdicts are not shown, and a score may be of a sample."
         if board[0].sweep:
             yield "Margin is half the row's widest 95% interval, by bootstrap over the test set."
         if several_seeds(rows):
