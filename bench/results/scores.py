@@ -6,10 +6,10 @@ from statistics import fmean
 
 from bench.evaluation.metrics import METRICS
 from bench.results.boards import Board, assignments
-from bench.results.cells import bounds, is_optimistic, records_of
-from bench.results.pooling import Pooled, pool_seeds, row_label, row_name
+from bench.results.pooling import Pooled, pool_seeds, records_of, row_label, row_name
 from bench.results.ranking import RankedRow, Rankings
 from bench.results.record import Record
+from bench.results.tables import bounds, is_optimistic
 
 
 def score_rows(board: Board) -> Iterator[dict[str, object]]:
@@ -68,11 +68,8 @@ def _cell(result: Pooled) -> dict[str, object]:
 
 def commands_of(records: Iterable[Record]) -> list[str]:
     """A record's own command omits its machine's default precision, and a reader's may be another."""
-    made = {(record.provenance.command, record.provenance.precision) for record in records}
-    return sorted(
-        {
-            command if " --precision " in command else f"{command} --precision {shlex.quote(precision)}"
-            for command, precision in made
-            if command
-        }
-    )
+    commands = set()
+    for made in (record.provenance for record in records if record.provenance.command):
+        flag = "" if " --precision " in made.command else f" --precision {shlex.quote(made.precision)}"
+        commands.add(made.command + flag)
+    return sorted(commands)
