@@ -172,8 +172,9 @@ def run_distributed(step: Step[Any], context: Context, folder: Path) -> None:
     try:
         (folder / JOB).write_text(job.model_dump_json())
         if death := _start_workers(folder.absolute(), context.hardware.devices):
-            with suppress(FileNotFoundError, ValidationError):
-                raise Failure.model_validate_json((folder / FAILURE).read_bytes()).error()
+            if not death.endswith("status -9"):  # after a kill, the others only report a lost connection
+                with suppress(FileNotFoundError, ValidationError):
+                    raise Failure.model_validate_json((folder / FAILURE).read_bytes()).error()
             raise JobFailed(f"{death}. A rerun goes on from the last checkpoint.")
     finally:
         for name in (JOB, FAILURE):
