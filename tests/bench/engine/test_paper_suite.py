@@ -55,7 +55,8 @@ def test_it_runs_on_miniatures_and_a_dry_run_follows_the_cache():
         ("breakhis", layouts.breakhis),
     ]:
         bench.add_dataset(name, build(name))
-    assert len(waiting("gcmae")) == 3 + 2 * (1 + 3) + 3 * (1 + 3)
+    stores, models = 3, 2 + 3  # gcmae on each source, and the floors
+    assert len(waiting("gcmae")) == stores + models * (1 + 2 * stores)  # features and a probe for each store
     results = bench.run("gcmae", suite="paper", settings=CUT_DOWN, out=None)
     assert {(r.source, r.target): r.relation for r in results if r.source} == {
         ("camelyon16", "camelyon16"): "in-domain",

@@ -22,7 +22,8 @@ def test_the_precision_of_training_does_not_reach_the_features(monkeypatch):
         def run(self, study):
             for model, target in study.pairs():
                 yield study.record(model, target, study.probe(model, target))
-                yield study.record(model, target, study.probe(model, target, Brightness(amount=0)))
+                retested = study.probe(model, target, Brightness(amount=0))
+                yield study.record(model, target, retested, {"retested": True})
 
     toys.keep_floors(monkeypatch)
     target = toys.dataset("redrawn", toys.samples(tested=0))
