@@ -1,6 +1,9 @@
+import gc
 import os
+import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -10,10 +13,23 @@ import requests
 import torch
 from hypothesis import settings
 
+import warm
 from bench.cli import main
+from bench.registry import METHODS
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "warm_python" in item.fixturenames:  # so the quick tests never wait for its server
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch and timm have imported
 
 
 def pytest_runtest_setup(item):
@@ -36,6 +52,28 @@ def real_data(pytestconfig):
     if not os.environ.get("BENCH_TEST_DATA"):
         pytest.skip("BENCH_TEST_DATA does not name a folder of real data")
     return Path(pytestconfig.invocation_params.dir, os.environ["BENCH_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    if sys.platform != "linux":
+        yield sys.executable
+        return
+    with TemporaryDirectory() as folder, warm.server(Path(folder)) as program:
+        yield program
+
+
+@pytest.fixture
+def forked(warm_python, monkeypatch):
+    """Each Python that the test or the product starts is a fork that has torch imported."""
+    monkeypatch.setattr(sys, "executable", warm_python)
+
+
+@pytest.fixture
+def one_floor(monkeypatch):
+    """The quickest; the others would only cost time."""
+    for name, method in METHODS.installed.items():
+        monkeypatch.setattr(method, "floor", name == "colour-histogram")
 
 
 class Finished(NamedTuple):

@@ -9,6 +9,8 @@ import toys
 from bench.errors import Unavailable
 from bench.registry import METHODS, Registry
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 
 @pytest.fixture(autouse=True)
 def own_import_path(monkeypatch):

@@ -160,7 +160,7 @@ def test_what_a_library_looks_for_is_no_input(home):
     assert len(toys.entries(home, "pretraining")) == 1
 
 
-def test_what_the_workers_of_a_shared_pretraining_read_counts(monkeypatch):
+def test_what_the_workers_of_a_shared_pretraining_read_counts(forked, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(toys.__file__).parent))
     write(READ)
     assert run(1, devices=2).provenance.code != run(5).provenance.code

@@ -31,6 +31,7 @@ def test_contract_of_the_other_transpath():
 
 
 @pytest.mark.parametrize("name", toys.TRAINABLE)
+@pytest.mark.slow
 def test_parameters_and_one_step_at_full_size(name):
     model = toys.build(name, suite=None, facts={"batch_size": 2})
     assert toys.parameters(model.encoder()) == ENCODERS[name]

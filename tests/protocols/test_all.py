@@ -9,6 +9,7 @@ import bench
 import toys
 from bench.evaluation import finetune
 from bench.registry import PROTOCOLS
+from bench.steps.evaluate import Train
 from bench.transforms.perturbation import Perturbation
 
 FEW = {"protocol.kinds": "poisson"}
@@ -36,6 +37,7 @@ def test_after_transfer_four_protocols_train_nothing_and_start_from_its_score(ho
         assert len({record.metrics["calibration_error"].mean for record in own}) > 30
 
 
+@pytest.mark.slow
 def test_every_protocol_prints_a_table_draws_a_plot_and_is_then_cached(cli):
     Path("mine.toml").write_text(
         f"extends = {toys.SUITE!r}\nepochs = 1\nsources = ['synthetic-node']\ntargets = ['synthetic-node']\n"
@@ -76,13 +78,13 @@ def test_evaluations_are_run_where_a_protocol_has_them(monkeypatch):
         toys.run(toys.Linear, protocol="noise", evaluation="knn")
 
 
-def test_only_an_untrained_network_also_tries_fine_tuning_without_layer_decay(home):
-    toys.run("mae", evaluation="finetune")
-    inputs = [
-        json.loads((entry / "entry.json").read_text())["inputs"]
-        for entry in toys.entries(home, "fine-tuning")
+def test_only_an_untrained_network_also_tries_fine_tuning_without_layer_decay():
+    planned = toys.steps(toys.graph("mae", evaluation="finetune"), Train)
+    assert [(step.model.method.name, step.config.layer_decay) for step in planned] == [
+        ("mae", 0.75),
+        ("vit-random", 0.75),
+        ("vit-random", 1),
     ]
-    assert sorted(entry["recipe"]["layer_decay"] for entry in inputs) == [0.75, 0.75, 1]
 
 
 def test_mask_ratio_pretrains_at_each_ratio_and_shares_the_default_with_transfer(home):

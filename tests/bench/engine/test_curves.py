@@ -8,6 +8,8 @@ import toys
 from bench.outputs import RECEIPT
 from bench.training import loop
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 
 def curves():
     return sorted(Path("results/curves").glob("*.csv"))

@@ -16,6 +16,8 @@ from safetensors.torch import load_file
 import bench
 import toys
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 FRAGILE = str(Path(toys.__file__).with_name("fragile.py"))
 DATA = {"source": "synthetic-node", "target": "synthetic-node"}
 SETTINGS = {"max_training_tiles": 72, "max_test_tiles": 100}
@@ -42,10 +44,11 @@ def one_thread_for_each_of_two(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def distributed(tmp_path_factory):
+def distributed(tmp_path_factory, warm_python):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BENCH_HOME", str(home := tmp_path_factory.mktemp("distributed")))
         patch.setattr(torch, "get_num_threads", lambda: 2)
+        patch.setattr(sys, "executable", warm_python)
         return run(devices=2), home
 
 
@@ -66,7 +69,7 @@ def test_two_devices_train_what_one_does(distributed, home):
     assert together.cost.steps == alone.cost.steps == 6
 
 
-def test_a_dead_worker_fails_its_method_and_a_rerun_resumes(distributed, capfd):
+def test_a_dead_worker_fails_its_method_and_a_rerun_resumes(distributed, forked, capfd):
     Path("signal").write_text(str(int(signal.SIGKILL)))
     with pytest.raises(bench.RunFailed, match="process 1 ended with status -9") as stop:
         run(devices=2)
@@ -75,7 +78,7 @@ def test_a_dead_worker_fails_its_method_and_a_rerun_resumes(distributed, capfd):
     assert "resuming after step" in capfd.readouterr().err
 
 
-def test_under_torchrun(distributed):
+def test_under_torchrun(distributed, forked):
     launcher = [
         sys.executable,
         "-m",
@@ -109,13 +112,13 @@ def as_srun_would(*extras):
             task.kill()
 
 
-def test_on_two_nodes_under_srun(distributed):
+def test_on_two_nodes_under_srun(distributed, forked):
     (out, err, code), other = as_srun_would([], [])
     assert (code, other[0], other[2]) == (0, "", 0), err
     assert_same(out, distributed[0])
 
 
-def test_tasks_that_were_given_different_runs_are_refused():
+def test_tasks_that_were_given_different_runs_are_refused(forked):
     (_, err, code), _ = as_srun_would(["--seed=0"], ["--seed=1"])
     assert (code, "different arguments" in err) == (2, True)
 

@@ -13,6 +13,8 @@ import toys
 from bench.tiles.store import TileStore
 from bench.training.loader import Loader
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 1}
 
 

@@ -43,7 +43,7 @@ def finished(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_whatever_befalls_a_step_the_rerun_keeps_what_was_finished_and_gives_the_same(rerun):
+def test_whatever_befalls_a_step_the_rerun_keeps_what_was_finished_and_gives_the_same(rerun, forked):
     """The steps take the faults in turn. With BENCH_TEST_ALL_FAULTS set, each takes them all."""
     steps = [*STEPS, "checkpoint", "record"]
     pairs = product(CODES, steps) if os.environ.get("BENCH_TEST_ALL_FAULTS") else zip(cycle(CODES), steps)
@@ -75,7 +75,7 @@ def test_a_cache_with_a_truncated_file_in_every_entry_gives_the_same(rerun, inde
     assert rerun(".") == expected
 
 
-def test_two_runs_that_share_a_home_pretrain_once():
+def test_two_runs_that_share_a_home_pretrain_once(forked):
     data = faults.SUPPORT / "toy_tiles.py"
     command = [sys.executable, "-m", "bench", "run", "--method", "mae", "--protocol", "transfer"]
     command += ["--suite", toys.SUITE, "--source", data, "--target", data, "--set", "epochs=30"]

@@ -4,6 +4,8 @@ import torch
 import toys
 from bench.results.tables import lay_out
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 
 def scores(results):
     return [(record.method, record.metrics, record.provenance.weights) for record in results]

@@ -2,6 +2,8 @@ import pytest
 
 import toys
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
 
 

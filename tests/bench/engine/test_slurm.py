@@ -21,7 +21,9 @@ TOY_FILE = str(Path(toys.__file__).with_name("toy_tiles.py"))
 DATA = {"source": "synthetic-node", "target": "synthetic-node"}
 
 
-def test_a_pre_empted_job_is_requeued_and_the_records_are_those_of_a_plain_run(home, monkeypatch, tmp_path):
+def test_a_pre_empted_job_is_requeued_and_the_records_are_those_of_a_plain_run(
+    home, forked, monkeypatch, tmp_path
+):
     def run(**options):
         settings = {"max_training_tiles": 72, "max_test_tiles": 100}
         return toys.run(FRAGILE, **DATA, protocol="transfer,noise", settings=settings, **options)

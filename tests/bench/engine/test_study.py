@@ -10,12 +10,8 @@ from bench.engine.plan import make_plan
 from bench.registry import METHODS
 from bench.steps.pretrain import Pretrain
 
+pytestmark = pytest.mark.usefixtures("one_floor")
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
-
-
-@pytest.fixture(autouse=True)
-def one_floor(monkeypatch):
-    toys.keep_floors(monkeypatch, "colour-histogram")
 
 
 def sweeping(key, values, setting=lambda value: None, sweep=None):

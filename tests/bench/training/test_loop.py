@@ -14,6 +14,8 @@ from bench.training import loop
 from bench.training.checkpoint import load_checkpoint
 from bench.training.hardware import choose_hardware
 
+pytestmark = pytest.mark.usefixtures("one_floor")
+
 
 @given(st.lists(st.floats(0.01, 100), min_size=1, max_size=4), st.integers(4, 1000))
 def test_stages_share_the_steps_and_none_is_empty(shares, steps):
@@ -49,7 +51,7 @@ def test_a_resumed_run_equals_the_uninterrupted_one(name, stop, monkeypatch, tmp
     assert resumed.provenance.weights == whole.provenance.weights
 
 
-def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(home, monkeypatch, capsys):
+def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(home, forked, monkeypatch, capsys):
     cases = ["gcmae:3", "moco-v2:5", "cs-co:3", "cs-co:5", "cs-co:6"]  # its second stage begins with step 5
     subprocess.run([sys.executable, Path(toys.__file__).with_name("killing.py"), *cases], check=True)
     toys.keep_floors(monkeypatch)

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 
 import pytest
 import torch
@@ -32,12 +31,12 @@ def assert_alike(ours, theirs, tolerance=1e-4):
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
+def ranks(tmp_path_factory, warm_python):
     folder = tmp_path_factory.mktemp("ranks")
     with socket.create_server(("127.0.0.1", 0)) as free:
         meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "LOCAL_RANK": "0"}
     environment = os.environ | meeting | {"OMP_NUM_THREADS": "1"}
-    command = [sys.executable, stepping.__file__, folder]
+    command = [warm_python, stepping.__file__, folder]
     workers = [subprocess.Popen(command, env=environment | {"NODE_RANK": str(rank)}) for rank in range(2)]
     try:
         assert [worker.wait(timeout=300) for worker in workers] == [0, 0]
