@@ -53,6 +53,7 @@ def mae_file(vit):
     return {"model": vit.state_dict() | extras, "optimizer": {}, "epoch": 79, "args": Namespace(lr=1e-3)}
 
 
+@pytest.mark.slow
 def test_mae_at_full_size_in_a_small_suite():
     vit = timm.create_model("vit_base_patch16_224", num_classes=0).eval()
     same(features("mae", mae_file(vit)), vit(IMAGENET(TILES / 255)))

@@ -1,4 +1,5 @@
 import json
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,19 @@ import bench
 import toys
 from bench.checking.check import BUILT_IN
 from bench.checking.references import References
+from bench.datasets import synthetic
 from bench.methods import dino, gcmae, mae, moco
 from bench.registry import METHODS
 from bench.training.optim import adamw
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tiles_drawn_once():
+    """Each check has an empty home, and would spend most of its time drawing the same tiles."""
+    drawn = cache(synthetic.draw_tile)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(synthetic, "draw_tile", lambda *tile: drawn(*tile).copy())
+        yield
 
 
 def moved(method):
