@@ -75,7 +75,9 @@ def export_model(
     require_added((*plan.sources, *plan.targets))
     kept_out = resolve(DATASETS, keep_out, "keep-out") if keep_out else ()
     outputs = claim_export(folder, plan, dtype, [dataset.name for dataset in kept_out], overwrite)
-    others = kept_out or filter(is_ready, map(DATASETS.get, plan.suite.targets))
+    others = list(kept_out) or list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))
+    if not kept_out and plan.targets and plan.targets[0].name not in (dataset.name for dataset in others):
+        others = []  # its run did not have the suite's targets
     held_out = {dataset.name: dataset for dataset in (*others, *plan.targets)}
     # An export runs in fp32, so its head is fitted on such features.
     exact = plan.suite.model_copy(update={"fast_features": False})

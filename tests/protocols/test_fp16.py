@@ -115,3 +115,11 @@ def test_an_encoder_s_own_forward_is_used():
             return Signs(self.network, self.preprocess)
 
     assert [record.metrics["auc"] for record in passes(Mine)] == [toys.run(Mine)[0].metrics["auc"]] * 3
+
+
+def test_it_lays_out_its_own_board_and_without_it_the_ordinary_tables_serve():
+    results = passes("vit-random")
+    own = lay_out("", results)
+    ordinary = lay_out("", [record.model_copy(update={"protocol": "gone"}) for record in results])
+    assert (len(own.tables), len(ordinary.tables)) == (1, 3)
+    assert own.tables[0].header != ordinary.tables[0].header

@@ -223,12 +223,16 @@ def test_it_is_the_model_of_the_run_also_where_datasets_overlap(export, monkeypa
         return bench.load_model(export("mae", overwrite=True, **options)).about.origin["weights"]
 
     alone = toys.run("mae")[0].provenance.weights
-    assert exported(suite="mine.toml", keep_out=toys.TOY) == exported(target=toys.TOY) == alone
+    assert (
+        exported(suite="mine.toml", keep_out=toys.TOY)
+        == exported(suite="mine.toml", target=toys.TOY)
+        == alone
+    )
     assert "No run" not in capsys.readouterr().err
     kept_out = exported(keep_out=overlapping)
     assert "No run" in capsys.readouterr().err
     assert kept_out == toys.run("mae", target=overlapping)[0].provenance.weights != alone
-    assert exported(suite="mine.toml", target=toys.TOY) == exported(suite="mine.toml") == kept_out
+    assert exported(suite="mine.toml", target=overlapping) == exported(suite="mine.toml") == kept_out
     assert exported(keep_out=toys.TOY, target=overlapping) == kept_out
 
 
