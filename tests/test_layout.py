@@ -147,6 +147,7 @@ def test_a_run_that_trains_nothing_does_not_wait_for_lightning():
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_are_collected_without_the_packages_that_a_gpu_host_lacks():
     lacking = ["jsonschema", "openslide", "playwright", "shapely", "submitit", "torchstain"]
     script = f"import sys, pytest; sys.modules.update(dict.fromkeys({lacking})); sys.exit(pytest.main())"

@@ -65,6 +65,7 @@ def test_parameters_of_cs_co_with_resnet_18():
     ("device", "precision"),
     [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("fp32", "bf16", "fp16"))],
 )
+@pytest.mark.slow
 def test_all_run_in_each_precision(device, precision):
     results = toys.run(toys.LOCAL, device=device, precision=precision, settings={"epochs": 1, "repeats": 1})
     assert sorted(record.method for record in results) == toys.LOCAL
