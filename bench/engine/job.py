@@ -155,7 +155,7 @@ def _decoded(value: Any, nodes: dict[str, Any]) -> Any:
             return nodes[name]
         case {"settings": kind, "values": values}:
             found = _decoded(kind, nodes)
-            return (found.Config if issubclass(found, Plugin) else found).model_validate(values)  # type: ignore[attr-defined]
+            return (found.Config if issubclass(found, Plugin) else found).model_validate(values)
         case {"path": path}:
             return Path(path)
         case {"dataset": name}:

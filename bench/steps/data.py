@@ -112,7 +112,7 @@ class Store(Step[TileStore]):
         return context.get(self.size) if isinstance(self.size, Node) else self.size
 
     def __str__(self) -> str:
-        return str(self.tiles) if isinstance(self.size, int) else f"{self.tiles} for {self.size}"
+        return str(self.tiles) if isinstance(self.size, int) else f"{self.tiles} at its own size"
 
 
 @dataclass(frozen=True)
