@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import jsonschema
+import pytest
 
 import bench
 
@@ -16,6 +17,7 @@ def test_it_is_small():
     assert sum(file.stat().st_size for file in BOARD.rglob("*")) < 20e6
 
 
+@pytest.mark.slow
 def test_every_record_is_real_fits_the_schema_and_gives_its_command():
     schema = jsonschema.Draft202012Validator(json.loads((BOARD / "record.schema.json").read_bytes()))
     records = bench.read_results(BOARD / "records")

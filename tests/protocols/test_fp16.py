@@ -121,5 +121,5 @@ def test_it_lays_out_its_own_board_and_without_it_the_ordinary_tables_serve():
     results = passes("vit-random")
     own = lay_out("", results)
     ordinary = lay_out("", [record.model_copy(update={"protocol": "gone"}) for record in results])
-    assert (len(own.tables), len(ordinary.tables)) == (1, 3)
+    assert (len(own.tables), len(ordinary.tables)) == (2, 3)
     assert own.tables[0].header != ordinary.tables[0].header

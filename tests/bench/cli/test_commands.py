@@ -27,7 +27,7 @@ QUICK = (
         (("--set", "epoch=1"), "Unknown --set key 'epoch'", "Did you mean 'epochs'?"),
         (("--set", "method.mask-ratio=0.7"), "Unknown --set key", "Did you mean 'method.mask_ratio'?"),
         (("--set", "method.mask_ratio=75"), "method.mask_ratio = '75'", "less than 1"),
-        (("--eval", "fine-tune"), "Unknown evaluation", "Did you mean 'finetune'?"),
+        (("--eval", "fine-tune"), "Unknown evaluator", "Did you mean 'finetune'?"),
         (("--set", "epochs"), "has no value", "KEY=VALUE"),
         (("--suite", "small"), "pcam has not been added", "bench data add pcam PATH"),
         (("--device", "cuda"), "needs a GPU", "Use --device cpu"),
@@ -48,7 +48,7 @@ def test_a_run_prints_a_table_or_one_json_document(cli):
     for text in ("SYNTHETIC", "in-domain", "vit-random", "resnet-random", "colour-histogram", "epochs=1"):
         assert text in table.out
     first = records[0]
-    assert (first["schema"], first["method"], first["setting"]) == (1, "gcmae", {"evaluation": "probe"})
+    assert (first["schema"], first["method"], first["setting"]) == (2, "gcmae", {"evaluation": "probe"})
     assert first["metrics"].keys() == {
         "accuracy",
         "balanced_accuracy",

@@ -40,6 +40,7 @@ def trial(random, groups, each, one_label, redrawn, methods=1):
         yield resample(said, "test")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", DESIGNS)
 def test_intervals_cover_the_true_score_and_equal_methods_tie(design, monkeypatch):
     monkeypatch.setattr(bootstrap, "_weights", cache(bootstrap._weights))

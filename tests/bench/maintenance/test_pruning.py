@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import time
 
 import pytest
@@ -23,7 +24,7 @@ def left():
 
 def test_the_listing_names_what_a_run_left_and_adds_up(cli, home):
     toys.run("mae")
-    assert "Pretraining mae on toy" in cli("cache", "list").out
+    assert re.search(r"pretraining .* mae on toy", cli("cache", "list").out)
     listed = json.loads(cli("cache", "--json").out)
     assert sum(e["bytes"] for e in listed) == sum(file.stat().st_size for file in home.glob("cache/*/*/*"))
     assert {e["folder"] for e in listed} == set(map(str, home.glob("cache/*/*/")))

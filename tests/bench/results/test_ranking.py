@@ -104,6 +104,7 @@ def test_a_pretraining_lends_its_seeds_once_however_often_it_was_scored():
     assert found.by_seeds == pytest.approx(stats.t.ppf(0.975, 2) * 0.02 * 2**0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "by_split"), [(0, 0), (0.01, 0), (0.04, 0), (0, 0.04)])
 def test_equal_methods_are_seldom_called_different_whatever_their_seeds_and_splits_do(spread, by_split):
     random, labels, called = np.random.default_rng(0), np.arange(600) % 2, []

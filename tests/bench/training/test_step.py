@@ -160,6 +160,7 @@ def test_a_step_does_not_wait_for_the_gpu(name):
         assert all(loss.isfinite() for loss in losses.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gcmae", "moco-v2"])
 def test_a_traced_step_is_the_plain_one(name):
     """Without generating code, which takes a minute. `make speed` compares what that computes."""

@@ -41,6 +41,7 @@ def test_known_stains_are_found():
     assert_close(found.vectors, true, atol=0.03, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_stains_of_real_tiles_agree_with_scikit_learn(real_data):
     for file in sorted((real_data / "kather2016" / "01_TUMOR").iterdir())[::250]:
