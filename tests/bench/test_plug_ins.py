@@ -140,6 +140,7 @@ def test_one_checkpoint_does_not_stand_for_two_methods():
         toys.run("moco-v1,moco-v2", settings={"method.checkpoint": __file__})
 
 
+@pytest.mark.slow
 def test_a_file_that_fails_to_import_is_reported_and_the_others_run(cli):
     Path("broken.py").write_text("\nimport no_such_package")
     options = (

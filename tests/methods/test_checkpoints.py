@@ -59,6 +59,7 @@ def test_mae_at_full_size_in_a_small_suite():
     same(features("mae", mae_file(vit)), vit(IMAGENET(TILES / 255)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gcmae", "gcmae-released"])
 def test_gcmae(name):
     vit, tiles = toy_vit(), toys.batch().tiles
@@ -69,6 +70,7 @@ def test_gcmae(name):
         features("mae", saved, tiles)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["moco-v1", "moco-v2"])
 def test_moco(name):
     query, key = (torchvision.models.resnet50(num_classes=128).eval() for _ in range(2))
@@ -117,6 +119,7 @@ def test_transpath():
     same(features("transpath", saved), made(TILES))
 
 
+@pytest.mark.slow
 def test_cs_co_with_resnet_18():
     saved, networks = {"he_decoder.H2E_decoder.up1.conv.double_conv.0.weight": torch.ones(1)}, []
     for name in ("H2E", "E2H"):

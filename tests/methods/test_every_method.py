@@ -73,6 +73,7 @@ def test_all_run_in_each_precision(device, precision):
     assert toys.record_of(results, "gcmae").metrics["auc"].mean > 0.7
 
 
+@pytest.mark.slow
 def test_all_train_on_fewer_tiles_than_a_batch():
     few = toys.dataset("few", toys.samples(seed=1, groups=2, each=5, tested=1))
     results = toys.run(toys.TRAINABLE, source=few, settings={"repeats": 1})

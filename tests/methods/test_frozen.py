@@ -53,6 +53,7 @@ def test_resnet_imagenet():
     agrees("resnet-imagenet", reference)
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 def test_vit_imagenet():
     name = "google/vit-base-patch16-224"
@@ -70,6 +71,7 @@ def test_a_transformers_model():
     agrees("hf:facebook/dinov2-small", lambda: by_transformers("facebook/dinov2-small").pooler_output)
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 @pytest.mark.parametrize("name", [name for name in METHODS.installed if name.endswith("imagenet")])
 def test_contract(name):

@@ -35,6 +35,7 @@ def test_every_method_that_trains_has_references():
     assert sorted(json.loads(BUILT_IN.read_text())["methods"]) == toys.TRAINABLE
 
 
+@pytest.mark.slow
 def test_the_thread_count_does_not_matter_and_the_cache_is_left_alone(home):
     threads = torch.get_num_threads()
     try:
@@ -76,6 +77,7 @@ def test_mae_scored_on_its_visible_patches_fails(monkeypatch):
     assert {"loss: reconstruction by step 6", "features: sketch"} <= moved("mae")
 
 
+@pytest.mark.slow
 def test_a_method_of_one_s_own(cli):
     built_in, command = BUILT_IN.read_bytes(), ("check", "--method", "./mine.py")
     path = bench.new_method("mine")
@@ -167,6 +169,7 @@ def test_an_adapter_is_found_from_the_folder_of_its_references(adapter, monkeypa
     assert verdicts(references="../bench-check.json") == {"mine": True}
 
 
+@pytest.mark.slow
 def test_references_of_version_1_still_check(adapter, cli):
     file = Path("bench-check.json")
     kept = ("loss", "movement", "features", "score")

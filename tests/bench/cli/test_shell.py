@@ -46,6 +46,7 @@ def test_completion_knows_every_built_in(kind, registry):
     assert set(names_of(kind)("")) == {name for name in registry.installed if ":" not in name}
 
 
+@pytest.mark.slow
 def test_80_columns_lose_no_number_and_a_log_has_no_control_codes(cli, monkeypatch):
     toys.keep_floors(monkeypatch, "colour-histogram")
     logged = cli(*RUN)

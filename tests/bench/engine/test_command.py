@@ -3,10 +3,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 import bench
 import toys
 
 
+@pytest.mark.slow
 def test_a_record_s_command_makes_it_again_and_holds_no_folder(cli, tmp_path, monkeypatch):
     toys.keep_floors(monkeypatch, "colour-histogram")
     shutil.copy(toys.SUITE, "my suite.toml")

@@ -44,6 +44,7 @@ def test_a_dry_run_says_what_is_missing_and_neither_computes_nor_downloads(cli, 
     assert not any(home.iterdir())
 
 
+@pytest.mark.slow
 def test_it_runs_on_miniatures_and_a_dry_run_follows_the_cache():
     def waiting(method, **more):
         steps = bench.dry_run(method, suite="paper", settings=CUT_DOWN | more)

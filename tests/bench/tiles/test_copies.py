@@ -103,7 +103,7 @@ def test_a_wide_tile_keeps_its_aspect_and_sizes_are_shown_by_class(cli):
         put(f"lab/{'ab'[number % 2]}/{number}.png", wide)
     assert "96x32" in cli("data", "add", "lab", "lab").out
     assert bench.describe_dataset("lab").sizes == {"a": {"32x32": 4}, "b": {"96x32": 4}}
-    _, [target] = prepared(toys.TOY)
-    for row, origin in enumerate(target.manifest.origins):
+    store = toys.stored("lab", 32)
+    for row, origin in enumerate(store.manifest.origins):
         expected = np.asarray(toys.picture(int(Path(origin).stem))).transpose(2, 0, 1)
-        assert (target.store.tiles[row] == expected).all()
+        assert (store.tiles[row] == expected).all()
