@@ -273,9 +273,12 @@ def _listing(dataset: type[Dataset], samples: Sequence[Sample]) -> str:
     """Tells, without decoding, that nothing has changed."""
 
     def stamp(image: object) -> tuple[int, int, int] | None:
-        if not isinstance(image, Path) or not image.exists():
+        if not isinstance(image, Path):
             return None
-        status = image.stat()
+        try:
+            status = image.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     rows = [(s.origin, s.label, s.group, s.split, s.slide, stamp(s.container or s.image)) for s in samples]

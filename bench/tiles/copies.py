@@ -1,6 +1,7 @@
 """Finding copies of a tile, also flipped, turned by right angles, resized or saved again with loss."""
 
 import hashlib
+import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,12 +28,13 @@ Thumbnails = NDArray[np.float32]
 
 def sketch(image: Image.Image) -> bytes:
     """A grey thumbnail, then a hash of the colour histogram, which no flip or turn changes."""
-    counts = np.array(image.histogram(), "<u4")
-    values = np.flatnonzero(counts) % 256
-    if len(values) == 3 and (values.min() >= GLASS or values.max() <= BLACK):
-        return BLANK
+    counts = image.histogram()
+    if len(counts) - counts.count(0) == 3:  # one colour
+        values = np.flatnonzero(counts) % 256
+        if values.min() >= GLASS or values.max() <= BLACK:
+            return BLANK
     thumbnail = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
-    return thumbnail.tobytes() + hashlib.sha256(counts.tobytes()).digest()[:DIGEST]
+    return thumbnail.tobytes() + hashlib.sha256(struct.pack(f"<{len(counts)}I", *counts)).digest()[:DIGEST]
 
 
 def find_copies(sketches: Sketches) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,20 @@ def is_drawn(path: Path) -> bool:
     if not path.name.lower().endswith((".png", ".jpg", ".jpeg")):
         return False
     with suppress(OSError, Image.DecompressionBombError):
-        with path.open("rb", buffering=0) as file:
-            header = file.read(HEADER_BYTES)
-        if _MAKER in header or _SHEET_WIDTH in header:
-            with Image.open(path) as picture:
-                tagged = picture.info.get("Software") == MAKER or picture.info.get("comment") == _MAKER
-                return tagged or _is_untagged_sheet(picture)
+        status = path.stat()
+        return _is_drawn(str(path), status.st_ino, status.st_size, status.st_ctime_ns)
     return False
+
+
+@lru_cache(maxsize=2**18)  # a command may list a folder twice, and opening a file costs more than `stat`
+def _is_drawn(path: str, *version: int) -> bool:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        header = file.read(HEADER_BYTES)
+    if _MAKER not in header and _SHEET_WIDTH not in header:
+        return False
+    with Image.open(path) as picture:
+        tagged = picture.info.get("Software") == MAKER or picture.info.get("comment") == _MAKER
+        return tagged or _is_untagged_sheet(picture)
 
 
 def _is_untagged_sheet(picture: Image.Image) -> bool:
