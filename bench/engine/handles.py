@@ -71,6 +71,8 @@ class Target(Tiles):
     folds: tuple[Node[Splits], ...]
     """In each repeat, their predictions are joined and scored once."""
     _context: Context = field(compare=False, repr=False)
+    relatives: tuple[Select, ...] = ()
+    """The other targets of the run and of the suite that are of its cohort, and on this machine."""
 
     def values(self, column: str) -> list[str]:
         """Those that its labelled tiles have in this column. `group` holds the patients, or else slides."""

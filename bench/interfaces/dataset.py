@@ -66,6 +66,12 @@ class DatasetInfo(Settings):
     """What a sample's group is: "patient" where that is known, else "slide"."""
     cohort: str | None = None
     """Datasets cut from the same slides share this name and their group ids, so that overlap can be found."""
+    official_split: bool = True
+    """False if its samples' split is only a proposal, for where it is also the source."""
+    folds_by: str | None = None
+    """A column, such as "hospital": each of its values is tested on in turn, and the others trained on."""
+    tuning_hospitals: tuple[str, ...] = ()
+    """Recipes are chosen on their tiles, which are therefore trained on and never scored."""
     synthetic: bool = False
     """Generated, not read from a folder. Its scores stay off the leaderboard."""
     layout: str = ""

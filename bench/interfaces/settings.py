@@ -83,6 +83,15 @@ class ResNetSize(Settings):
     """Of the first stage. Each later one doubles it."""
 
 
+class Readout(Settings):
+    """Which features a backbone gives to the evaluations, the same for a method and for its floor."""
+
+    vit: Literal["cls", "cls+mean"] = "cls"
+    """The class token, or that joined to the mean of the patch tokens."""
+    resnet_stages: Annotated[int, Field(ge=1, le=4)] = 1
+    """So many of the last stages, each pooled, side by side."""
+
+
 class Architecture(Settings):
     """The defaults are the paper's: ViT-B/16 with an 8-block decoder, and ResNet-50, at 224 px."""
 
@@ -90,6 +99,7 @@ class Architecture(Settings):
     vit: VitSize = VitSize(patch=16, width=768, depth=12, heads=12)
     decoder: TransformerSize = TransformerSize(width=512, depth=8, heads=16)
     resnet: ResNetSize = ResNetSize(block="bottleneck", depths=(3, 4, 6, 3), width=64)
+    readout: Readout = Readout()
 
     @model_validator(mode="after")
     def _tiles_into_patches(self) -> Self:

@@ -19,6 +19,8 @@ class Splits:
     manifest: Manifest
     repeats: tuple[Split, ...]
     notes: tuple[str, ...] = ()
+    design: str = "official test part"
+    """How the test tiles were chosen, in the words of a table's heading."""
 
     @cached_property
     def tested(self) -> Rows:
