@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, Stage, per_tile, register
+from bench import Batch, Encoder, Method, Setup, Stage, per_tile, register
 from bench.backbones import channels_last, resnet
-from bench.interfaces.settings import Architecture, ResNetSize
+from bench.interfaces.settings import Architecture, ProperFraction, ResNetSize
+from bench.training.optim import warmup_cosine
 from bench.training.plateau import Plateau
+from bench.training.recipe import TwoViewRecipe
 from bench.training.sharing import mean_over_processes
 from bench.transforms.blur import blur
 from bench.transforms.geometry import (
@@ -23,6 +25,7 @@ from bench.transforms.geometry import (
     random_vertical_flip,
     sometimes,
 )
+from bench.transforms.preprocess import resize, to_float
 from bench.transforms.stain import estimate_stains, stain_images, standardise_brightness
 from bench.weights.checkpoints import load_strictly
 
@@ -35,10 +38,11 @@ CROSS_STAIN, CONTRASTIVE = Stage("cross-stain", share=2), Stage("contrastive", s
 class CSCO(Method):
     """Two ResNets predict eosin from haematoxylin and back, then learn to ignore shifted stain vectors."""
 
-    class Config(Settings):
+    class Config(TwoViewRecipe):
         cross_stain_weight: NonNegativeFloat = 10.0
         perturbation: NonNegativeFloat = 0.05
         learning_rate: PositiveFloat = 1e-3
+        warmup: ProperFraction = 0  # of each stage
         weight_decay: NonNegativeFloat = 1e-6  # in the contrastive stage; the first has none
         checkpoint: Path | None = None
 
@@ -54,7 +58,8 @@ class CSCO(Method):
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.encoders = Encoders(setup)
-        self.decoders = nn.ModuleList(Decoder(self.encoders.width, setup) for _ in range(2))
+        self.side = config.view_size or setup.tile_size
+        self.decoders = nn.ModuleList(Decoder(self.encoders.width, setup, self.side) for _ in range(2))
         self.projector, self.predictor = projector_and_predictor(2 * self.encoders.width)
         # A tile's stain vectors are perturbed once, not once in each epoch.
         self.register_buffer("shifts", torch.randn(setup.tiles, 3, 2) * config.perturbation)
@@ -71,13 +76,13 @@ class CSCO(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         """Each is (B, 2, S, S): haematoxylin, then eosin."""
-        pixel_values = standardise_brightness(batch.tiles)
+        tiles = (255 * self.config.recolour(to_float(resize(batch.tiles, self.side)))).round_().byte()
+        pixel_values = standardise_brightness(tiles)
         vectors, self.fell_back[batch.indices] = estimate_stains(pixel_values)
         if not self.contrastive:
-            return [stain_images(pixel_values, vectors)]
-        return [
-            augment(stain_images(pixel_values, w)) for w in (vectors, vectors + self.shifts[batch.indices])
-        ]
+            return [self.config.flip(stain_images(pixel_values, vectors), own=lambda stains: stains)]
+        shifted = vectors + self.shifts[batch.indices]
+        return [augment(stain_images(pixel_values, w), self.config) for w in (vectors, shifted)]
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -99,12 +104,16 @@ class CSCO(Method):
             self.plateau.observe(mean_over_processes(self.error))
 
     def optimiser(self) -> Optimizer:
+        if self.config.optimiser == "adamw":
+            return self.config.adamw(self, self.setup.batch_size)
         training = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return Adam(
             training, self.config.learning_rate, weight_decay=self.config.weight_decay * self.contrastive
         )
 
     def schedule(self, progress: float) -> float:
+        if self.config.optimiser == "adamw" or progress < self.config.warmup:
+            return warmup_cosine(progress, self.config.warmup)
         return 1.0 if self.contrastive else self.plateau.factor
 
     def encoder(self) -> Encoder:
@@ -125,8 +134,8 @@ class CSCO(Method):
         return []
 
 
-def augment(stains: Tensor) -> Tensor:
-    stains = random_horizontal_flip(random_vertical_flip(stains))
+def augment(stains: Tensor, recipe: TwoViewRecipe) -> Tensor:
+    stains = recipe.flip(stains, lambda images: random_horizontal_flip(random_vertical_flip(images)))
     stains = sometimes(0.5, random_centre_crop(stains, sides=(0.7, 0.9)), stains)
     one = stains.new_ones(len(stains))
     return sometimes(0.3, blur(stains, radius=1, down=2 * one, across=one), stains)
@@ -174,7 +183,7 @@ class Encoders(nn.Module):
 class Decoder(nn.Module):
     """Five doublings without skip connections, through the encoder's widths down to one channel."""
 
-    def __init__(self, features: int, setup: Setup) -> None:
+    def __init__(self, features: int, setup: Setup, side: int) -> None:
         super().__init__()
         widths = [features, features // 2, features // 4, features // 8, setup.resnet.width, 1]
         self.stages = nn.ModuleList(
@@ -184,7 +193,7 @@ class Decoder(nn.Module):
             )
             for inputs, outputs in pairwise(widths)
         )
-        self.sides = [-(-setup.tile_size // 2**halvings) for halvings in reversed(range(5))]
+        self.sides = [-(-side // 2**halvings) for halvings in reversed(range(5))]
         channels_last(self)
 
     def forward(self, maps: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from lightly.loss import DINOLoss
@@ -12,15 +13,16 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
+from bench import Batch, Encoder, Method, Setup, per_tile, register
 from bench.backbones import vit
 from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
-from bench.training.optim import adamw, warmup_cosine
+from bench.training.optim import warmup_cosine
+from bench.training.recipe import TwoViewRecipe
 from bench.training.sharing import Collector
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter, random_solarise
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
+from bench.transforms.geometry import random_resized_crop
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
 
 
@@ -28,7 +30,7 @@ from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
 class DINO(Method):
     """Self-distillation: from any crop, a ViT predicts what its own moving average makes of a large one."""
 
-    class Config(Settings):
+    class Config(TwoViewRecipe):
         prototypes: PositiveInt = 65_536
         local_crops: NonNegativeInt = 8
         teacher_temperature: PositiveFloat = 0.04
@@ -67,20 +69,22 @@ class DINO(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         """Two large crops, then the local ones: 96 px at 224, in whole patches."""
-        images, size, patch = to_float(batch.tiles), self.setup.tile_size, self.setup.vit.patch
-        views = [
-            self.crop(images, size, area=(0.4, 1), blur=1.0),
-            random_solarise(self.crop(images, size, area=(0.4, 1), blur=0.1), 0.2),
-        ]
-        if count := self.config.local_crops:
-            local = patch * max(1, round(size * 96 / 224 / patch))
-            views += self.crop(images.repeat(count, 1, 1, 1), local, area=(0.05, 0.4), blur=0.5).chunk(count)
-        return [self.preprocess.normalise(view) for view in views]
+        recipe, images, patch = self.config, to_float(batch.tiles), self.setup.vit.patch
+        side = recipe.view_size or self.setup.tile_size
+        large, local = (patch * max(1, round(side * pixels / 224 / patch)) for pixels in (224, 96))
 
-    def crop(self, images: Tensor, size: int, area: tuple[float, float], blur: float) -> Tensor:
-        images = random_horizontal_flip(random_resized_crop(images, size, area))
-        images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.2, 0.1), 0.8), 0.2)
-        return random_blur(images, blur, scale=self.setup.tile_size / 224)
+        def view(crops: Tensor, blur: float, solarise: float = 0) -> Tensor:
+            own = partial(distort, blur=blur, solarise=solarise, scale=large / 224)
+            return self.preprocess.normalise(recipe.recolour(recipe.flip(crops), own))
+
+        views = [
+            view(recipe.crop(images, large, smallest=0.4), blur=1.0),
+            view(recipe.crop(images, large, smallest=0.4), blur=0.1, solarise=0.2),
+        ]
+        if count := recipe.local_crops:
+            crops = random_resized_crop(images.repeat(count, 1, 1, 1), local, area=(0.05, 0.4))
+            views += view(crops, blur=0.5).chunk(count)
+        return views
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -106,8 +110,7 @@ class DINO(Method):
         update_momentum(self.student, self.teacher, along_cosine(self.momentum, 1.0, progress))
 
     def optimiser(self) -> Optimizer:
-        lr = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self.student, lr, self.config.weight_decay, betas=(0.9, 0.999))
+        return self.config.adamw(self.student, self.setup.batch_size)
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)
@@ -134,6 +137,12 @@ class Distillation(DINOLoss):  # type: ignore[misc]
 
     def move_centre(self) -> None:
         self.center.lerp_(self.latest.take()[0].mean(dim=0), 1 - self.center_momentum)
+
+
+def distort(images: Tensor, blur: float, solarise: float, scale: float) -> Tensor:
+    images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.2, 0.1), 0.8), 0.2)
+    images = random_blur(images, blur, scale)
+    return random_solarise(images, solarise) if solarise else images
 
 
 def along_cosine(start: float, end: float, progress: float) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, BenchError, Encoder, Method, Reconstruction, Settings, Setup, per_tile, register
+from bench import Batch, BenchError, Encoder, Method, Reconstruction, Setup, per_tile, register
 from bench.backbones import (
     LayerNorm,
     initialise_linear_layers,
@@ -20,8 +20,8 @@ from bench.backbones import (
     vit,
 )
 from bench.interfaces.settings import Architecture, ProperFraction, VitSize
-from bench.training.optim import adamw, warmup_cosine
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
+from bench.training.optim import warmup_cosine
+from bench.training.recipe import Recipe
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
 from bench.weights.checkpoints import load_strictly
 
@@ -30,7 +30,7 @@ from bench.weights.checkpoints import load_strictly
 class MAE(Method):
     """Masked autoencoder: rebuilds the hidden patches of a tile from the visible ones."""
 
-    class Config(Settings):
+    class Config(Recipe):
         mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.5
         standardise_targets: bool = True
         learned_positions: bool = False
@@ -60,8 +60,9 @@ class MAE(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         """The image, then its mask."""
-        crops = random_resized_crop(to_float(batch.tiles), self.setup.tile_size, area=(0.2, 1.0))
-        return [self.preprocess.normalise(random_horizontal_flip(crops)), *self.draw_mask(crops)]
+        crops = self.config.crop(to_float(batch.tiles), self.setup.tile_size, smallest=0.2)
+        images = self.config.recolour(self.config.flip(crops))
+        return [self.preprocess.normalise(images), *self.draw_mask(images)]
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -91,8 +92,7 @@ class MAE(Method):
         return latent
 
     def optimiser(self) -> Optimizer:
-        lr = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self, lr, self.config.weight_decay, betas=(0.9, 0.95))
+        return self.config.adamw(self, self.setup.batch_size, betas=(0.9, 0.95))
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)

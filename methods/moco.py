@@ -13,15 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, BenchError, Encoder, Method, Settings, Setup, gathering, register
+from bench import Batch, BenchError, Encoder, Method, Setup, gathering, register
 from bench.backbones import resnet
 from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
+from bench.training.recipe import TwoViewRecipe
 from bench.training.sharing import local_batch, mean_over_processes, processes, whole_batch
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
 from bench.weights.checkpoints import load_strictly
 
@@ -32,13 +32,14 @@ KEY_WIDTH = 128
 class MoCoV1(Method):
     """Momentum contrast: a ResNet tells a tile's other view from a queue of earlier keys."""
 
-    class Config(Settings):
+    class Config(TwoViewRecipe):
         temperature: PositiveFloat = 0.07
         queue: PositiveInt = 65_536
         momentum: ProperFraction = 0.999
         longest_memory: PositiveFloat = LONGEST_MEMORY
         batch_norm_groups: PositiveInt = 8
         learning_rate: PositiveFloat = 0.03  # at batch 256; scaled linearly
+        warmup: ProperFraction = 0
         weight_decay: NonNegativeFloat = 1e-4
         checkpoint: Path | None = None
 
@@ -61,8 +62,10 @@ class MoCoV1(Method):
         return random_jitter(random_grey(images, 0.2), Jitter(0.4, 0.4, 0.4, 0.4))
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
-        crops = random_resized_crop(to_float(batch.tiles).repeat(2, 1, 1, 1), self.setup.tile_size, (0.2, 1))
-        first, second = self.preprocess.normalise(random_horizontal_flip(self.recolour(crops))).chunk(2)
+        size = self.config.view_size or self.setup.tile_size
+        crops = self.config.crop(to_float(batch.tiles).repeat(2, 1, 1, 1), size, smallest=0.2)
+        images = self.config.flip(self.config.recolour(crops, self.recolour))
+        first, second = self.preprocess.normalise(images).chunk(2)
         # Shuffled, so that a key's BatchNorm group, which could give it away, is not its query's.
         # The host draws the order, since GPUs of two kinds need not draw alike.
         order = torch.randperm(len(first)).to(first.device, non_blocking=True)
@@ -82,9 +85,13 @@ class MoCoV1(Method):
         update_momentum(self.query, self.key, self.momentum)
 
     def optimiser(self) -> Optimizer:
+        if self.config.optimiser == "adamw":
+            return self.config.adamw(self, self.setup.batch_size)
         return sgd(self, self.config.learning_rate * self.setup.batch_size / 256, self.config.weight_decay)
 
     def schedule(self, progress: float) -> float:
+        if self.config.optimiser == "adamw" or progress < self.config.warmup:
+            return warmup_cosine(progress, self.config.warmup)
         return 0.1 ** ((progress >= 0.6) + (progress >= 0.8))  # epochs 120 and 160 of 200
 
     def encoder(self) -> Encoder:
@@ -121,10 +128,10 @@ class MoCoV2(MoCoV1):
 
     def recolour(self, images: Tensor) -> Tensor:
         images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.4, 0.1), 0.8), 0.2)
-        return random_blur(images, 0.5, scale=self.setup.tile_size / 224)
+        return random_blur(images, 0.5, scale=images.shape[-1] / 224)
 
     def schedule(self, progress: float) -> float:
-        return warmup_cosine(progress, warmup=0)
+        return warmup_cosine(progress, self.config.warmup)
 
 
 def info_nce(queries: Tensor, keys: Tensor, negatives: Tensor, temperature: float) -> Tensor:

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, gathering, register
+from bench import Batch, Encoder, Method, Setup, gathering, register
 from bench.backbones import resnet
 from bench.interfaces.settings import ProperFraction
 from bench.training.optim import LARS, warmup_cosine
+from bench.training.recipe import TwoViewRecipe
 from bench.training.sharing import whole_batch
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
 from bench.transforms.preprocess import UNCHANGED, Preprocess, to_float
 
 
@@ -26,7 +26,7 @@ from bench.transforms.preprocess import UNCHANGED, Preprocess, to_float
 class SimCLR(Method):
     """A ResNet tells a tile's other view from all the other views in the batch."""
 
-    class Config(Settings):
+    class Config(TwoViewRecipe):
         temperature: PositiveFloat = 0.1
         head_layers: Annotated[int, Field(ge=2)] = 3
         learning_rate: PositiveFloat = 0.075  # times the root of the batch size, the rule for small batches
@@ -47,10 +47,13 @@ class SimCLR(Method):
         self.head.layers[-1].bias.requires_grad_(False)  # the last BatchNorm has no shift
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
-        size = self.setup.tile_size
-        images = random_resized_crop(to_float(batch.tiles).repeat(2, 1, 1, 1), size, area=(0.08, 1))
-        images = random_jitter(random_horizontal_flip(images), Jitter(0.8, 0.8, 0.8, 0.2), 0.8)
-        return random_blur(random_grey(images, 0.2), 0.5, scale=size / 224).chunk(2)
+        size = self.config.view_size or self.setup.tile_size
+        crops = self.config.crop(to_float(batch.tiles).repeat(2, 1, 1, 1), size, smallest=0.08)
+        return self.config.recolour(self.config.flip(crops), self.distort).chunk(2)
+
+    def distort(self, images: Tensor) -> Tensor:
+        images = random_grey(random_jitter(images, Jitter(0.8, 0.8, 0.8, 0.2), 0.8), 0.2)
+        return random_blur(images, 0.5, scale=images.shape[-1] / 224)
 
     @gathering
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -61,6 +64,8 @@ class SimCLR(Method):
             return {"contrast": nt_xent(first, second, self.config.temperature)}
 
     def optimiser(self) -> Optimizer:
+        if self.config.optimiser == "adamw":
+            return self.config.adamw(self, self.setup.batch_size)
         return LARS(self, self.config.learning_rate * self.setup.batch_size**0.5, self.config.weight_decay)
 
     def schedule(self, progress: float) -> float:

@@ -10,17 +10,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
+from bench import Batch, Encoder, Method, Setup, per_tile, register
 from bench.backbones import resnet, vit
 from bench.interfaces.settings import ProperFraction
-from bench.training.optim import adamw, warmup_cosine
+from bench.training.optim import warmup_cosine
+from bench.training.recipe import Recipe
 from bench.transforms.colour import Jitter, random_jitter
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop, random_vertical_flip
+from bench.transforms.geometry import random_horizontal_flip, random_vertical_flip
 from bench.transforms.preprocess import Preprocess, to_float
 
 
 class Supervised(Method):
-    class Config(Settings):
+    class Config(Recipe):
         label_smoothing: ProperFraction = 0.1
         learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
         warmup: ProperFraction = 0.1
@@ -38,9 +39,10 @@ class Supervised(Method):
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         # Large crops only: a small one would often miss what the label describes.
-        images = random_resized_crop(to_float(batch.tiles), self.setup.tile_size, area=(0.5, 1))
-        images = random_vertical_flip(random_horizontal_flip(images))
-        return [self.preprocess.normalise(random_jitter(images, Jitter(0.2, 0.2, 0.2, 0.05), 0.8))]
+        images = self.config.crop(to_float(batch.tiles), self.setup.tile_size, smallest=0.5)
+        images = self.config.flip(images, lambda crops: random_vertical_flip(random_horizontal_flip(crops)))
+        mild = partial(random_jitter, strength=Jitter(0.2, 0.2, 0.2, 0.05), probability=0.8)
+        return [self.preprocess.normalise(self.config.recolour(images, mild))]
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -49,8 +51,7 @@ class Supervised(Method):
         return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
 
     def optimiser(self) -> Optimizer:
-        lr = self.config.learning_rate * self.setup.batch_size / 256
-        return adamw(self, lr, self.config.weight_decay, betas=(0.9, 0.999))
+        return self.config.adamw(self, self.setup.batch_size)
 
     def schedule(self, progress: float) -> float:
         return warmup_cosine(progress, self.config.warmup)

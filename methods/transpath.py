@@ -10,14 +10,14 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from bench import Batch, Encoder, Method, Settings, Setup, per_tile, register
+from bench import Batch, Encoder, Method, Setup, per_tile, register
 from bench.backbones import resnet
 from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, frozen_copy, momentum_for, momentum_note
 from bench.training.optim import sgd, warmup_cosine
+from bench.training.recipe import TwoViewRecipe
 from bench.transforms.blur import random_blur
 from bench.transforms.colour import Jitter, random_grey, random_jitter
-from bench.transforms.geometry import random_horizontal_flip, random_resized_crop
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
 from bench.weights.checkpoints import load_strictly
 
@@ -29,12 +29,13 @@ from .transpath_network import Hybrid
 class TransPath(Method):
     """A CNN-transformer hybrid with token aggregation and excitation, trained by BYOL."""
 
-    class Config(Settings):
+    class Config(TwoViewRecipe):
         backbone: Literal["hybrid", "resnet"] = "hybrid"
         """The GCMAE paper says that it ran TransPath with ResNet-50; `resnet` takes that at its word."""
         momentum: ProperFraction = 0.99
         longest_memory: PositiveFloat = LONGEST_MEMORY
         learning_rate: PositiveFloat = 0.003
+        warmup: ProperFraction = 0
         weight_decay: NonNegativeFloat = 1e-4
         checkpoint: Path | None = None
 
@@ -53,10 +54,14 @@ class TransPath(Method):
         self.momentum = momentum_for(config.momentum, setup.steps, config.longest_memory)
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
-        images = random_resized_crop(to_float(batch.tiles).repeat(2, 1, 1, 1), self.side, area=(0.2, 1))
-        images = random_jitter(random_horizontal_flip(images), Jitter(0.4, 0.4, 0.4, 0.1), 0.8)
-        images = random_grey(random_blur(images, 0.5, scale=self.side / 256), 0.2)
+        size = self.config.view_size or self.side
+        crops = self.config.crop(to_float(batch.tiles).repeat(2, 1, 1, 1), size, smallest=0.2)
+        images = self.config.recolour(self.config.flip(crops), self.distort)
         return self.preprocess.normalise(images).chunk(2)
+
+    def distort(self, images: Tensor) -> Tensor:
+        images = random_jitter(images, Jitter(0.4, 0.4, 0.4, 0.1), 0.8)
+        return random_grey(random_blur(images, 0.5, scale=images.shape[-1] / 256), 0.2)
 
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
@@ -67,10 +72,12 @@ class TransPath(Method):
         update_momentum(self.online, self.target, self.momentum)
 
     def optimiser(self) -> Optimizer:
+        if self.config.optimiser == "adamw":
+            return self.config.adamw(self, self.setup.batch_size)
         return sgd(self, self.config.learning_rate, self.config.weight_decay)
 
     def schedule(self, progress: float) -> float:
-        return warmup_cosine(progress, warmup=0)
+        return warmup_cosine(progress, self.config.warmup)
 
     def encoder(self) -> Encoder:
         return Encoder(self.online[0], self.preprocess)

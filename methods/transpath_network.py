@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 import torch
-from timm.layers import StdConv2d
+from timm.layers import StdConv2d, resample_abs_pos_embed
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,6 +17,8 @@ STRIDE = 16
 class Hybrid(nn.Module):
     """Its output is the class token after the last norm."""
 
+    num_prefix_tokens = 1
+
     def __init__(self, side: int, cnn: ResNetSize, transformer: TransformerSize) -> None:
         super().__init__()
         self.num_features = transformer.width
@@ -24,9 +26,12 @@ class Hybrid(nn.Module):
         blocks = nn.Sequential(*(Block(transformer) for _ in range(transformer.depth)))
         self.encoder = _named(layer=blocks, encoder_norm=LayerNorm(transformer.width))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward_features(self, images: Tensor) -> Tensor:
         tokens: Tensor = self.encoder(self.embeddings(images))
-        return tokens[:, 0]
+        return tokens
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_features(images)[:, 0]
 
 
 class Embeddings(nn.Module):
@@ -38,9 +43,10 @@ class Embeddings(nn.Module):
         self.position_embeddings = nn.Parameter(torch.zeros(1, 1 + (side // STRIDE) ** 2, width))
 
     def forward(self, images: Tensor) -> Tensor:
-        patches = self.patch_embeddings(self.hybrid_model(images)).flatten(2).mT
-        tokens = torch.cat([self.cls_token.expand(len(images), -1, -1), patches], dim=1)
-        return F.dropout(tokens + self.position_embeddings, DROPOUT, self.training)
+        patches = self.patch_embeddings(self.hybrid_model(images))
+        tokens = torch.cat([self.cls_token.expand(len(images), -1, -1), patches.flatten(2).mT], dim=1)
+        pos_embed = resample_abs_pos_embed(self.position_embeddings, list(patches.shape[2:]))  # small views
+        return F.dropout(tokens + pos_embed, DROPOUT, self.training)
 
 
 def _cnn(size: ResNetSize) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""Colour changes of RGB images with values from 0 to 1, as torchvision defines them."""
+"""Colour changes of RGB images with values from 0 to 1, as torchvision defines them, and HED jitter."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from torch import Tensor
 from bench.transforms.geometry import sometimes
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+HED = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
+"""Ruifrok and Johnston's optical densities of haematoxylin, eosin and DAB, a row for each."""
 
 
 class Jitter(NamedTuple):
@@ -31,6 +33,21 @@ def random_grey(images: Tensor, probability: float) -> Tensor:
 
 def random_solarise(images: Tensor, probability: float) -> Tensor:
     return sometimes(probability, torch.minimum(images, 1 - images), images)
+
+
+def random_hed_jitter(images: Tensor, scale: float, shift: float) -> Tensor:
+    """Tellez et al., 2019. Each tile draws each stain's factor within 1 ± `scale`, and its offset."""
+    factors, offsets = 2 * torch.rand(2, len(images), 3) - 1
+    return hed_jitter(images, 1 + scale * factors, shift * offsets)
+
+
+def hed_jitter(images: Tensor, factors: Tensor, offsets: Tensor) -> Tensor:
+    """The amount c of each stain becomes factor·c + offset, in plain optical density. Both are (B, 3)."""
+    stains = torch.tensor(HED).T
+    mixing = (stains * factors[:, None] @ stains.inverse()).to(images.device, non_blocking=True)
+    added = (stains @ offsets[..., None]).to(images.device, non_blocking=True)
+    logarithms = torch.baddbmm(-added, mixing, images.flatten(2).clamp(min=1 / 255).log_())
+    return logarithms.exp_().clamp_(max=1).view_as(images)
 
 
 def random_jitter(images: Tensor, strength: Jitter, probability: float = 1.0) -> Tensor:

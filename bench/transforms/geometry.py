@@ -71,6 +71,11 @@ def random_vertical_flip(images: Tensor) -> Tensor:
     return sometimes(0.5, images.flip(-2), images)
 
 
+def random_symmetry(images: Tensor) -> Tensor:
+    """One of the square's eight, each as likely: tissue has no up or left."""
+    return random_horizontal_flip(random_vertical_flip(sometimes(0.5, images.mT, images))).contiguous()
+
+
 def random_centre_crop(images: Tensor, sides: tuple[float, float]) -> Tensor:
     """A centred square, its side a fraction within `sides` of the image's, resized back."""
     side = images.shape[-1]
