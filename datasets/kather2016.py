@@ -10,7 +10,7 @@ from bench.tiles.folders import images_in, innermost, named_folders
 
 from .zenodo import NOT_THE_ARCHIVE, zenodo
 
-# There is no official split. EMPTY occurs on two slides only; with these three, both sides have every class.
+# For where it is the source. EMPTY occurs on two slides only; with these three, both sides have every class.
 TEST_SLIDES = frozenset({"07", "09", "10"})
 ORIGINAL_TILES = 5000
 STEM = "Kather_texture_2016_image_tiles_5000"
@@ -38,6 +38,7 @@ class Kather2016(Dataset):
         licence="CC BY 4.0",
         citation="Kather et al., Scientific Reports 6:27988, 2016, doi:10.1038/srep27988",
         group_kind="slide",
+        official_split=False,
         layout="the class folders 01_TUMOR to 08_EMPTY, with the original file names",
         archive=Archive(
             folder="kather2016",

@@ -23,7 +23,7 @@ LEVELS = {
 class Corruption(Robustness):
     """Fit the probe on clean tiles, and test it on shifted stain, defocus, JPEG, brightness and scale."""
 
-    version = 1
+    version = 2
     levels = LEVELS
 
     class Config(Settings):

@@ -12,7 +12,7 @@ from bench import Cell, Protocol, Settings, Study, Sweep, register
 class DataFraction(Protocol):
     """Classify each target from a fraction of its training labels."""
 
-    version = 2
+    version = 3
     sweep = Sweep(across="fraction", shares=True)
 
     class Config(Settings):

@@ -11,7 +11,7 @@ from bench import Cell, Protocol, Settings, Study, Sweep, register
 class Epochs(Protocol):
     """Classify each target with snapshots of one pretraining. The floors are the reference lines."""
 
-    version = 1
+    version = 2
     sweep = Sweep(across="epoch")
 
     class Config(Settings):

@@ -62,7 +62,7 @@ class Tolerances(Settings):
 class HalfPrecision(Protocol):
     """Store encoder and probe in 16 bits, run them in half precision, and compare both with fp32."""
 
-    version = 1
+    version = 2
     evaluations = ("probe",)
 
     class Config(Tolerances):
@@ -123,7 +123,7 @@ class Passes(Step[Mapping[str, tuple[Outputs, Rounding]]]):
         exact = None
         for name, (stored, computed) in PASSES.items():
             encoder = weights.encoder()
-            heads = [head_of(Classifier(**probed.weights(number))) for number in range(len(probed.repeats))]
+            heads = [head_of(Classifier(**probed.weights(number))) for number in range(len(probed.folds))]
             file, everything = folder / "model.safetensors", nn.ModuleList([encoder, *heads])
             with without_preprocessing(encoder):
                 size = reload_from_file(everything[:2], stored, file)  # what one deploys
@@ -185,12 +185,13 @@ class Verdict(Node[Outputs]):
 
 
 def _outputs(probed: Outputs, rows: Rows, logits: Tensor) -> Outputs:
-    repeats = []
+    folds = []
     finite = logits.double().where(logits.isfinite(), torch.nan)  # softmax would hide minus infinity
-    for clean, of_repeat in zip(probed.repeats, finite, strict=True):
+    for clean, of_fold in zip(probed.folds, finite, strict=True):
         tested = np.isin(rows, clean.rows)
-        repeats.append(RepeatOutput(rows[tested], of_repeat.softmax(dim=1).numpy()[tested], clean.chosen))
-    return Outputs(repeats, probed.feature_spread)
+        probabilities = of_fold.softmax(dim=1).numpy()[tested]
+        folds.append(RepeatOutput(rows[tested], probabilities, clean.chosen, repeat=clean.repeat))
+    return Outputs(folds, probed.feature_spread)
 
 
 def _predicted(outputs: Outputs) -> NDArray[np.int64]:

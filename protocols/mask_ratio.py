@@ -12,7 +12,7 @@ from bench import Cell, Protocol, Settings, Study, Sweep, register
 class MaskRatio(Protocol):
     """Pretrain at each mask ratio, then probe and fine-tune. The untrained floors are the reference lines."""
 
-    version = 1
+    version = 2
     default_evaluations = ("probe", "finetune")
     sweep = Sweep(across="mask_ratio", shares=True)
 

@@ -24,7 +24,7 @@ LEVELS = {
 class Noise(Robustness):
     """Fit the probe on clean tiles, and test it on five noises at three severities."""
 
-    version = 1
+    version = 2
     levels = LEVELS
 
     class Config(Settings):

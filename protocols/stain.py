@@ -12,7 +12,7 @@ from bench import Cell, Protocol, Settings, Study, Sweep, register
 class Stain(Protocol):
     """Pretrain and classify on plain tiles, and again on stain-normalised ones."""
 
-    version = 1
+    version = 2
     sweep = Sweep(across="normalisation", baseline="none")
 
     class Config(Settings):

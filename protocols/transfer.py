@@ -9,7 +9,7 @@ from bench import Cell, Protocol, Study, register
 class Transfer(Protocol):
     """Pretrain on each source, then classify each target."""
 
-    version = 1
+    version = 2
 
     def run(self, study: Study) -> Iterator[Cell]:
         for model, target in study.pairs():

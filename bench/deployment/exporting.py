@@ -28,7 +28,7 @@ from bench.interfaces.protocol import Protocol
 from bench.outputs import Outputs, written_in
 from bench.progress import note
 from bench.registry import DATASETS
-from bench.steps.evaluate import BestOfEach
+from bench.steps.evaluate import BestOfEach, FirstFold
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
 from bench.storage import Place
@@ -152,8 +152,7 @@ def _require_one_model(plan: Plan) -> None:
 def _classifier(study: Study, model: Model, target: Target) -> tuple[Encoder, nn.Linear, dict[str, Any]]:
     [evaluation], context = study.evaluate(model, target), study.context
     [step], evaluator = evaluation.folds, evaluation.evaluator
-    if isinstance(step, BestOfEach):
-        step = BestOfEach(step.repeats[:1])
+    step = BestOfEach(step.folds[:1]) if isinstance(step, BestOfEach) else FirstFold(step)
     try:
         scores, _ = context.get(replace(evaluation, folds=(step,)).score)
     except Skipped:

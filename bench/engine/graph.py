@@ -1,6 +1,8 @@
 """Runs each protocol once, to learn the steps of a run."""
 
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -13,10 +15,12 @@ from bench.engine.study import Study
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.protocol import Protocol
+from bench.registry import DATASETS
 from bench.results.boards import assignments
 from bench.steps.data import Select, TestTiles, TrainingTiles
 from bench.steps.record import Cell
-from bench.steps.splits import MonteCarlo
+from bench.steps.splits import SuiteSplits, TuningSplits
+from bench.tiles.catalogue import is_ready
 
 
 @dataclass
@@ -40,21 +44,27 @@ class Experiment:
 class Graph:
     def __init__(self, plan: Plan, context: Context) -> None:
         self.plan, self.context, suite = plan, context, plan.suite
-        self.targets = []
-        for tiles in map(self._select, plan.targets):
-            splits = MonteCarlo(tiles, suite.repeats, suite.split_seed)
-            self.targets.append(Target(tiles, suite, suite.stain, (splits,), context))
-        held_out = tuple(TestTiles(self._select(dataset)) for dataset in plan.held_out)
-        self.sources = [
-            Source(tiles, suite, suite.stain, TrainingTiles(tiles, held_out))
-            for tiles in map(self._select, plan.sources)
-        ]
+        self.targets = list(map(self._target, plan.targets))
+        self.sources = []
+        for tiles in map(self._select, plan.sources):
+            held_out = tuple(
+                TestTiles(self._select(dataset), fixed=str(tiles) in self._fixed_for(dataset))
+                for dataset in plan.held_out
+            )
+            self.sources.append(Source(tiles, suite, suite.stain, TrainingTiles(tiles, held_out)))
         self.experiments: list[Experiment] = []
 
     @property
     def data(self) -> list[Node[Any]]:
         """The splits and the training tiles, in which any leak shows before a tile is stored."""
-        return [*(one.folds[0] for one in self.targets), *(one.training for one in self.sources)]
+        return [*(one.folds[0] for one in self.designs), *(one.training for one in self.sources)]
+
+    @property
+    def designs(self) -> list[Target]:
+        """Each target once for each way in which the run's cells test on it."""
+        sources = [dataset.name for dataset in self.plan.named_sources] or [""]
+        cells = (target.tested_from(source) for target in self.targets for source in sources)
+        return list({target.folds[0].id: target for target in cells}.values())
 
     @property
     def stores(self) -> list[Step[Any]]:
@@ -69,7 +79,8 @@ class Graph:
         )
 
     def study(self, protocol: Protocol, spec: MethodSpec, seed: int) -> Study:
-        return Study(self.plan, protocol, spec, seed, self.sources, self.targets, self.context)
+        targets = self.targets if spec.trains else self.designs  # a frozen encoder stands in every cell
+        return Study(self.plan, protocol, spec, seed, self.sources, targets, self.context)
 
     def add_protocols(self) -> None:
         for protocol in filter(self.plan.evaluators_of, self.plan.protocols):
@@ -89,6 +100,32 @@ class Graph:
                 reason = f"The protocol has only {', '.join(protocol.evaluations or ())}."
                 yield f"{', '.join(lacking)} under {protocol.name}", reason
 
+    def _target(self, dataset: type[Dataset]) -> Target:
+        suite, tiles = self.plan.suite, self._select(dataset)
+        kind = TuningSplits if suite.tuning else SuiteSplits
+        splits = kind(tiles, fixed=False, folds=suite.folds, repeats=suite.repeats, seed=suite.split_seed)
+        others = [
+            *self.plan.targets,
+            *(DATASETS.get(name) for name in suite.targets if name in DATASETS.names),
+        ]
+        cohort = {other.name: self._select(other) for other in others if other.name != dataset.name}
+        relatives = [
+            one for one in cohort.values() if one.shares_cohort_with(tiles) and is_ready(one.dataset)
+        ]
+        return Target(
+            tiles, suite, suite.stain, (splits,), self.context, tuple(relatives), self._fixed_for(dataset)
+        )
+
+    def _fixed_for(self, target: type[Dataset]) -> frozenset[str]:
+        """A target that is a source too keeps one test part in its own cell, and in those of its cohort."""
+        tiles, sources = self._select(target), self.plan.named_sources
+        if target.name not in (source.name for source in sources):
+            return frozenset()
+        with suppress(NotCached, BenchError):  # the steps that need the data will say what is wrong
+            if self.context.get(tiles).has_official_test:
+                return frozenset()
+        return frozenset(source.name for source in sources if self._select(source).shares_cohort_with(tiles))
+
     def _select(self, dataset: type[Dataset]) -> Select:
         suite = self.plan.suite
         fixed_test = dataset.name in suite.sources
@@ -96,19 +133,23 @@ class Graph:
 
 
 def _planned(study: Study) -> Experiment:
-    experiment, places = Experiment(study), set()
+    experiment, places = Experiment(study), Counter[str]()
+    designs = Counter(target.name for target in study.targets)
     try:
         for cell in study.protocol.run(study):
             if not isinstance(cell, Cell):
                 raise BenchError(
                     f"The protocol gives a {type(cell).__name__}. Yield what study.record returns."
                 )
-            if cell.place in places:
+            places[cell.place] += 1
+            if places[cell.place] > 1:
+                is_same = any(cell.id == earlier.id for earlier in experiment.cells)
+                if is_same and places[cell.place] <= designs[cell.evaluation.target.name]:
+                    continue  # the protocol has split both designs of a target in one way of its own
                 raise BenchError(
                     f"The protocol gives two records on {cell.evaluation.target.name} with the setting "
                     f"{assignments(cell.setting)}. Pass study.record a setting that tells them apart."
                 )
-            places.add(cell.place)
             experiment.cells.append(cell)
     except NotCached as error:  # in a dry run, it has asked about data that is not there yet
         experiment.error = error

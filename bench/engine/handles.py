@@ -16,7 +16,7 @@ from bench.steps.pretrain import Initialise, Pretrain, Snapshot, Weights
 from bench.steps.resolution import NativeSize
 from bench.steps.score import Score
 from bench.steps.search import LrSearch
-from bench.steps.splits import HoldOut, Splits
+from bench.steps.splits import HoldOut, Splits, SuiteSplits
 from bench.steps.stain import Normalise
 from bench.suites.suite import Suite
 from bench.tiles.store import TileStore
@@ -73,11 +73,22 @@ class Target(Tiles):
     _context: Context = field(compare=False, repr=False)
     relatives: tuple[Select, ...] = ()
     """The other targets of the run and of the suite that are of its cohort, and on this machine."""
+    fixed_for: frozenset[str] = frozenset()
+    """The sources in whose cells it keeps one test part."""
+
+    def tested_from(self, source: str) -> Self:
+        """With the test design of the cell that has this source."""
+        [splits, *_], settled = self.folds, replace(self, fixed_for=frozenset())
+        if source in self.fixed_for and isinstance(splits, SuiteSplits):
+            return replace(settled, folds=(replace(splits, fixed=True),))
+        return settled
 
     def values(self, column: str) -> list[str]:
-        """Those that its labelled tiles have in this column. `group` holds the patients, or else slides."""
-        manifest = self._context.get(self.tiles).manifest
-        if not (values := sorted(set(manifest.column(column)[manifest.labels >= 0].tolist()) - {""})):
+        """Those that its scored tiles have in this column. `group` holds the patients, or else slides."""
+        selection = self._context.get(self.tiles)
+        manifest = selection.manifest
+        scored = (manifest.labels >= 0) & ~selection.for_tuning(manifest)
+        if not (values := sorted(set(manifest.column(column)[scored].tolist()) - {""})):
             raise BenchError(f"No labelled tile of {self.name} has a {column}. Add it from a table that has.")
         return values
 
@@ -85,6 +96,10 @@ class Target(Tiles):
         """Tested on the tiles with this value, as in `hold_out(hospital="A")`, and trained on the others."""
         if len(where) != 1:
             raise BenchError('hold_out takes one column. Write it as in hold_out(hospital="A").')
+        if self.suite.tuning:
+            raise BenchError(
+                "hold_out would test on more than the tuning data. Use a suite without `tuning`."
+            )
         [(column, value)] = where.items()
         fold = HoldOut(self.tiles, column, str(value), self.suite.repeats, self.suite.split_seed)
         return replace(self, folds=(fold,))

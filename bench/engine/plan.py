@@ -25,6 +25,7 @@ from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
+from bench.training.recipe import OF_ADAMW, Recipe
 
 LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")
@@ -82,6 +83,9 @@ class Plan:
     evaluations: tuple[str, ...]
     """Those of `--eval`. None: each protocol's default."""
     sources: tuple[type[Dataset], ...]
+    """Those that are pretrained on."""
+    named_sources: tuple[type[Dataset], ...]
+    """Those of the run's cells, even if no method trains."""
     targets: tuple[type[Dataset], ...]
     held_out: tuple[type[Dataset], ...]
     """The datasets whose test tiles are not pretrained on. In a run, its targets."""
@@ -172,6 +176,7 @@ def make_plan(
     flags = {"suite": name if name.lower() in BUILT_IN else Path(suite).name}
     if source is not None:
         flags["source"] = ",".join(map(as_shared, sources))
+    named_sources = sources
     if not any(spec.trains for spec in specs):
         sources = ()
     elif not sources:
@@ -189,6 +194,7 @@ def make_plan(
         evaluator_code={kind.name: code_digest(kind) for kind in evaluators},
         evaluations=tuple(kind.name for kind in asked),
         sources=sources,
+        named_sources=named_sources,
         targets=targets,
         held_out=targets,
         seeds=seeds,
@@ -271,25 +277,50 @@ def _swept(
 
 def specify(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> MethodSpec:
     table = _method_table(method, suite)
-    config = changed(_suite_config(method, {method.name: table}, "methods"), settings, "method.")
+    recipe = _recipe(method, suite, settings.get("optimiser", table.get("optimiser", suite.recipe.optimiser)))
+    config = changed(_suite_config(method, {method.name: recipe | table}, "methods"), settings, "method.")
     if lacking := settings.keys() - keys_of(method.Config).keys():
         note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
     given = frozenset({*settings, *table} - lacking)
     # A given learning rate is not searched, so even the default makes another row.
     shown = config.model_dump(mode="json", include={*method.always_shown, *given & {LR}})
-    variant = shown | differences(method.Config(), config)
+    variant = shown | differences(method.Config(**recipe), config)
     return MethodSpec(method, config, variant, code_digest(method), given, given.intersection(settings))
+
+
+def _recipe(method: type[Method], suite: Suite, optimiser: object) -> dict[str, Any]:
+    """The suite's, as far as the method takes it. These count as its defaults, and label no row."""
+    if not issubclass(method.Config, Recipe):
+        return {}
+    keys = set(method.Config.model_fields)
+    if parent := _parent(method):
+        keys = _inherited(method, parent)
+    if optimiser == "own":
+        keys -= set(OF_ADAMW)
+    return suite.recipe.model_dump(include=keys, exclude_defaults=True)
 
 
 def _method_table(method: type[Method], suite: Suite) -> dict[str, Any]:
     """The suite's settings for it. A user's subclass inherits those whose defaults it has not changed."""
     own = suite.methods.get(method.name, {})
-    parents = (base for base in method.__mro__[1:] if issubclass(base, Method) and "name" in vars(base))
-    if (parent := next(parents, None)) is None or method.__module__.startswith("bench."):
+    if (parent := _parent(method)) is None:
         return own
-    ours, theirs = dict(method.Config()), dict(parent.Config())
-    kept = {key for key in ours.keys() & theirs.keys() if ours[key] == theirs[key]} - set(WHOLE_MODELS)
+    kept = _inherited(method, parent)
     return {key: value for key, value in _method_table(parent, suite).items() if key in kept} | own
+
+
+def _parent(method: type[Method]) -> type[Method] | None:
+    """The registered method that a user's own extends."""
+    if method.__module__.startswith("bench."):
+        return None
+    return next(
+        (base for base in method.__mro__[1:] if issubclass(base, Method) and "name" in vars(base)), None
+    )
+
+
+def _inherited(method: type[Method], parent: type[Method]) -> set[str]:
+    ours, theirs = dict(method.Config()), dict(parent.Config())
+    return {key for key in ours.keys() & theirs.keys() if ours[key] == theirs[key]} - set(WHOLE_MODELS)
 
 
 def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:

@@ -25,9 +25,10 @@ from bench.steps.pretrain import Initialise, Pretrain, Trial
 from bench.steps.reconstruct import Reconstruct
 from bench.steps.record import Cell, Design
 from bench.steps.retest import Retest
-from bench.steps.search import LrSearch, TrainingPart, ValidationSplits
-from bench.steps.splits import FewerLabels, HoldOut, MonteCarlo, Repeat, Splits
+from bench.steps.search import LrSearch, NextFactor, TrainingPart, ValidationSplits
+from bench.steps.splits import FewerLabels, Fold, HoldOut, Splits, SuiteSplits
 from bench.suites.overrides import changed, keys_of
+from bench.tiles.store import TileStore
 from bench.transforms.perturbation import Perturbation
 
 T = TypeVar("T")
@@ -48,8 +49,8 @@ class Study:
     skipped: list[str] = field(default_factory=list)
     pictures: dict[str, Reconstruct] = field(default_factory=dict)
     """By the start of their files' names."""
-    designs: dict[tuple[str, str], dict[str, Design]] = field(default_factory=dict)
-    """By role and dataset, all the ways in which its records split it. They are one board's fingerprint."""
+    designs: dict[tuple[str, str, bool], dict[str, Design]] = field(default_factory=dict)
+    """By role, dataset and fixed test part, all the ways in which its records split it: one fingerprint."""
 
     @property
     def sources(self) -> Sequence[Source | None]:
@@ -119,7 +120,7 @@ class Study:
         """
         if not 0 < fraction <= 1:
             raise BenchError(f"{fraction} is no fraction of the labels. Use one above 0 and at most 1.")
-        if fraction < 1 and self.saw_labels(model, target):
+        if (fraction < 1 or self.plan.suite.tuning) and self.saw_labels(model, target):
             self.skip(f"It was trained on the labels of {target.name} or its cohort, and gets no cell there.")
             return
         for evaluator in self.plan.evaluators_of(self.protocol):
@@ -164,27 +165,30 @@ class Study:
             )
         setting = {"evaluation": evaluation.evaluator.name, **self._setting(model, setting)}
         steps: list[Node[Any]] = [evaluation.score, evaluation.store, *filter(None, [used.cost])]
-        folds = (one.splits if isinstance(one, FewerLabels) else one for one in evaluation.target.folds)
-        designs: dict[tuple[str, str], Design] = {("target", target.name): tuple(folds)}
+        folds = tuple(one.splits if isinstance(one, FewerLabels) else one for one in evaluation.target.folds)
+        is_fixed = isinstance(folds[0], SuiteSplits) and folds[0].fixed
+        designs: dict[tuple[str, str, bool], Design] = {("target", target.name, is_fixed): folds}
         if used.source:
-            designs["source", used.source.name] = tuple(
+            designs["source", used.source.name, False] = tuple(
                 one.source.training for one in evaluation.models if one.source
             )
-        for dataset, design in designs.items():
-            self.designs.setdefault(dataset, {})[digest([node.id for node in design])] = design
-        data = {role: self.designs[role, name].values() for role, name in designs}
+        for key, design in designs.items():
+            self.designs.setdefault(key, {})[digest([node.id for node in design])] = design
+        data = {key[0]: self.designs[key].values() for key in designs}
         row = [self.protocol.name, self.spec.method.name, self.spec.variant, self.seed]
-        place = digest([row, names[0][0], target.name, assignments(setting)])
+        place = digest([row, names[0][0], target.name, is_fixed, assignments(setting)])
         return Cell(tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, data, place)
 
     def _evaluation(
         self, evaluator: Evaluator, model: Model, target: Target, fraction: float, *, fast: bool
     ) -> Evaluation:
+        if model.source:
+            target = target.tested_from(model.source.name)
         suite, store = self.plan.suite, target.store_for(model)
         reads_labels = fraction == 1 or not self._shares_labels(model, target)
         models = tuple(self._model_for(splits, model, reads_labels) for splits in target.folds)
         if fraction < 1:
-            drawn = (splits for splits in target.folds if isinstance(splits, MonteCarlo | HoldOut))
+            drawn = (splits for splits in target.folds if isinstance(splits, SuiteSplits | HoldOut))
             fewer = (FewerLabels(splits, fraction, suite.split_seed) for splits in drawn)
             target = replace(target, folds=tuple(fewer))
         folds: list[Node[Outputs]] = []
@@ -192,21 +196,32 @@ class Study:
             if evaluator.needs == "features":
                 features = Features(own.weights, store, fast)
                 folds.append(Evaluate(type(evaluator), evaluator.config, features, splits))
-                continue
-            count = min(suite.repeats, getattr(evaluator.config, "repeats", None) or suite.repeats)
-            # How many repeats there are changes none of them.
-            configs = [
-                changed(one, {"repeats": 1}) for one in evaluator.candidates(untrained=not own.has_learnt)
-            ]
-            repeats = []
-            for repeat in (Repeat(splits, number) for number in range(count)):
-                candidates = (
-                    Train(type(evaluator), config, own.weights, store, repeat, suite.batch_size, self.seed)
-                    for config in configs
-                )
-                repeats.append(tuple(candidates))
-            folds.append(BestOfEach(tuple(repeats)))
+            else:
+                folds.append(self._trained(evaluator, own, store, splits))
         return Evaluation(evaluator, target, store, tuple(folds), models)
+
+    def _trained(
+        self, evaluator: Evaluator, model: Model, store: Node[TileStore], splits: Node[Splits]
+    ) -> BestOfEach:
+        suite, known = self.plan.suite, self._fact(splits)
+        repeats = min(suite.repeats, getattr(evaluator.config, "repeats", None) or suite.repeats)
+        count = sum(split.repeat < repeats for split in known.folds) if known else repeats
+        # How many repeats there are changes none of them.
+        configs = [
+            changed(one, {"repeats": 1}) for one in evaluator.candidates(untrained=not model.has_learnt)
+        ]
+        folds = []
+        for fold in (Fold(splits, number) for number in range(count)):
+            start = None
+            if evaluator.starts_from_probe():
+                probe = self.plan.evaluators["probe"]
+                start = Evaluate(type(probe), probe.config, Features(model.weights, store), splits)
+            candidates = (
+                Train(type(evaluator), config, model.weights, store, fold, suite.batch_size, self.seed, start)
+                for config in configs
+            )
+            folds.append(tuple(candidates))
+        return BestOfEach(tuple(folds))
 
     def _model_for(self, splits: Node[Splits], model: Model, reads_labels: bool) -> Model:
         """The model, pretrained anew if it would otherwise have seen these test tiles or too many labels."""
@@ -272,38 +287,59 @@ class Study:
         tried = specify(METHODS.get(shared), suite, {}) if shared else spec
         if LR in tried.given:  # the suite fixes the learning rate that this method shares
             return float(getattr(tried.config, LR)), []
-        lr, factors = float(getattr(spec.config, LR)), tuple(sorted(suite.search.factors))
+        lr, factors = float(getattr(spec.config, LR)), tuple(sorted(set(suite.search.factors)))
         splits = ValidationSplits(
             source.training, suite.search.repeats, suite.split_seed, tried.method.supervised
         )
-        if (known := self._fact(splits)) and not known.repeats:
+        if (known := self._fact(splits)) and not known.folds:
             cause = f"{source.name} has no validation labels for the search"
         elif not reads_labels:
             cause = (
                 f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
             )
         else:
-            probes = tuple(self._trial(tried, source, splits, factor) for factor in factors)
-            search = LrSearch(lr, factors, probes, tried.method.name)
+            search = self._search(tried, source, splits, factors)
             if tried.method.name == name:
                 return search, []
-            return search, [f"{name} has the learning rate that the search chose for {tried.method.name}."]
+            return replace(search, lr=lr), [
+                f"{name} has the learning rate that the search chose for {tried.method.name}."
+            ]
         middle = factors[(len(factors) - 1) // 2]
         return lr * middle, [f"{cause}; learning rates are {middle:g} times the recipe's."]
 
-    def _trial(self, tried: MethodSpec, source: Source, splits: ValidationSplits, factor: float) -> Evaluate:
+    def _search(
+        self, tried: MethodSpec, source: Source, splits: ValidationSplits, factors: tuple[float, ...]
+    ) -> LrSearch:
+        probes = tuple(self._trial(tried, source, splits, factor) for factor in factors)
+        search = LrSearch(float(getattr(tried.config, LR)), factors, probes, tried.method.name)
+        for _ in range(self.plan.suite.search.further if len(factors) > 1 else 0):
+            beyond = NextFactor(search)
+            probe = self._trial(tried, source, splits, beyond)
+            search = replace(search, factors=(*search.factors, beyond), probes=(*search.probes, probe))
+        return search
+
+    def _trial(
+        self, tried: MethodSpec, source: Source, splits: ValidationSplits, factor: float | NextFactor
+    ) -> Evaluate:
         """It has the suite's seed, so that all training seeds of a method get one learning rate."""
         suite, probe = self.plan.suite, self.plan.evaluators["probe"]
+        if isinstance(factor, NextFactor):
+            config, beyond = tried.config, factor
+            place = f"{len(factor.so_far.factors) + 1}, if the best is on an edge"
+        else:
+            config, beyond = tried.config.model_copy(update={LR: getattr(tried.config, LR) * factor}), None
+            place = f"at lr x{factor:g}"
         trial = Trial(
             tried.method,
-            tried.config.model_copy(update={LR: getattr(tried.config, LR) * factor}),
+            config,
             suite.architecture,
             suite.split_seed,
-            f"{tried.method.name} on {source.store} (trial at lr x{factor:g})",
+            f"{tried.method.name} on {source.store} (trial {place})",
             store=source.store,
             tiles=TrainingPart(splits) if tried.method.supervised else source.training,
             epochs=suite.epochs,
             batch_size=suite.batch_size,
+            lr=beyond,
             length=suite.search.length,
         )
         return Evaluate(

@@ -25,6 +25,31 @@ class TileClassifier(nn.Module):
         return logits.float()
 
 
+class StandardisedLinear(nn.Linear):
+    """A linear head that learns on standardised features, since a tiny std would need a huge weight."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, probe: Classifier, features: Tensor) -> None:
+        """It starts with the probe's logits."""
+        super().__init__(*probe.weight.shape)
+        std, mean = torch.std_mean(features.double(), dim=0, correction=0)
+        std = torch.where(std > 1e-6 * mean.abs(), std, 1)  # the probe gives a constant feature no weight
+        bias = torch.where(probe.bias.isneginf(), NEVER, probe.bias + mean @ probe.weight)
+        self.weight.data, self.bias.data = (probe.weight.T * std).float().contiguous(), bias.float()
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("std", std.float())
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward((input - self.mean) / self.std)
+
+    def folded(self) -> nn.Linear:
+        weight = self.weight.detach().double() / self.std
+        return linear_head(weight, self.bias.detach() - weight @ self.mean.double())
+
+
 def linear_head(weight: Tensor, bias: Tensor) -> nn.Linear:
     """In fp32, from (classes, D) and (classes,)."""
     head = nn.Linear(weight.shape[1], len(bias), device="meta")

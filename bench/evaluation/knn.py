@@ -1,6 +1,9 @@
 """Nearest neighbours: an evaluation that trains nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -8,10 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from bench.evaluation.metrics import balanced_accuracy
+from bench.evaluation.choosing import choose
 from bench.evaluation.recipes import KnnRecipe
 from bench.interfaces.evaluator import Classified, Evaluator, FeatureTask
 from bench.registry import register
+
+if TYPE_CHECKING:
+    from bench.tiles.manifest import Rows
 
 SIMILARITIES_AT_ONCE = 2**26
 
@@ -24,22 +30,24 @@ class NearestNeighbours(Evaluator):
     config: KnnRecipe
 
     def classify(self, task: FeatureTask) -> Classified:
-        """With the k that has the best balanced accuracy on validation; of equals, the smallest.
+        """Features are centred on the training tiles' mean.
 
-        Features are centred on the training tiles' mean. A large common part would otherwise bring all
-        cosines so near to 1 that the temperature meant something else for each encoder.
+        A large common part would otherwise bring all cosines so near to 1 that the temperature meant
+        something else for each encoder.
         """
-        features, split, temperature = task.features, task.split, self.config.temperature
-        ks = sorted({min(k, len(split.train)) for k in self.config.ks})
-        unit = F.normalize(features - features[split.train].mean(dim=0), dim=1)
-        bank, known = unit[split.train], F.one_hot(torch.from_numpy(task.labels[split.train]), task.classes)
-        known = known.to(features.device)
-        k, validation = ks[(len(ks) - 1) // 2], None
-        if len(split.validation):
-            votes = vote(bank, known, unit[split.validation], ks, temperature)
-            scores = [balanced_accuracy(task.labels[split.validation], one.argmax(axis=1)) for one in votes]
-            k, validation = ks[int(np.argmax(scores))], max(scores)
-        return Classified(vote(bank, known, unit[split.test], [k], temperature)[0], {"k": k}, validation)
+        features, split = task.features, task.split
+        ks = sorted({min(k, len(split.labelled)) for k in self.config.ks})
+
+        def votes(train: Rows, held_out: Rows, ks: Sequence[int]) -> NDArray[np.float64]:
+            mean = features[train].mean(dim=0)
+            bank, queries = (F.normalize(features[rows] - mean, dim=1) for rows in (train, held_out))
+            known = F.one_hot(torch.from_numpy(task.labels[train]), task.classes).to(features.device)
+            return vote(bank, known, queries, [min(k, len(train)) for k in ks], self.config.temperature)
+
+        k, validation = choose(
+            ks, task, lambda fold: list(votes(fold.train, fold.validation, ks).argmax(axis=2))
+        )
+        return Classified(votes(split.labelled, split.test, [k])[0], {"k": k}, validation)
 
 
 def vote(

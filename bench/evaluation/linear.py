@@ -1,18 +1,25 @@
-"""The linear probe: fitted on one part, its penalty chosen on a second, scored on a third."""
+"""The linear probe: its penalty is chosen by inner folds, and it is then fitted on all the labels."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
+from bench.evaluation.choosing import choose
 from bench.evaluation.classifier import head_of
 from bench.evaluation.logistic import Classifier, fit_path
-from bench.evaluation.metrics import balanced_accuracy
+from bench.evaluation.metrics import Labels
 from bench.evaluation.recipes import ProbeRecipe
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.evaluator import Classified, Evaluator, FeatureTask
 from bench.registry import register
+
+if TYPE_CHECKING:
+    from bench.tiles.manifest import Rows
+    from bench.tiles.splits import Split
 
 
 @register("probe")
@@ -23,20 +30,21 @@ class Probe(Evaluator):
     config: ProbeRecipe
 
     def classify(self, task: FeatureTask) -> Classified:
-        """With the C that has the best balanced accuracy on validation; of equals, the smallest."""
-        features, split, cs = task.features, task.split, sorted(self.config.cs)
-        if not len(split.validation):
-            cs = [cs[(len(cs) - 1) // 2]]
-        labels = torch.from_numpy(task.labels[split.train]).to(features.device)
-        path = list(fit_path(features[split.train], labels, task.classes, cs))
-        best, validation = 0, None
-        if len(split.validation):
-            held_out = features[split.validation]
-            predicted = (one.probabilities(held_out).argmax(dim=1).cpu().numpy() for one in path)
-            scores = [balanced_accuracy(task.labels[split.validation], one) for one in predicted]
-            best, validation = int(np.argmax(scores)), max(scores)
-        probabilities = path[best].probabilities(features[split.test])
-        return Classified(probabilities, {"c": cs[best]}, validation, weights=vars(path[best]))
+        cs = sorted(self.config.cs)
+
+        def predictions(inner: Split) -> list[Labels]:
+            held_out = task.features[inner.validation]
+            return [one.probabilities(held_out).argmax(dim=1).cpu().numpy() for one in path(inner.train, cs)]
+
+        def path(rows: Rows, cs: Sequence[float]) -> list[Classifier]:
+            labels = torch.from_numpy(task.labels[rows]).to(task.features.device)
+            return list(fit_path(task.features[rows], labels, task.classes, cs))
+
+        c, validation = choose(cs, task, predictions)
+        probe = path(task.split.labelled, cs[: cs.index(c) + 1])[-1]
+        return Classified(
+            probe.probabilities(task.features[task.split.test]), {"c": c}, validation, vars(probe)
+        )
 
     def restore(self, encoder: Encoder, weights: Mapping[str, Tensor]) -> tuple[Encoder, nn.Linear]:
         return encoder, head_of(Classifier(**weights))

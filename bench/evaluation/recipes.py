@@ -1,6 +1,6 @@
 """The settings of the evaluations. A suite holds the three recipes, so that all protocols share them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -9,24 +9,26 @@ from bench.interfaces.settings import PositiveFraction, ProperFraction, Settings
 
 class ProbeRecipe(Settings):
     cs: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
-    """Inverse penalties, of which validation picks one in each repeat."""
+    """Inverse penalties, of which inner folds pick one."""
 
 
 class KnnRecipe(Settings):
     ks: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (5, 20, 50, 200)
-    """Numbers of neighbours, of which validation picks one in each repeat."""
+    """Numbers of neighbours, of which inner folds pick one."""
     temperature: PositiveFloat = 0.07
 
 
 class FineTuneRecipe(Settings):
     """The defaults are those of the GCMAE code."""
 
+    start: Literal["random", "probe"] = "random"
+    """Of the head. From the probe, BatchNorm's statistics stay fixed, and the probe competes as epoch 0."""
     epochs: PositiveInt = 50
     least_steps: PositiveInt = 100
     """With few tiles, the epochs are raised until there are so many steps."""
     repeats: PositiveInt | None = None
     """Only the first so many of the suite's."""
-    learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+    learning_rate: NonNegativeFloat = 1e-3  # at batch 256; scaled linearly
     lowest_rate: NonNegativeFloat = 1e-6
     warmup: ProperFraction = 0.1
     weight_decay: NonNegativeFloat = 0.05
@@ -34,6 +36,8 @@ class FineTuneRecipe(Settings):
     drop_path: ProperFraction = 0.1
     label_smoothing: ProperFraction = 0.1
     smallest_crop: PositiveFraction = 0.08
+    symmetries: bool = False
+    """The square's eight, in place of a flip."""
     magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
     """Of RandAugment. `None` turns it off."""
     erasing: ProperFraction = 0.25

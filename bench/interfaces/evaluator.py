@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class FeatureTask:
-    """One repeat, for an evaluator that needs features."""
+    """One fold of one repeat, for an evaluator that needs features."""
 
     features: Tensor
     """(N, D), a row for each tile of the target."""
@@ -33,13 +33,16 @@ class FeatureTask:
     """(N,). All but the split's training and validation tiles have -1."""
     classes: int
     split: Split
-    """Its `train`, `validation` and `test` are row numbers. `validation` may be empty."""
+    """Its `train`, `validation` and `test` are row numbers. `validation` may be empty.
+
+    `labelled` joins the first two, and `inner` divides that into folds for choosing a setting.
+    """
     seed: int
 
 
 @dataclass(frozen=True, eq=False)
 class EncoderTask:
-    """One repeat, for an evaluator that trains the encoder."""
+    """One fold of one repeat, for an evaluator that trains the encoder."""
 
     method: str
     encoder: Encoder
@@ -52,6 +55,9 @@ class EncoderTask:
     checkpoint: Path
     """A file that outlives an interruption."""
     title: str
+    probe: Classified | None = None
+    features: Tensor | None = None
+    """If it `starts_from_probe`: the suite's probe in this split, and the frozen features of every tile."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +82,7 @@ class Evaluator(Plugin):
         """With `needs = "encoder"`, a field named `repeats` limits it to the first so many of the suite's."""
 
     needs: ClassVar[Literal["features", "encoder"]] = "features"
-    """With "encoder", `classify` gets an `EncoderTask`, and each repeat is a step of its own."""
+    """With "encoder", `classify` gets an `EncoderTask`, and each fold is a step of its own."""
     metrics: ClassVar[Mapping[str, Metric]] = {}
     """Beside the standard ones. Each maps labels and probabilities to a fraction."""
     main_metric: ClassVar[str] = "balanced_accuracy"
@@ -89,8 +95,12 @@ class Evaluator(Plugin):
         raise NotImplementedError(f"{type(self).__name__} needs classify()")
 
     def candidates(self, *, untrained: bool) -> Sequence[Settings]:
-        """With `needs = "encoder"`, the configs to run in each repeat. The best on validation counts."""
+        """With `needs = "encoder"`, the configs to run in each fold. The best on validation counts."""
         return [self.config]
+
+    def starts_from_probe(self) -> bool:
+        """With `needs = "encoder"`, whether its task should hold the probe."""
+        return False
 
     def notes(self, *, untrained: bool) -> Sequence[str]:
         """What its tables should say."""

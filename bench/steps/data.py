@@ -38,6 +38,13 @@ class Selection:
     notes: tuple[str, ...]
     """What a reader of scores on it should know."""
 
+    @property
+    def has_official_test(self) -> bool:
+        return self.opened.dataset.info.official_split and bool(self.opened.manifest.is_test.any())
+
+    def for_tuning(self, manifest: Manifest) -> NDArray[np.bool_]:
+        return _for_tuning(self.opened.dataset, manifest)
+
     def having(self, column: str, value: str) -> NDArray[np.bool_]:
         values = self.manifest.column(column)
         if not value or value not in values:
@@ -58,7 +65,9 @@ class Select(Node[Selection]):
 
     def compute(self, context: Context) -> Selection:
         opened = open_dataset(self.dataset)
-        whole = with_fixed_test(opened.manifest, self.seed) if self.fixed_test else opened.manifest
+        whole = opened.manifest
+        if self.fixed_test:
+            whole = with_fixed_test(whole, self.seed, never_tested=_for_tuning(self.dataset, whole))
         notes, copies = list(opened.caveats), copies_of_test(whole)
         if copies.any():
             notes.append(
@@ -117,17 +126,22 @@ class Store(Step[TileStore]):
 
 @dataclass(frozen=True)
 class TestTiles(Node[Manifest]):
-    """A target's manifest. Given a `column`, the tiles with this value in it are the test part."""
+    """A target's manifest, with all that the cell may test on as its test part."""
 
     tiles: Select
     column: str | None = None
     value: str | None = None
+    """Given both, the cell tests on the tiles with this value."""
+    fixed: bool = False
+    """The cell keeps the test part that is set aside for where the dataset is the source."""
 
     def compute(self, context: Context) -> Manifest:
         selection = context.get(self.tiles)
         whole = selection.whole
         if self.column is None:
-            return whole
+            if self.fixed or selection.has_official_test:
+                return whole
+            return replace(whole, splits=np.where(selection.for_tuning(whole), "train", "test"))
         values = whole.column(self.column)  # which may spell an id in another way than the capped manifest
         used = selection.manifest.origins[selection.having(self.column, str(self.value))]
         spelt = values[np.isin(whole.origins, used)]
@@ -192,10 +206,15 @@ class SharesTiles(Node[bool]):
 
     def compute(self, context: Context) -> bool:
         source, splits = context.get(self.source), context.get(self.splits)
-        copies = copies_among(
-            splits.manifest.take(splits.repeats[0].train), source.manifest.take(source.rows)
-        )
+        copies = copies_among(splits.manifest.take(splits.folds[0].train), source.manifest.take(source.rows))
         return bool(copies.mean() > SHARED_BY_CHANCE)
+
+
+def _for_tuning(dataset: type[Dataset], manifest: Manifest) -> NDArray[np.bool_]:
+    """The tiles that are never scored."""
+    if not dataset.info.tuning_hospitals:
+        return np.zeros(len(manifest), bool)
+    return np.isin(manifest.column("hospital"), dataset.info.tuning_hospitals)
 
 
 def _may_have(manifest: Manifest, column: str, value: str, same_cohort: bool) -> NDArray[np.bool_]:

@@ -6,7 +6,9 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean, median_low
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from bench.interfaces.settings import Settings
     from bench.steps.features import Features
     from bench.steps.pretrain import Weights
-    from bench.steps.splits import Repeat, Splits
+    from bench.steps.splits import Fold, Splits
     from bench.tiles.manifest import Rows
     from bench.tiles.splits import Split
     from bench.tiles.store import TileStore
@@ -36,29 +38,52 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class RepeatOutput:
+    """Of one fold, or of all the folds of a repeat."""
+
     rows: Rows
     probabilities: NDArray[np.float64]
     chosen: Mapping[str, float] = field(default_factory=dict)
     validation: float | None = None
+    repeat: int = 0
+
+    @classmethod
+    def joined(cls, folds: Sequence[Self]) -> Self:
+        """With the median of what they chose."""
+        validated = [fold.validation for fold in folds if fold.validation is not None]
+        return cls(
+            np.concatenate([fold.rows for fold in folds]),
+            np.concatenate([fold.probabilities for fold in folds]),
+            {name: median_low(fold.chosen[name] for fold in folds) for name in folds[0].chosen},
+            fmean(validated) if validated else None,
+            folds[0].repeat,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
     """What a classifier says of the test tiles, before any of it is scored."""
 
-    repeats: Sequence[RepeatOutput]
+    folds: Sequence[RepeatOutput]
+    """One for each of `Splits.folds`."""
     feature_spread: float
     notes: tuple[str, ...] = ()
     fields: Mapping[str, Any] = field(default_factory=dict)
     """Further fields of the record. They are not saved."""
     folder: Path | None = None
 
+    @property
+    def repeats(self) -> list[RepeatOutput]:
+        return [RepeatOutput.joined(list(folds)) for _, folds in groupby(self.folds, lambda one: one.repeat)]
+
     def save(self, folder: Path, name: str = "outputs") -> None:
-        repeats = [{"chosen": dict(one.chosen), "validation": one.validation} for one in self.repeats]
-        about = {"repeats": repeats, "feature_spread": self.feature_spread, "notes": self.notes}
+        folds = [
+            {"chosen": dict(one.chosen), "validation": one.validation, "repeat": one.repeat}
+            for one in self.folds
+        ]
+        about = {"folds": folds, "feature_spread": self.feature_spread, "notes": self.notes}
         (folder / f"{name}.json").write_text(json.dumps(about, default=lambda number: number.item()))
         with buffered(folder / f"{name}.npy") as file:
-            for one in self.repeats:
+            for one in self.folds:
                 np.save(file, one.rows)
                 np.save(file, one.probabilities)
 
@@ -66,18 +91,18 @@ class Outputs:
     def load(cls, folder: Path, name: str = "outputs") -> Self:
         about = json.loads((folder / f"{name}.json").read_bytes())
         with (folder / f"{name}.npy").open("rb") as file:
-            repeats = [RepeatOutput(np.load(file), np.load(file), **one) for one in about["repeats"]]
-        return cls(repeats, about["feature_spread"], tuple(about["notes"]), folder=folder)
+            folds = [RepeatOutput(np.load(file), np.load(file), **one) for one in about["folds"]]
+        return cls(folds, about["feature_spread"], tuple(about["notes"]), folder=folder)
 
-    def weights(self, repeat: int) -> dict[str, Tensor]:
+    def weights(self, fold: int) -> dict[str, Tensor]:
         """Those that the evaluator gave."""
         assert self.folder
-        return load_file(self.folder / f"weights-{repeat}.safetensors")
+        return load_file(self.folder / f"weights-{fold}.safetensors")
 
 
 @dataclass(frozen=True)
 class Evaluate(Step[Outputs]):
-    """An evaluator of frozen features, in every repeat."""
+    """An evaluator of frozen features, in every fold."""
 
     evaluator: type[Evaluator]
     config: Settings
@@ -97,23 +122,23 @@ class Evaluate(Step[Outputs]):
         splits, name = context.get(self.splits), self.evaluator.name
         device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
         features = torch.from_numpy(np.load(context.get(self.features))).to(device)
-        classes, repeats, notes = len(splits.manifest.classes), [], list[str]()
+        classes, folds, notes = len(splits.manifest.classes), [], list[str]()
         with (
-            progress(context.title(self, f"Fitting {name} of"), len(splits.repeats)) as advance,
+            progress(context.title(self, f"Fitting {name} of"), len(splits.folds)) as advance,
             watching(self.evaluator, self.config, folder),
         ):
-            for number, split in enumerate(splits.repeats):
+            for number, split in enumerate(splits.folds):
                 torch.manual_seed(number)
-                # All of it anew, since the next repeat tests on tiles that this one has learnt.
+                # All of it anew, since the next fold tests on tiles that this one has learnt.
                 task = FeatureTask(
                     features.clone(), _known_labels(splits, split), classes, deepcopy(split), number
                 )
                 found = self.evaluator(self.config).classify(task)
-                repeats.append(_checked(name, found, split, classes))
+                folds.append(_checked(name, found, split, classes))
                 notes += found.notes
                 _save_weights(folder, number, found)
                 advance()
-        Outputs(repeats, feature_spread(features[splits.repeats[0].train]), tuple(notes)).save(folder)
+        Outputs(folds, feature_spread(features[splits.folds[0].train]), tuple(notes)).save(folder)
 
     def load(self, context: Context, folder: Path) -> Outputs:
         outputs = Outputs.load(folder)
@@ -129,7 +154,7 @@ class Evaluate(Step[Outputs]):
 
 @dataclass(frozen=True)
 class Train(Step[Outputs]):
-    """An evaluator that trains the encoder, in one repeat. Only the first repeat keeps its weights."""
+    """An evaluator that trains the encoder, in one fold. Only the first fold keeps its weights."""
 
     kind, trains = "fine-tuning", True
 
@@ -137,9 +162,11 @@ class Train(Step[Outputs]):
     config: Settings
     model: Node[Weights]
     store: Node[TileStore]
-    repeat: Repeat
+    fold: Fold
     batch_size: int
     seed: int
+    probe: Evaluate | None = None
+    """That it starts from, on all the folds."""
 
     @property
     def verb(self) -> str:  # type: ignore[override]
@@ -148,25 +175,31 @@ class Train(Step[Outputs]):
     def depends_on(self, context: Context) -> Mapping[str, object]:
         if not context.get(self.model).outcome.parameters:
             raise Skipped("It has no weights to fine-tune.")
-        return {"number": self.repeat.number, **context.hardware.key}
+        return {"number": self.fold.number, **context.hardware.key}
 
     def key(self, context: Context) -> Mapping[str, object]:
         return with_side_files(self.kind, super().key(context), self.evaluator)
 
     def run(self, context: Context, folder: Path) -> None:
-        splits, store = context.get(self.repeat), context.get(self.store)
-        [split] = splits.repeats
+        splits, store = context.get(self.fold), context.get(self.store)
+        [split] = splits.folds
         task = EncoderTask(
             method=context.get(self.model).method.name,
             encoder=context.get(self.model).encoder(),
             store=replace(store, manifest=replace(splits.manifest, labels=_known_labels(splits, split))),
             split=deepcopy(split),
-            seed=int(digest([self.seed, self.repeat.number])[:8], 16),
+            seed=int(digest([self.seed, self.fold.number])[:8], 16),
             batch_size=self.batch_size,
             hardware=context.hardware,
             checkpoint=folder / CHECKPOINT,
             title=context.title(self, "Fine-tuning"),
         )
+        if self.probe:
+            probed, number = context.get(self.probe), self.fold.number
+            own = probed.folds[number]
+            probe = Classified(own.probabilities, own.chosen, own.validation, probed.weights(number))
+            features = torch.from_numpy(np.load(context.get(self.probe.features)))
+            task = replace(task, probe=probe, features=features)
         torch.manual_seed(task.seed)
         with watching(self.evaluator, self.config, folder):
             found = self.evaluator(self.config).classify(task)
@@ -176,33 +209,42 @@ class Train(Step[Outputs]):
             )
         output = _checked(self.evaluator.name, found, split, len(splits.manifest.classes))
         Outputs([output], feature_spread(found.features), found.notes).save(folder)
-        if not self.repeat.number:
+        if not self.fold.number:
             _save_weights(folder, 0, found)
 
     def load(self, context: Context, folder: Path) -> Outputs:
         return Outputs.load(folder)
 
     def __str__(self) -> str:
-        return f"{self.model} for {self.repeat}, repeat {self.repeat.number + 1}"
+        return f"{self.model} for {self.fold}, split {self.fold.number + 1}"
 
 
 @dataclass(frozen=True)
 class BestOfEach(Node[Outputs]):
-    """For each repeat, the candidate with the best validation score; of equals, the first."""
+    """For each fold, the candidate with the best validation score; of equals, the first."""
 
-    repeats: tuple[tuple[Train, ...], ...]
+    folds: tuple[tuple[Train, ...], ...]
 
     def compute(self, context: Context) -> Outputs:
         best = [
-            max(map(context.get, candidates), key=lambda outputs: outputs.repeats[0].validation or 0)
-            for candidates in self.repeats
+            max(map(context.get, candidates), key=lambda outputs: outputs.folds[0].validation or 0)
+            for candidates in self.folds
         ]
         spread = min(outputs.feature_spread for outputs in best)
-        return replace(best[0], repeats=[outputs.repeats[0] for outputs in best], feature_spread=spread)
+        return replace(best[0], folds=[outputs.folds[0] for outputs in best], feature_spread=spread)
+
+
+@dataclass(frozen=True)
+class FirstFold(Node[Outputs]):
+    outputs: Node[Outputs]
+
+    def compute(self, context: Context) -> Outputs:
+        outputs = context.get(self.outputs)
+        return replace(outputs, folds=outputs.folds[:1])
 
 
 def _known_labels(splits: Splits, split: Split) -> NDArray[np.int64]:
-    labels, known = np.full_like(splits.manifest.labels, -1), np.concatenate([split.train, split.validation])
+    labels, known = np.full_like(splits.manifest.labels, -1), split.labelled
     labels[known] = splits.manifest.labels[known]
     return labels
 
@@ -217,10 +259,10 @@ def _checked(name: str, found: Classified, split: Split, classes: int) -> Repeat
     if (probabilities < 0).any() or (np.abs(probabilities.sum(axis=1) - 1) > 1e-3).any():
         raise BenchError(f"{name} gave scores that are no probabilities. Pass them through a softmax.")
     validation = None if found.validation is None else float(found.validation)
-    return RepeatOutput(split.test, probabilities, found.chosen, validation)
+    return RepeatOutput(split.test, probabilities, found.chosen, validation, split.repeat)
 
 
-def _save_weights(folder: Path, repeat: int, found: Classified) -> None:
+def _save_weights(folder: Path, fold: int, found: Classified) -> None:
     if found.weights:
         copies = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in found.weights.items()}
-        (folder / f"weights-{repeat}.safetensors").write_bytes(save(copies))
+        (folder / f"weights-{fold}.safetensors").write_bytes(save(copies))

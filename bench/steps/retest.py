@@ -15,7 +15,7 @@ from bench.codehash import code_digest
 from bench.engine.step import Context, Step
 from bench.evaluation.features import extract_features
 from bench.evaluation.logistic import Classifier
-from bench.steps.evaluate import Evaluate, Outputs, RepeatOutput
+from bench.steps.evaluate import Evaluate, Outputs
 from bench.steps.stain import Normalise
 from bench.training.loader import to_device
 from bench.transforms.normalisation import NORMALISERS
@@ -60,12 +60,12 @@ class Retest(Step[Outputs]):
             change,
             features.precision(context),
         )
-        repeats = []
-        for number, clean in enumerate(probed.repeats):
+        folds = []
+        for number, clean in enumerate(probed.folds):
             tested = torch.from_numpy(values[np.searchsorted(rows, clean.rows)])
             probabilities = Classifier(**probed.weights(number)).probabilities(tested).numpy()
-            repeats.append(RepeatOutput(clean.rows, probabilities, clean.chosen))
-        replace(probed, repeats=repeats).save(folder)
+            folds.append(replace(clean, probabilities=probabilities, validation=None))
+        replace(probed, folds=folds).save(folder)
 
     def load(self, context: Context, folder: Path) -> Outputs:
         return Outputs.load(folder)

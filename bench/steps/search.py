@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from statistics import fmean
 
-import numpy as np
-
 from bench.engine.step import Context, Node
 from bench.errors import Diverged
 from bench.progress import note
@@ -19,6 +17,7 @@ from bench.training.spread import COLLAPSED_BELOW
 @dataclass(frozen=True)
 class LrChoice:
     lr: float
+    factor: float
     search: RateSearch | None = None
 
 
@@ -34,8 +33,8 @@ class ValidationSplits(Splitting):
 
     def compute(self, context: Context) -> Splits:
         tiles = context.get(self.tiles)
-        repeats = validation_splits(tiles.manifest, tiles.rows, self.repeats, self.seed)
-        return Splits(tiles.manifest, repeats[:1] if self.first_only else repeats)
+        folds = validation_splits(tiles.manifest, tiles.rows, self.repeats, self.seed)
+        return Splits(tiles.manifest, folds[:1] if self.first_only else folds)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class TrainingPart(Node[Subset]):
 
     def compute(self, context: Context) -> Subset:
         splits = context.get(self.splits)
-        return Subset(splits.manifest, splits.repeats[0].train)
+        return Subset(splits.manifest, splits.folds[0].train)
 
     def content(self, context: Context) -> object:
         return context.get(self).fingerprint
@@ -56,17 +55,43 @@ class TrainingPart(Node[Subset]):
 class LrSearch(Node[LrChoice]):
     lr: float
     """The recipe's."""
-    factors: tuple[float, ...]
+    factors: tuple["float | NextFactor", ...]
     probes: tuple[Evaluate, ...]
     """Of the trial at each factor."""
     method: str = field(compare=False)
     """Whose trials they are."""
 
     def compute(self, context: Context) -> LrChoice:
-        scores = tuple(_score(probe, context) for probe in self.probes)
-        factor = self.factors[int(np.argmax([-1 if score is None else score for score in scores]))]
-        search = RateSearch(method=self.method, factors=self.factors, scores=scores, chosen=factor)
-        return LrChoice(self.lr * factor, search)
+        tried = (one if isinstance(one, float) else context.get(one).factor for one in self.factors)
+        found = dict(zip(tried, (_score(probe, context) for probe in self.probes), strict=True))
+        factors = tuple(sorted(found))
+        scores = tuple(found[factor] for factor in factors)
+        best = max(found, key=lambda factor: found[factor] or -1)  # of equals, the first that was tried
+        search = RateSearch(method=self.method, factors=factors, scores=scores, chosen=best)
+        return LrChoice(self.lr * best, best, search)
+
+    def content(self, context: Context) -> object:
+        return context.get(self).lr
+
+
+@dataclass(frozen=True)
+class NextFactor(Node[LrChoice]):
+    """One step past the edge on which a search has ended.
+
+    If it has ended inside, this is its choice again, whose trial is then found in the cache.
+    """
+
+    so_far: LrSearch
+
+    def compute(self, context: Context) -> LrChoice:
+        choice = context.get(self.so_far)
+        assert choice.search
+        factors, factor = choice.search.factors, choice.factor
+        if factor == factors[0]:
+            factor *= factors[0] / factors[1]
+        elif factor == factors[-1]:
+            factor *= factors[-1] / factors[-2]
+        return LrChoice(self.so_far.lr * factor, factor)
 
     def content(self, context: Context) -> object:
         return context.get(self).lr

@@ -1,8 +1,9 @@
 """Splits as values: which tiles of a target are trained, validated and tested on in each repeat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -10,28 +11,33 @@ from bench.cache import digest
 from bench.engine.step import Context, Node
 from bench.errors import BenchError
 from bench.steps.data import Select, Selection
-from bench.tiles.manifest import Manifest, Rows
-from bench.tiles.splits import Split, monte_carlo, with_fewer_labels, with_test_rows
+from bench.tiles.manifest import UNLABELLED, Manifest, Rows
+from bench.tiles.splits import Split, cross_validation, with_fewer_labels, with_test_rows
 
 
 @dataclass(frozen=True, eq=False)
 class Splits:
     manifest: Manifest
-    repeats: tuple[Split, ...]
+    folds: tuple[Split, ...]
+    """Of every repeat. A repeat's predictions are joined and scored once."""
     notes: tuple[str, ...] = ()
-    design: str = "official test part"
+    design: str = ""
     """How the test tiles were chosen, in the words of a table's heading."""
 
     @cached_property
     def tested(self) -> Rows:
-        """The rows that some repeat tests on."""
-        return np.unique(np.concatenate([split.test for split in self.repeats]))
+        """The rows that some fold tests on."""
+        return np.unique(np.concatenate([split.test for split in self.folds]))
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for the same tiles on the same sides."""
-        sides = [[rows.tolist() for rows in (one.train, one.validation, one.test)] for one in self.repeats]
-        return digest([self.manifest.fingerprint, digest(sides)])
+
+        def sides(split: Split) -> str:
+            parts = [rows.tolist() for rows in (split.train, split.validation, split.test)]
+            return digest([split.repeat, parts, list(map(sides, split.inner))])
+
+        return digest([self.manifest.fingerprint, list(map(sides, self.folds))])
 
 
 @dataclass(frozen=True)
@@ -43,23 +49,55 @@ class Splitting(Node[Splits]):
 
 
 @dataclass(frozen=True)
-class MonteCarlo(Splitting):
-    """The suite's splits."""
+class SuiteSplits(Splitting):
+    """An official test part is used as it is. Otherwise every group is tested once in each repeat."""
 
     tiles: Select
+    fixed: bool
+    """The cell's source is this dataset, which therefore keeps one test part."""
+    folds: int
     repeats: int
     seed: int
 
     def compute(self, context: Context) -> Splits:
         selection = _scorable(context.get(self.tiles))
-        manifest, notes = selection.manifest, list(selection.notes)
-        repeats = monte_carlo(str(self), manifest, self.repeats, self.seed)
-        if manifest.is_test.any():
-            notes.append(
-                f"{self}: all repeats share one test set of {len(repeats[0].test):,} tiles, "
-                "so the standard deviation reflects only the choice of training and validation tiles."
+        manifest, info = selection.manifest, self.tiles.dataset.info
+        labelled = np.flatnonzero(manifest.labels != UNLABELLED)
+        if selection.has_official_test or self.fixed:
+            design = "official test part" if selection.has_official_test else "fixed test part"
+            tested = labelled[manifest.is_test[labelled]]
+            folds = with_test_rows(manifest, tested, labelled, self.repeats, self.seed)
+            return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
+        manifest, tested = _unsplit(manifest), labelled[~selection.for_tuning(manifest)[labelled]]
+        if info.folds_by:
+            values, design = manifest.column(info.folds_by), f"each {info.folds_by} held out"
+            parts = (tested[values[tested] == value] for value in np.unique(values[tested]))
+            drawn = (with_test_rows(manifest, part, labelled, self.repeats, self.seed) for part in parts)
+            folds = tuple(sorted(chain(*drawn), key=lambda split: split.repeat))
+        else:
+            folds = cross_validation(manifest, tested, labelled, self.folds, self.repeats, self.seed)
+            design = _cross_validated(selection, folds)
+        return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
+
+
+@dataclass(frozen=True)
+class TuningSplits(SuiteSplits):
+    """Cross-validation within the tiles that no board tests on."""
+
+    def compute(self, context: Context) -> Splits:
+        selection = _scorable(context.get(self.tiles))
+        manifest = selection.manifest
+        free = selection.for_tuning(manifest)
+        if selection.has_official_test or (self.fixed and self.tiles.dataset.info.official_split):
+            free = ~manifest.is_test
+        if not len(rows := np.flatnonzero(free & (manifest.labels != UNLABELLED))):
+            raise BenchError(
+                f"{self} has no tuning data, since a board may test on any of its tiles. "
+                "Give it a test split, or choose another target."
             )
-        return Splits(manifest, repeats, (*notes, *_caveats(str(self), manifest, repeats)))
+        folds = cross_validation(manifest, rows, rows, self.folds, self.repeats, self.seed)
+        design = f"tuning data, {_cross_validated(selection, folds)}"
+        return _checked(str(self), selection, Splits(manifest, folds, design=design), rows)
 
 
 @dataclass(frozen=True)
@@ -74,16 +112,17 @@ class HoldOut(Splitting):
 
     def compute(self, context: Context) -> Splits:
         selection = _scorable(context.get(self.tiles))
-        manifest, name = selection.manifest, str(self.tiles)
-        notes = [*selection.notes, f"{name}: all repeats test on the same tiles, held out by {self.column}."]
-        if selection.opened.manifest.is_test.any():
-            notes.append(f"{name}: its given test part is tested on too, and never trained on.")
-        else:  # a part that was only set aside because the dataset is a source too
-            manifest = replace(manifest, splits=np.full(len(manifest), ""))
-        values, test = manifest.column(self.column), selection.having(self.column, self.value)
-        rest = np.flatnonzero(~test & (values != "") & ~manifest.is_test)
-        repeats = with_test_rows(str(self), manifest, np.flatnonzero(test), rest, self.repeats, self.seed)
-        return Splits(manifest, repeats, (*notes, *_caveats(name, manifest, repeats, parts=("train",))))
+        manifest, notes = selection.manifest, []
+        if selection.has_official_test:
+            notes.append(f"{self.tiles}: its given test part is tested on too, and never trained on.")
+        else:
+            manifest = _unsplit(manifest)
+        labelled, held = manifest.labels != UNLABELLED, selection.having(self.column, self.value)
+        test = np.flatnonzero(labelled & held & ~selection.for_tuning(manifest))
+        rest = np.flatnonzero(labelled & ~held & (manifest.column(self.column) != "") & ~manifest.is_test)
+        folds = with_test_rows(manifest, test, rest, self.repeats, self.seed)
+        splits = Splits(manifest, folds, tuple(notes), f"held out by {self.column}")
+        return _checked(str(self.tiles), selection, splits)
 
     def __str__(self) -> str:
         return f"{self.tiles} ({self.column} {self.value})"
@@ -91,31 +130,31 @@ class HoldOut(Splitting):
 
 @dataclass(frozen=True)
 class FewerLabels(Splitting):
-    splits: MonteCarlo | HoldOut
+    splits: SuiteSplits | HoldOut
     fraction: float
     seed: int
 
     def compute(self, context: Context) -> Splits:
         full = context.get(self.splits)
-        repeats = with_fewer_labels(full.manifest, full.repeats, self.fraction, self.seed)
-        train, validation = np.mean([(len(one.train), len(one.validation)) for one in repeats], axis=0)
-        text = f"{100 * self.fraction:g}% is {train:,.0f} training and {validation:,.0f} validation tiles."
-        return Splits(full.manifest, repeats, (*full.notes, f"{self.splits.tiles}: {text}"))
+        folds = with_fewer_labels(full.manifest, full.folds, self.fraction, self.seed)
+        labels = np.mean([len(split.labelled) for split in folds])
+        text = f"{self.splits.tiles}: {100 * self.fraction:g}% is {labels:,.0f} labelled tiles."
+        return replace(full, folds=folds, notes=(*full.notes, text))
 
     def __str__(self) -> str:
         return f"{self.splits} with {100 * self.fraction:g}% of its labels"
 
 
 @dataclass(frozen=True)
-class Repeat(Splitting):
-    """One repeat of some splits."""
+class Fold(Splitting):
+    """One of the folds of some splits, counted through all repeats."""
 
     splits: Node[Splits]
     number: int
 
     def compute(self, context: Context) -> Splits:
         every = context.get(self.splits)
-        return replace(every, repeats=(every.repeats[self.number],))
+        return replace(every, folds=(every.folds[self.number],))
 
 
 def _scorable(selection: Selection) -> Selection:
@@ -127,25 +166,44 @@ def _scorable(selection: Selection) -> Selection:
     return selection
 
 
-def _caveats(
-    name: str, manifest: Manifest, repeats: tuple[Split, ...], parts: tuple[str, ...] = ("test", "train")
-) -> Iterator[str]:
-    if (different := len({split.key for split in repeats})) < len(repeats):
-        yield f"{name}: its groups allow only {different} different splits, so some repeats are equal."
+def _unsplit(manifest: Manifest) -> Manifest:
+    """Without a test part that was only set aside for where the dataset is the source."""
+    return replace(manifest, splits=np.full(len(manifest), ""))
+
+
+def _cross_validated(selection: Selection, folds: Sequence[Split]) -> str:
+    unit = selection.opened.dataset.info.group_kind if selection.manifest.is_grouped else "tile"
+    return f"{sum(not split.repeat for split in folds)}-fold cross-validation by {unit}"
+
+
+def _checked(name: str, selection: Selection, splits: Splits, to_test: Rows | None = None) -> Splits:
+    """With the notes that a reader of its scores needs. `to_test` are the rows that it set out to test."""
+    if not splits.folds:
+        raise BenchError(
+            f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
+            "training tiles of two or more classes. Add labelled tiles or choose another target."
+        )
+    caveats = _caveats(splits, selection.opened.dataset.info.group_kind, to_test)
+    return replace(splits, notes=(*selection.notes, *splits.notes, *(f"{name}: {text}" for text in caveats)))
+
+
+def _caveats(splits: Splits, group_kind: str, to_test: Rows | None) -> Iterator[str]:
+    manifest, folds = splits.manifest, splits.folds
     if not manifest.is_grouped:
-        yield f"{name}: no patient or slide ids are known, so drawn splits are by tile and may share slides."
-    words = {
-        "test": ("test", "averages over classes leave it out"),
-        "train": ("training", "it is never predicted"),
-    }
-    for part in parts:
-        word, consequence = words[part]
-        for number, label in enumerate(manifest.classes):
-            if lacking := sum(number not in manifest.labels[getattr(split, part)] for split in repeats):
-                where = f"in {lacking} of {len(repeats)} repeats"
-                yield f"{name}: {label} has no {word} tile {where}; {consequence}."
-    if lacking := sum(not len(split.validation) for split in repeats):
+        yield "no patient or slide ids are known, so drawn splits are by tile and may share slides."
+    for number, label in enumerate(manifest.classes):
+        members = manifest.labels == number
+        if manifest.is_grouped and len(np.unique(manifest.group_numbers[members])) == 1:
+            yield f"{label} rests on one {group_kind}, so it cannot be both trained and tested on."
+        if to_test is not None and not members[splits.tested].any():
+            yield f"{label} has no test tile; averages over classes leave it out."
+        if any(members[split.test].any() and not members[split.train].any() for split in folds):
+            yield f"{label} is tested on where it has no training tile, and is never predicted there."
+    first = np.concatenate([split.test for split in folds if not split.repeat])
+    if to_test is not None and (untested := len(to_test) - len(first)):
+        yield f"{untested:,} tiles are not tested on, since the other groups lack the classes to learn from."
+    if lacking := sum(not split.inner or not len(split.validation) for split in folds):
         yield (
-            f"{name}: {lacking} of {len(repeats)} repeats can spare no validation part "
+            f"{lacking} of {len(folds)} splits can spare no validation tiles "
             "and use the middle C, the middle k or the last epoch."
         )

@@ -11,6 +11,7 @@ from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
 from bench.interfaces.settings import Architecture, PositiveFraction, Settings
 from bench.suites.overrides import merged, validated
+from bench.training.recipe import SuiteRecipe
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
@@ -20,6 +21,8 @@ class Search(Settings):
 
     factors: tuple[PositiveFloat, ...] = ()
     """Multiples of the method's learning rate to try. Without any, there is no search."""
+    further: NonNegativeInt = 3
+    """While the best trial is the lowest or the highest, so many more may go on past it, in like steps."""
     length: PositiveFraction = 0.1
     """Of each trial, as a fraction of the full run."""
     repeats: PositiveInt = 3
@@ -32,6 +35,10 @@ class Budget(Architecture):
     """Zero scores each method's own backbone untrained."""
     batch_size: Annotated[int, Field(ge=2)] = 128
     repeats: PositiveInt = 10
+    folds: Annotated[int, Field(ge=2)] = 5
+    """Of cross-validation."""
+    tuning: bool = False
+    """Scores each target on its tuning data, and never on a tile that a board tests on."""
     max_training_tiles: PositiveInt | None = None
     max_test_tiles: PositiveInt | None = None
     stain: Literal["macenko", "reinhard"] | None = None
@@ -39,6 +46,7 @@ class Budget(Architecture):
     fast_features: bool = False
     """Frozen features in bf16 where the chip has it, which moves scores a little."""
     split_seed: NonNegativeInt = 0
+    recipe: SuiteRecipe = SuiteRecipe()
     search: Search = Search()
     probe: ProbeRecipe = ProbeRecipe()
     knn: KnnRecipe = KnnRecipe()

@@ -1,41 +1,45 @@
-"""Seeded splits: the fixed test part, a suite's caps, and the Monte Carlo repeats."""
+"""Seeded splits: the fixed test part, a suite's caps, and the folds of each repeat."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.random import Generator, default_rng
 from numpy.typing import NDArray
 
-from bench.errors import BenchError
 from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 
 TEST_FRACTION = 0.2
 VALIDATION_FRACTION = 0.2
+INNER_FOLDS = 3
 ATTEMPTS = 200
 # Each kind of split has its own random stream.
-FIXED_TEST, CAP, REPEAT, LABELS = range(4)
+FIXED_TEST, CAP, REPEAT, LABELS, FOLDS, INNER = range(6)
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Rows of one repeat."""
+    """The rows of one fold of one repeat."""
 
     train: Rows
     validation: Rows
     test: Rows
+    repeat: int = 0
+    inner: tuple["Split", ...] = ()
+    """Folds of `labelled`, each with its own `train` and `validation`, for choosing a setting."""
 
     @property
-    def key(self) -> bytes:
-        """Equal for equal splits."""
-        return np.concatenate([self.validation, [-1], self.test]).tobytes()
+    def labelled(self) -> Rows:
+        """All that may be learnt from."""
+        return np.union1d(self.train, self.validation)
 
 
-def with_fixed_test(manifest: Manifest, seed: int) -> Manifest:
-    """Sets a test part aside, unless there is an official one or there are no labels to test on."""
+def with_fixed_test(manifest: Manifest, seed: int, never_tested: NDArray[np.bool_] | None = None) -> Manifest:
+    """Sets a test part aside, unless there is one already or there are no labels to test on."""
     labelled = np.flatnonzero(manifest.labels != UNLABELLED)
+    if never_tested is not None:
+        labelled = labelled[~never_tested[labelled]]
     if manifest.is_test.any() or not len(labelled):
         return manifest
     rows = _hold_out(manifest, labelled, TEST_FRACTION, default_rng([seed, FIXED_TEST]), every_class=True)
@@ -72,48 +76,35 @@ def with_fewer_labels(
         count = max(round(fraction * len(rows)), len(np.unique(manifest.labels[rows])))
         return np.sort(stratified_order(manifest, rows, default_rng([seed, LABELS, repeat, part]))[:count])
 
-    return tuple(
-        Split(cut(split.train, repeat, 0), cut(split.validation, repeat, 1), split.test)
-        for repeat, split in enumerate(splits)
+    fewer = (
+        replace(split, train=cut(split.train, number, 0), validation=cut(split.validation, number, 1))
+        for number, split in enumerate(splits)
     )
+    return tuple(_with_inner_folds(manifest, split, seed) for split in fewer)
 
 
-def monte_carlo(name: str, manifest: Manifest, repeats: int, seed: int) -> tuple[Split, ...]:
-    """Each repeat redraws train and validation, and the test part too unless that is fixed."""
-    labelled = np.flatnonzero(manifest.labels != UNLABELLED)
-
-    def split(random: Generator) -> Split:
-        if manifest.is_test.any():
-            test = labelled[manifest.is_test[labelled]]
-        else:
-            test = _hold_out(manifest, labelled, TEST_FRACTION, random, every_class=True)
-        rest = _apart_from(manifest, labelled, test)
-        _require_both_sides(name, manifest, test, rest)
-        return replace(_train_and_validation(manifest, rest, random), test=test)
-
-    return _different(split, repeats, seed)
-
-
-def with_test_rows(
-    name: str, manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int
+def cross_validation(
+    manifest: Manifest, tested: Rows, rest: Rows, folds: int, repeats: int, seed: int
 ) -> tuple[Split, ...]:
-    """Each repeat trains and validates on `rest`, without the groups and copies of `test`."""
-    labelled = manifest.labels != UNLABELLED
-    if manifest.is_grouped:
-        rest = rest[~np.isin(manifest.group_numbers[rest], manifest.group_numbers[test])]
-    test, rest = test[labelled[test]], _apart_from(manifest, rest[labelled[rest]], test)
-    _require_both_sides(name, manifest, test, rest)
-    return _different(
-        lambda random: replace(_train_and_validation(manifest, rest, random), test=test), repeats, seed
-    )
+    """Each repeat deals the groups of `tested` into folds anew, and trains on `rest` without each in turn."""
+    splits = []
+    for repeat in range(repeats):
+        random = default_rng([seed, FOLDS, repeat])
+        for test in _deal(manifest, tested, folds, random):
+            others = _without(manifest, rest, test)
+            if len(test := _learnable(manifest, test, others)):
+                split = replace(_train_and_validation(manifest, others, random), test=test, repeat=repeat)
+                splits.append(_with_inner_folds(manifest, split, seed))
+    return tuple(splits)
 
 
-def _require_both_sides(name: str, manifest: Manifest, test: Rows, rest: Rows) -> None:
+def with_test_rows(manifest: Manifest, test: Rows, rest: Rows, repeats: int, seed: int) -> tuple[Split, ...]:
+    """Each repeat divides `rest` anew, without the groups and copies of `test`. Empty if a side is."""
+    rest = _without(manifest, rest, test)
     if not len(test) or len(np.unique(manifest.labels[rest])) < 2:
-        raise BenchError(
-            f"{name} cannot be a target: it needs labelled test tiles and, apart from their groups, "
-            "training tiles of two or more classes. Add labelled tiles or choose another target."
-        )
+        return ()
+    drawn = _different(manifest, rest, repeats, seed)
+    return tuple(_with_inner_folds(manifest, replace(split, test=test), seed) for split in drawn)
 
 
 def validation_splits(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> tuple[Split, ...]:
@@ -121,11 +112,62 @@ def validation_splits(manifest: Manifest, rows: Rows, repeats: int, seed: int) -
     labelled = rows[manifest.labels[rows] != UNLABELLED]
     if len(np.unique(manifest.labels[labelled])) < 2:
         return ()
-    splits = _different(partial(_train_and_validation, manifest, labelled), repeats, seed)
-    return tuple(split for split in splits if len(split.validation))
+    splits = _different(manifest, labelled, repeats, seed)
+    return tuple(replace(split, inner=(split,)) for split in splits if len(split.validation))
 
 
-def _different(split: Callable[[Generator], Split], repeats: int, seed: int) -> tuple[Split, ...]:
+def _with_inner_folds(manifest: Manifest, split: Split, seed: int) -> Split:
+    rows, inner = split.labelled, []
+    for held in _deal(manifest, rows, INNER_FOLDS, default_rng([seed, INNER, split.repeat])):
+        train = _without(manifest, rows, held)
+        if len(held := _learnable(manifest, held, train)):
+            inner.append(Split(train, held, rows[:0]))
+    return replace(split, inner=tuple(inner))
+
+
+def _learnable(manifest: Manifest, held: Rows, train: Rows) -> Rows:
+    """A tile of a class that training lacks would be wrong for every encoder, and tells nothing."""
+    known = np.unique(manifest.labels[train])
+    return held[np.isin(manifest.labels[held], known)] if len(known) > 1 else held[:0]
+
+
+def _deal(manifest: Manifest, rows: Rows, count: int, random: Generator) -> list[Rows]:
+    """At most `count` folds of whole groups, or of tiles with their copies, with the classes spread evenly.
+
+    scikit-learn's StratifiedGroupKFold sorts the groups, and so gives nearly the same folds in each repeat.
+    """
+    if not len(rows):
+        return []
+    _, labels = np.unique(manifest.labels[rows], return_inverse=True)
+    ids = manifest.group_numbers if manifest.is_grouped else manifest.copies
+    _, first, units = np.unique(ids[rows], return_index=True, return_inverse=True)
+    if manifest.is_grouped:
+        counts = np.zeros((len(first), labels.max() + 1))
+        np.add.at(counts, (units, labels), 1)
+        places = _deal_groups(counts / counts.sum(axis=0), min(count, len(first)), random)
+    else:
+        by_class = np.lexsort((random.permutation(len(first)), labels[first]))
+        places = np.argsort(by_class) % count
+    return [rows[places[units] == place] for place in np.unique(places)]
+
+
+def _deal_groups(fractions: NDArray[np.float64], count: int, random: Generator) -> Rows:
+    """From each group's fraction of each class. A group joins the fold that has least of its classes."""
+    best, fewest = np.zeros(len(fractions), np.int64), np.inf
+    unavoidable = ((fractions > 0).sum(axis=0) == 1).sum()
+    for _ in range(ATTEMPTS):
+        held, places = np.zeros((count, fractions.shape[1])), np.zeros(len(fractions), np.int64)
+        for group in random.permutation(len(fractions)):
+            places[group] = np.lexsort((held.sum(axis=1), held @ fractions[group]))[0]
+            held[places[group]] += fractions[group]
+        if (in_one_fold := ((held > 0).sum(axis=0) == 1).sum()) < fewest:
+            best, fewest = places, in_one_fold
+        if fewest == unavoidable:
+            break
+    return best
+
+
+def _different(manifest: Manifest, rows: Rows, repeats: int, seed: int) -> list[Split]:
     """With few groups chance repeats a split, which then counts twice. Each is used as rarely as can be."""
     splits: list[Split] = []
     uses: Counter[bytes] = Counter()
@@ -133,13 +175,21 @@ def _different(split: Callable[[Generator], Split], repeats: int, seed: int) -> 
     for repeat in range(repeats):
         random = default_rng([seed, REPEAT, repeat])
         for _ in range(ATTEMPTS):
-            if uses[(candidate := split(random)).key] < allowed:
+            candidate = _train_and_validation(manifest, rows, random)
+            if uses[candidate.validation.tobytes()] < allowed:
                 break
         else:
             allowed += 1
-        uses[candidate.key] += 1
-        splits.append(candidate)
-    return tuple(splits)
+        uses[candidate.validation.tobytes()] += 1
+        splits.append(replace(candidate, repeat=repeat))
+    return splits
+
+
+def _without(manifest: Manifest, rows: Rows, test: Rows) -> Rows:
+    """`rows` without the groups of `test` and its copies."""
+    if manifest.is_grouped:
+        rows = rows[~np.isin(manifest.group_numbers[rows], manifest.group_numbers[test])]
+    return _apart_from(manifest, rows, test)
 
 
 def _train_and_validation(manifest: Manifest, rows: Rows, random: Generator) -> Split:

@@ -1,9 +1,9 @@
 """The settings by which a suite fits every method's views and optimiser to its tiles and its length."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -11,6 +11,9 @@ from bench.interfaces.settings import ProperFraction, Settings
 from bench.training.optim import adamw
 from bench.transforms.colour import random_hed_jitter
 from bench.transforms.geometry import random_horizontal_flip, random_resized_crop, random_symmetry
+
+OF_ADAMW = ("learning_rate", "warmup", "weight_decay")
+"""A suite's values for these suit AdamW alone."""
 
 
 class Recipe(Settings):
@@ -40,7 +43,9 @@ class Recipe(Settings):
             return random_hed_jitter(images, self.hed_scale, self.hed_shift)
         return own(images) if own else images
 
-    def adamw(self, model: nn.Module, batch_size: int, betas: tuple[float, float] = (0.9, 0.999)) -> Optimizer:
+    def adamw(
+        self, model: nn.Module, batch_size: int, betas: tuple[float, float] = (0.9, 0.999)
+    ) -> Optimizer:
         assert self.learning_rate is not None
         return adamw(model, self.learning_rate * batch_size / 256, self.weight_decay or 0, betas)
 
@@ -48,3 +53,13 @@ class Recipe(Settings):
 class TwoViewRecipe(Recipe):
     view_size: PositiveInt | None = None
     """The side of the views in training. Smaller ones pay for the second. Evaluation sees whole tiles."""
+
+
+class SuiteRecipe(TwoViewRecipe):
+    """Each value that is not at its default replaces the default of every method that has the setting."""
+
+    @model_validator(mode="after")
+    def _suits_the_optimiser(self) -> Self:
+        if self.optimiser == "adamw" and self.learning_rate is None:
+            raise ValueError("AdamW needs a learning_rate, since a method's own may be that of SGD")
+        return self
