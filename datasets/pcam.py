@@ -11,12 +11,14 @@ from PIL import Image
 from bench import Archive, BenchError, Dataset, DatasetInfo, Sample, register
 from bench.errors import some
 from bench.tiles.folders import SPLITS, images_in, innermost, named_folders
+from bench.tiles.ids import slide_name
 from bench.tiles.tables import read_table
 
 from .zenodo import NOT_THE_ARCHIVE, zenodo
 
 ORIGINAL_TILES = 327_680
 PREFIX = "camelyonpatch_level_2_split_"
+CLASSES = ("normal", "tumor")
 PARTS = ("train", "valid", "test")
 # The dataset's own README has the md5 sums of valid and test the wrong way round.
 FILES = (
@@ -40,7 +42,7 @@ class PatchCamelyon(Dataset):
         disease="breast cancer",
         organ="lymph node",
         microns_per_pixel=0.97,
-        classes=("normal", "tumor"),
+        classes=CLASSES,
         licence="CC0",
         citation="Veeling et al., MICCAI 2018, doi:10.1007/978-3-030-00934-2_24; "
         "Ehteshami Bejnordi et al., JAMA 318(22), 2017, doi:10.1001/jama.2017.14585",
@@ -57,7 +59,7 @@ class PatchCamelyon(Dataset):
     def samples(self, root: Path) -> Sequence[Sample]:
         folder = innermost(root, "pcam") or root  # torchvision adds this level
         if any(folder.glob(f"{PREFIX}*.h5*")):
-            return list(self._original(folder))
+            return list(original(folder, PARTS, with_slides=any(folder.glob(f"{PREFIX}*_meta.csv"))))
         samples = [
             Sample(path.relative_to(root).as_posix(), path, label, split=SPLITS[split])
             for split, part in named_folders(folder, list(SPLITS))
@@ -69,22 +71,6 @@ class PatchCamelyon(Dataset):
             raise BenchError(f"{root} has no {min(missing)} images. It should hold {self.info.layout}.")
         return samples
 
-    def _original(self, folder: Path) -> Iterator[Sample]:
-        with_slides = any(folder.glob(f"{PREFIX}*_meta.csv"))
-        endings = ("x.h5", "y.h5", "meta.csv") if with_slides else ("x.h5", "y.h5")
-        names = [f"{PREFIX}{part}_{ending}" for part in PARTS for ending in endings]
-        if missing := [name for name in names if not (folder / name).is_file()]:
-            raise BenchError(f"{folder} lacks {some(missing)}. Put them there, and unpack any .gz file.")
-        for part in PARTS:
-            x, y, meta = (folder / f"{PREFIX}{part}_{ending}" for ending in ("x.h5", "y.h5", "meta.csv"))
-            tiles, labels = _array(x, "x"), _array(y, "y")[:].ravel().tolist()
-            slides = _slides(meta) if with_slides else [None] * len(labels)
-            if not len(tiles) == len(labels) == len(slides) or set(labels) - {0, 1}:
-                raise BenchError(f"The {part} files in {folder} do not belong together. Fetch them again.")
-            for row, (label, slide) in enumerate(zip(labels, slides, strict=True)):
-                image = partial(_picture, tiles, row)
-                yield Sample(f"{part}/{row}", image, self.info.classes[label], slide, SPLITS[part], x)
-
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
         if samples[0].container and len(samples) == ORIGINAL_TILES:
             return ()
@@ -92,6 +78,28 @@ class PatchCamelyon(Dataset):
         kind = "" if samples[0].container else f" as {'JPEG' if lossy else 'image'} files"
         size = f"{len(samples):,} tiles where the original has {ORIGINAL_TILES:,}"
         return [f"pcam: a copy{kind}, with {size}. {NOT_THE_ARCHIVE}"]
+
+
+def original(folder: Path, parts: Sequence[str], *, with_slides: bool) -> Iterator[Sample]:
+    """From the HDF5 files."""
+    endings = ("x.h5", "y.h5", "meta.csv") if with_slides else ("x.h5", "y.h5")
+    names = [f"{PREFIX}{part}_{ending}" for part in parts for ending in endings]
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise BenchError(f"{folder} lacks {some(missing)}. Put them there, and unpack any .gz file.")
+    for part in parts:
+        x, y, meta = (folder / f"{PREFIX}{part}_{ending}" for ending in ("x.h5", "y.h5", "meta.csv"))
+        tiles, labels = _array(x, "x"), _array(y, "y")[:].ravel().tolist()
+        slides = _slides(meta) if with_slides else [None] * len(labels)
+        if not len(tiles) == len(labels) == len(slides) or set(labels) - {0, 1}:
+            raise BenchError(f"The {part} files in {folder} do not belong together. Fetch them again.")
+        for row, (label, slide) in enumerate(zip(labels, slides, strict=True)):
+            image = partial(_picture, tiles, row)
+            yield Sample(f"{part}/{row}", image, CLASSES[label], slide, SPLITS[part], x)
+
+
+def slide_id(name: str) -> str:
+    """As Camelyon16 names it: `camelyon16_train_tumor_104` is `tumor_104`."""
+    return re.sub(r"^camelyon16_(train_)?", "", slide_name(name))
 
 
 def _array(path: Path, key: str) -> Any:
@@ -108,6 +116,4 @@ def _picture(tiles: Any, row: int) -> Image.Image:
 
 
 def _slides(meta: Path) -> Sequence[str | None]:
-    """As Camelyon16 names them: `camelyon16_train_tumor_104` is `tumor_104`."""
-    rows = read_table(meta, "wsi")
-    return [re.sub(r"^camelyon16_(train_)?", "", row.cells["wsi"].lower()) for row in rows]
+    return [slide_id(row.cells["wsi"]) for row in read_table(meta, "wsi")]

@@ -100,6 +100,8 @@ class Dataset(Plugin):
     """Lists samples. It decodes nothing."""
 
     info: ClassVar[DatasetInfo]
+    takes_file: ClassVar[bool] = False
+    """Whether `root` may also be a file, such as a table of its images."""
 
     def samples(self, root: Path) -> Iterable[Sample]:
         """`root` is the folder given to `bench data add`; a synthetic dataset ignores it."""

@@ -143,7 +143,7 @@ def _prepared(dataset: type[Dataset], root: Path) -> Path:
         raise BenchError(f"{dataset.name} is generated and needs no folder. Use it as it is.")
     if dataset.name in custom.names():
         raise BenchError(f"You have added other data as {dataset.name}. Register another name.")
-    if not root.is_dir():
+    if not root.is_dir() and not dataset.takes_file:
         raise BenchError(f"{root} is not a folder. {_expects(dataset)}")
     return dataset().prepare(root, home() / "tiles" / dataset.name)
 
