@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from bench import BenchError
 from bench.errors import some
+from bench.storage import content_hash
 from bench.tiles.folders import entries, files_in, images_in
 from bench.tiles.ids import number_in
 from bench.tiles.tables import Row, read_table
@@ -65,7 +67,8 @@ def read_fields(root: Path) -> Iterator[Field]:
             if name not in tables:
                 raise BenchError(f"{image} has no table of nuclei. Put {image.stem}.csv in {csv}.")
             box = tuple(int(named[side]) for side in ("left", "top", "right", "bottom"))
-            yield Field(image, tables[name], named["slide"], box, _nuclei(tables[name]))
+            version = content_hash(tables[name])
+            yield Field(image, tables[name], named["slide"], box, _nuclei(tables[name], version))
         if alone := sorted(tables[name].name for name in tables.keys() - images.keys()):
             raise BenchError(f"{rgb} has no picture for {some(alone)}. Put it there, or remove the table.")
 
@@ -88,7 +91,9 @@ def _by_name(files: Iterable[Path]) -> dict[str, Path]:
     return found
 
 
-def _nuclei(table: Path) -> tuple[Nucleus, ...]:
+@lru_cache(maxsize=4096)
+def _nuclei(table: Path, version: str) -> tuple[Nucleus, ...]:
+    """Remembered for each `version` of the table, since two datasets read the same ones."""
     nuclei = []
     for row in read_table(table, "super_classification", lambda name: name if name in BOX else None):
         given = row.cells["super_classification"]
@@ -102,6 +107,7 @@ def _nuclei(table: Path) -> tuple[Nucleus, ...]:
 
 
 def _pixel(table: Path, row: Row, side: str) -> int:
-    if (number := number_in(row.cells.get(side, ""))) is None:
+    cell = row.cells.get(side, "")
+    if (number := int(cell) if cell.isdecimal() else number_in(cell)) is None:
         raise BenchError(f"{table}, line {row.line}: {side} is not a number. Restore the file.")
     return round(number)

@@ -88,7 +88,7 @@ def original(folder: Path, parts: Sequence[str], *, with_slides: bool) -> Iterat
         raise BenchError(f"{folder} lacks {some(missing)}. Put them there, and unpack any .gz file.")
     for part in parts:
         x, y, meta = (folder / f"{PREFIX}{part}_{ending}" for ending in ("x.h5", "y.h5", "meta.csv"))
-        tiles, labels = _array(x, "x"), _array(y, "y")[:].ravel().tolist()
+        tiles, labels = array(x, "x"), array(y, "y")[:].ravel().tolist()
         slides = _slides(meta) if with_slides else [None] * len(labels)
         if not len(tiles) == len(labels) == len(slides) or set(labels) - {0, 1}:
             raise BenchError(f"The {part} files in {folder} do not belong together. Fetch them again.")
@@ -102,7 +102,7 @@ def slide_id(name: str) -> str:
     return re.sub(r"^camelyon16_(train_)?", "", slide_name(name))
 
 
-def _array(path: Path, key: str) -> Any:
+def array(path: Path, key: str) -> Any:
     import h5py
 
     try:

@@ -1,12 +1,12 @@
 """PatchCamelyon's test tiles with their slide and hospital, from the original files or from a table."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from bench import Archive, BenchError, Dataset, Sample, register
-from bench.cache import digest
 from bench.errors import some
 from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.tables import LABELS, filled, kind_of, read_listing
@@ -15,13 +15,14 @@ from bench.tiles.ids import usual_spellings, value_key
 from bench.tiles.tables import read_table
 
 from .camelyon_files import REFERENCE, WITHDRAWN
-from .pcam import CLASSES, FILES, PREFIX, PatchCamelyon, original, slide_id
+from .pcam import CLASSES, FILES, PREFIX, PatchCamelyon, array, original, slide_id
 from .zenodo import NOT_THE_ARCHIVE, zenodo
 
 TABLE = "tiles.csv"
 HOSPITAL_HEADINGS = ("hospital", "centre", "center")
-TRANSCRIBED = "550d3bf678dcdaba1656c532b2b2c02c"
-"""Of the ids in the one table that is known to have been transcribed."""
+ORIGINAL_TILES = 32_768
+TRANSCRIBED = "bd7b46c94a0ad8b17626790157a7c47ead0a5a345f5c92a86e06ee4c4ff6af96"
+"""A hash of the ids in the one table that is known to have been transcribed."""
 TEST_FILES = tuple(zenodo(2546921, PREFIX + name, *rest) for name, *rest in FILES if name.startswith("test"))
 
 
@@ -58,12 +59,14 @@ class PatchCamelyonHospitals(Dataset):
         )
 
     def caveats(self, samples: Sequence[Sample]) -> Sequence[str]:
-        if samples[0].container:
-            return ()
+        if file := samples[0].container:
+            count = len(array(file, "x"))
+            size = f"{count:,} test tiles where the original has {ORIGINAL_TILES:,}"
+            return [] if count == ORIGINAL_TILES else [f"{self.name}: a copy with {size}. {NOT_THE_ARCHIVE}"]
         ids = sorted((PurePosixPath(one.origin).stem, one.group, one.columns["hospital"]) for one in samples)
         source = "come from a table, not from PCam's own metadata"
-        if digest(ids) == TRANSCRIBED:
-            source = "were transcribed by a language model from a public copy of PCam's metadata"
+        if hashlib.sha256(repr(ids).encode()).hexdigest() == TRANSCRIBED:
+            source = "were transcribed by a model from a public copy of PCam's metadata"
         lossy = any(sample.origin.lower().endswith((".jpg", ".jpeg")) for sample in samples)
         return [
             f"{self.name}: a copy of {len(samples):,} test tiles as {'JPEG' if lossy else 'image'} files, "

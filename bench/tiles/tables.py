@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -34,12 +35,12 @@ def read_table(path: Path, key: str, role_of: Callable[[str], str | None] | None
 
     text = _read(path)
     candidates = []
-    for separator in SEPARATORS:
+    for separator in (mark for mark in SEPARATORS if mark in text or mark == SEPARATORS[0]):
         with suppress(BenchError):  # quotes need not make sense under a separator that is not the file's
             for line, cells in islice(_rows(path, text, separator), HEADER_WITHIN):
-                headings = [heading(cell) for cell in cells]
-                splits_cleanly = not any(mark in cell for cell in cells[:1] for mark in SEPARATORS)
-                if key in roles(headings) and (len(cells) > 1 or splits_cleanly):
+                if len(cells) == 1 and any(mark in cells[0] for mark in SEPARATORS):
+                    continue
+                if key in roles(headings := [heading(cell) for cell in cells]):
                     candidates.append((separator, line, headings))
     if not candidates:
         raise BenchError(
@@ -110,5 +111,6 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         raise BenchError(f"{path}, line {reader.line_num}: {error}. Look for an open quote.") from error
 
 
+@lru_cache(maxsize=4096)
 def heading(cell: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).casefold()))
