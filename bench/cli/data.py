@@ -146,6 +146,8 @@ def _print(summary: "DatasetSummary") -> None:
     if summary.columns:
         listed = some((f"{name} ({count:,})" for name, count in summary.columns.items()), 20)
         console.print(f"\nColumns, with the number of values in each: {listed}")
+    if about.tuning_hospitals:
+        console.print(f"Hospitals that are trained on and never scored: {', '.join(about.tuning_hospitals)}")
     console.print(
         f"\nDuplicates: {summary.duplicates:,}; across splits: {summary.duplicates_across_splits:,}"
     )
@@ -158,6 +160,13 @@ def _print(summary: "DatasetSummary") -> None:
             console.print(f"{title}: {text}")
     for caveat in summary.caveats:
         console.print(caveat)
+    if summary.classes_in_one_group:
+        console.print(
+            f"\nWarning: a class that rests on one {about.group_kind} is never both trained and tested on: "
+            f"{some(summary.classes_in_one_group, 20)}. "
+            f"Add tiles of another {about.group_kind}, or leave the class out.",
+            soft_wrap=True,
+        )
     if summary.question:
         console.print(f"\n{summary.question}", soft_wrap=True)
 

@@ -112,7 +112,7 @@ def command(
     if (group := process_group()) and group.rank:
         return  # rank 0 has the results
     if json:
-        print_json([record.to_json() for record in results])
+        print_json(_with_skipped_targets(results))
     else:
         print_pooled(stdout(), results, out)
         if sweep:
@@ -126,6 +126,14 @@ def command(
         note(f"Error: {failure}")
         mistakes = all(isinstance(error, bench.BenchError) for error in failure.failures.values())
         raise typer.Exit(2 if mistakes else 1)
+
+
+def _with_skipped_targets(results: "bench.Results") -> list[dict[str, Any]]:
+    """The document is a list of records, so their notes are where a program can learn what it lacks."""
+    from bench.engine.run import TARGET
+
+    notes = [f"Skipped {name}: {why}" for name, why in results.skipped.items() if name.startswith(TARGET)]
+    return [record.model_copy(update={"notes": (*record.notes, *notes)}).to_json() for record in results]
 
 
 def _seeds(texts: list[str]) -> list[int]:

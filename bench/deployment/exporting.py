@@ -32,7 +32,7 @@ from bench.steps.evaluate import BestOfEach
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
 from bench.storage import Place
-from bench.tiles.catalogue import is_ready, open_dataset, require_added
+from bench.tiles.catalogue import never_added, open_dataset, require_added
 from bench.tiles.registrations import dataset_files
 from bench.training.hardware import choose_hardware
 
@@ -75,9 +75,7 @@ def export_model(
     require_added((*plan.sources, *plan.targets))
     kept_out = resolve(DATASETS, keep_out, "keep-out") if keep_out else ()
     outputs = claim_export(folder, plan, dtype, [dataset.name for dataset in kept_out], overwrite)
-    others = list(kept_out) or list(filter(is_ready, map(DATASETS.get, plan.suite.targets)))
-    if not kept_out and plan.targets and plan.targets[0].name not in (dataset.name for dataset in others):
-        others = []  # its run did not have the suite's targets
+    others = kept_out or _suites_targets(plan)
     held_out = {dataset.name: dataset for dataset in (*others, *plan.targets)}
     # An export runs in fp32, so its head is fitted on such features.
     exact = plan.suite.model_copy(update={"fast_features": False})
@@ -115,6 +113,17 @@ def export_model(
     )
     write_bundle(outputs, folder, about, encoder, head, study.spec.method, needed)
     return folder
+
+
+def _suites_targets(plan: Plan) -> list[type[Dataset]]:
+    """Those that the model's run is taken to have kept out of its pretraining."""
+    targets = list(map(DATASETS.get, plan.suite.targets))
+    if not plan.sources or any(one.name not in (kind.name for kind in targets) for one in plan.targets):
+        return []  # it has no pretraining, or its run did not have the suite's targets
+    absent = never_added(targets, plan.sources)
+    for dataset, reason in absent.items():
+        note(f"Skipped the target {dataset.name}: {reason}")
+    return [dataset for dataset in targets if dataset not in absent]
 
 
 def _pretrained(model: Model, context: Context) -> Weights:

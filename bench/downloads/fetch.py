@@ -105,7 +105,7 @@ def _resolve(name: str | type[Dataset], folder: Place | None) -> tuple[type[Data
     if dataset.info.synthetic:
         raise BenchError(f"{dataset.name} is generated and needs no download. Use it as it is.")
     if not (archive := dataset.info.archive):
-        raise BenchError(f"{dataset.name} has no public download. {how_to_get(dataset)}")
+        raise BenchError(f"bench knows no download of {dataset.name}. {how_to_get(dataset)}")
     return dataset, archive, Path(folder or home() / "data").expanduser().absolute() / archive.folder
 
 

@@ -25,6 +25,7 @@ from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
+from bench.tiles.catalogue import never_added
 
 LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")
@@ -85,6 +86,8 @@ class Plan:
     targets: tuple[type[Dataset], ...]
     held_out: tuple[type[Dataset], ...]
     """The datasets whose test tiles are not pretrained on. In a run, its targets."""
+    skipped_targets: Mapping[str, str]
+    """The suite's that are not on this machine, each with what to tell the user."""
     seeds: tuple[int, ...]
     broken: Mapping[str, ImportFailed]
     """Methods' files that did not import."""
@@ -177,6 +180,10 @@ def make_plan(
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
     targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
+    skipped = never_added(targets, sources)
+    if target is not None or len(skipped) == len(targets):
+        skipped = {}  # the run then stops, and names what is missing
+    targets = tuple(kind for kind in targets if kind not in skipped)
     if target is not None:
         flags["target"] = ",".join(map(as_shared, targets))
     return Plan(
@@ -191,6 +198,7 @@ def make_plan(
         sources=sources,
         targets=targets,
         held_out=targets,
+        skipped_targets={kind.name: reason for kind, reason in skipped.items()},
         seeds=seeds,
         broken=broken,
         flags=flags,

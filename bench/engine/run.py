@@ -33,6 +33,8 @@ from bench.tiles.catalogue import how_to_get, is_ready, require_added
 from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
 
 EXECUTORS = ("slurm", "local")
+TARGET = "the target "
+"""Stands before a dataset's name among what a run has skipped."""
 
 
 class RunFailed(Exception):
@@ -76,7 +78,8 @@ def run(
     """Runs each protocol for each method and for the floors, computing only what is not cached.
 
     Without `method` or `protocol`, the suite's defaults run. `evaluation` is `--eval`, and `settings` takes
-    the keys of `--set`. `sweep` gives a list of values for a method's key, and `seed` may be a list.
+    the keys of `--set`. `sweep` gives a list of values for a method's key, and `seed` may be a list. Without
+    `target`, a target of the suite that has not been added is skipped, and named in the results' `skipped`.
 
     Each record is written under `out` as soon as it is known, plots under `out`/plots
     and loss curves under `out`/curves; with `out=None`, nothing is. Raises BenchError for a mistake in the
@@ -99,6 +102,8 @@ def run(
             context = Context.on(with_world_size(on_this_machine(hardware)))
         context.output = None if out is None else Output.made(Path(out), tensorboard)
         require_added(dict.fromkeys((*plan.sources, *plan.targets)))
+        if plan.skipped_targets:
+            note(f"Going on without the targets that have not been added: {', '.join(plan.skipped_targets)}.")
         graph = Graph(plan, context)
         for node in graph.data:
             context.get(node)
@@ -155,7 +160,7 @@ def _results(graph: Graph) -> Results:
     failures: dict[str, Exception] = dict(graph.plan.broken)
     for problem in graph.plan.broken.values():
         note(f"{problem}\nGoing on with the other methods.")
-    for subject, reason in graph.lacking_evaluations():
+    for subject, reason in _left_out(graph):
         results.skip(subject, reason)
     reruns: dict[str, str] = {}
     for _, experiments in groupby(graph.experiments, key=lambda one: one.study.protocol):
@@ -175,6 +180,13 @@ def _results(graph: Graph) -> Results:
     if failures:
         raise RunFailed(results, failures)
     return results
+
+
+def _left_out(graph: Graph) -> Iterator[tuple[str, str]]:
+    """What the run skips for all methods, and why."""
+    for name, reason in graph.plan.skipped_targets.items():
+        yield TARGET + name, reason
+    yield from graph.lacking_evaluations()
 
 
 def _computed(
@@ -256,9 +268,7 @@ def _looked_up(graph: Graph) -> Iterator[PlannedStep]:
         yield PlannedStep(step="load", subject=name, state="fails", advice=str(error))
     for node in walk([*graph.data, *graph.stores], seen):
         yield from look(node)
-    notices = [
-        PlannedStep(step="run", subject=s, state="skipped", advice=r) for s, r in graph.lacking_evaluations()
-    ]
+    notices = [PlannedStep(step="run", subject=s, state="skipped", advice=r) for s, r in _left_out(graph)]
     for experiment in graph.experiments:
         spec, subject = experiment.study.spec, experiment.subject
         for node in walk(experiment.roots, seen):

@@ -151,13 +151,24 @@ def _prepared(dataset: type[Dataset], root: Path) -> Path:
 def how_to_get(dataset: type[Dataset]) -> str:
     add = f"`bench data add {as_typed(dataset)} PATH`"
     if not (archive := dataset.info.archive):
-        return f"Run {add}. {_expects(dataset)}"
+        where = f"Its paper says where to get it: {dataset.info.citation}. " if dataset.info.citation else ""
+        return f"{where}Run {add}. {_expects(dataset)}"
     fetch = f"`bench data fetch {as_typed(dataset)}` ({decimal(archive.size)})"
     return f"Run {fetch} or, if you have it, {add}. {_expects(dataset)}"
 
 
 def is_ready(dataset: type[Dataset]) -> bool:
     return dataset.info.synthetic or is_registered(dataset.name)
+
+
+def never_added(
+    targets: Sequence[type[Dataset]], sources: Sequence[type[Dataset]]
+) -> dict[type[Dataset], str]:
+    """Those of a suite's targets that can be skipped, each with what to tell the user. A source cannot."""
+    needed = {*(source.name for source in sources), *custom.names()}  # one's own were all added once
+    absent = [target for target in targets if not is_ready(target) and target.name not in needed]
+    unchecked = ", so no source was checked for its test tiles" if sources else ""
+    return {one: f"It has not been added{unchecked}. {how_to_get(one)}" for one in absent}
 
 
 def require_added(datasets: Iterable[type[Dataset]]) -> None:

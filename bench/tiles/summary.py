@@ -36,6 +36,8 @@ class DatasetSummary(Settings):
     splits: dict[str, int]
     classes_by_split: dict[str, dict[str, int]]
     groups: int | None
+    classes_in_one_group: tuple[str, ...]
+    """All tiles of such a class are of one patient or slide, so it is never both trained and tested on."""
     columns: dict[str, int]
     """Its other columns, each with the number of different values."""
     duplicates: int
@@ -74,6 +76,7 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
             for split, labels in parts.items()
         },
         groups=len(np.unique(manifest.group_numbers)) if manifest.is_grouped else None,
+        classes_in_one_group=_classes_in_one_group(manifest),
         columns={name: len(set(manifest.column(name).tolist()) - {""}) for name in manifest.columns},
         duplicates=len(manifest) - len(splits_of_picture),
         duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
@@ -83,6 +86,16 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
         fingerprint=manifest.fingerprint,
         caveats=opened.caveats,
         info=opened.dataset.info,
+    )
+
+
+def _classes_in_one_group(manifest: Manifest) -> tuple[str, ...]:
+    if not manifest.is_grouped:
+        return ()
+    return tuple(
+        label
+        for number, label in enumerate(manifest.classes)
+        if len(np.unique(manifest.group_numbers[manifest.labels == number])) == 1
     )
 
 

@@ -78,3 +78,13 @@ def test_a_later_format_is_refused(folder, home):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 3}))
     with pytest.raises(bench.BenchError, match=r"format version 3.*Upgrade"):
         bench.describe_dataset("pcam")
+
+
+def test_a_class_that_rests_on_one_patient_is_warned_of(cli):
+    for number in range(4):
+        toys.picture(number).save(f"{number}.png")
+    rows = "path,label,patient\n0.png,common,7\n1.png,common,8\n2.png,rare,7\n3.png,rare,{}\n"
+    for last, expected in [("007", ["rare"]), ("9", [])]:
+        Path("tiles.csv").write_text(rows.format(last))
+        assert ("Warning" in cli("data", "add", "mine", "tiles.csv").out) == bool(expected)
+        assert json.loads(cli("data", "info", "mine", "--json").out)["classes_in_one_group"] == expected
