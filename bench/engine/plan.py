@@ -25,7 +25,11 @@ from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
+<<<<<<< HEAD
 from bench.training.recipe import OF_ADAMW, Recipe
+=======
+from bench.tiles.catalogue import never_added
+>>>>>>> wt-data
 
 LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")
@@ -89,6 +93,8 @@ class Plan:
     targets: tuple[type[Dataset], ...]
     held_out: tuple[type[Dataset], ...]
     """The datasets whose test tiles are not pretrained on. In a run, its targets."""
+    skipped_targets: Mapping[str, str]
+    """The suite's that are not on this machine, each with what to tell the user."""
     seeds: tuple[int, ...]
     broken: Mapping[str, ImportFailed]
     """Methods' files that did not import."""
@@ -182,6 +188,10 @@ def make_plan(
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
     targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
+    skipped = never_added(targets, sources)
+    if target is not None or len(skipped) == len(targets):
+        skipped = {}  # the run then stops, and names what is missing
+    targets = tuple(kind for kind in targets if kind not in skipped)
     if target is not None:
         flags["target"] = ",".join(map(as_shared, targets))
     return Plan(
@@ -197,6 +207,7 @@ def make_plan(
         named_sources=named_sources,
         targets=targets,
         held_out=targets,
+        skipped_targets={kind.name: reason for kind, reason in skipped.items()},
         seeds=seeds,
         broken=broken,
         flags=flags,

@@ -38,6 +38,7 @@ class FineTuneRecipe(Settings):
     smallest_crop: PositiveFraction = 0.08
     symmetries: bool = False
     """The square's eight, in place of a flip."""
+    rand_augment: bool = True
     magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
     """Of RandAugment. `None` turns it off."""
     erasing: ProperFraction = 0.25
