@@ -25,11 +25,8 @@ from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
-<<<<<<< HEAD
-from bench.training.recipe import OF_ADAMW, Recipe
-=======
 from bench.tiles.catalogue import never_added
->>>>>>> wt-data
+from bench.training.recipe import OF_ADAMW, Recipe
 
 LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")

@@ -137,7 +137,7 @@ class FineTuning(Method):
         )
         flipped = random_symmetry(crops) if self.config.symmetries else random_horizontal_flip(crops)
         pixels, (mean, std) = (255 * flipped).round_(), self.colour
-        if self.config.rand_augment and self.config.magnitude is not None:
+        if self.config.magnitude is not None:
             pixels = rand_augment(pixels, self.config.magnitude, fill=mean)
         return [random_erase(pixels, self.config.erasing, mean, std).round_().clamp_(0, 255).byte()]
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from bench.interfaces.settings import PositiveFraction, ProperFraction, Settings
 
@@ -38,7 +38,11 @@ class FineTuneRecipe(Settings):
     smallest_crop: PositiveFraction = 0.08
     symmetries: bool = False
     """The square's eight, in place of a flip."""
-    rand_augment: bool = True
     magnitude: Annotated[float, Field(ge=0, le=10)] | None = 9
-    """Of RandAugment. `None` turns it off."""
+    """Of RandAugment. `None`, or "none" in a suite, turns it off."""
     erasing: ProperFraction = 0.25
+
+    @field_validator("magnitude", mode="before")
+    @classmethod
+    def _none_in_toml(cls, value: object) -> object:
+        return None if isinstance(value, str) and value.lower() == "none" else value

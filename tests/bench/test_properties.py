@@ -20,7 +20,7 @@ from bench.evaluation.predictions import COLUMNS
 from bench.methods.mae import patchify, unpatchify
 from bench.results.files import write_bundle, write_record
 from bench.slides.regions import read_regions
-from bench.tiles.splits import monte_carlo, with_fewer_labels
+from bench.tiles.splits import with_fewer_labels
 
 SCALARS = st.booleans() | st.integers(-(2**53), 2**53) | st.floats(-1e300, 1e300) | st.text()
 JSON = st.recursive(
@@ -35,13 +35,14 @@ JSON = st.recursive(
 )
 def test_fractions_are_nested_keep_every_class_and_leave_the_test_tiles(counts, fractions, seed):
     manifest = toys.manifest(np.repeat(range(len(counts)), counts))
-    [whole] = splits = monte_carlo("x", manifest, 1, seed)
+    [whole] = splits = toys.folds(manifest, seed=seed)[:1]
     cuts = [with_fewer_labels(manifest, splits, fraction, seed)[0] for fraction in sorted(fractions)]
     for fewer, more in pairwise([*cuts, whole]):
         assert set(fewer.train) <= set(more.train)
         assert set(fewer.validation) <= set(more.validation)
         assert set(manifest.labels[fewer.train]) == set(range(len(counts)))
         assert np.array_equal(fewer.test, whole.test)
+        assert all(set(fold.labelled) <= set(fewer.labelled) for fold in fewer.inner)
 
 
 @given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 6))

@@ -112,9 +112,13 @@ def probe():
         regression, scores = LogisticRegression(max_iter=1000, warm_start=True), []
         for c in ProbeRecipe().cs:
             regression.set_params(C=c).fit(standard[fit], labels[fit])
-            chosen_by = balanced_accuracy_score(labels[validation], regression.predict(standard[validation]))
-            scores.append((chosen_by, regression.score(standard[test], labels[test])))
-        return max(scores, key=lambda pair: pair[0])[1]
+            scores.append(
+                balanced_accuracy_score(labels[validation], regression.predict(standard[validation]))
+            )
+        known = np.union1d(fit, validation)
+        standard = StandardScaler().fit(features[known]).transform(features.numpy())
+        regression.set_params(C=ProbeRecipe().cs[np.argmax(scores)]).fit(standard[known], labels[known])
+        return regression.score(standard[test], labels[test])
 
     return lambda: np.mean([repeat(*draw) for draw in draws])
 

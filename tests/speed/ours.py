@@ -101,7 +101,7 @@ def probe(device):
         predicted = found.probabilities.argmax(dim=1).cpu().numpy()
         return (predicted == labels[draw.test]).mean()
 
-    return lambda: np.mean([repeat(Split(*draw)) for draw in draws])
+    return lambda: np.mean([repeat(Split(*draw, inner=(Split(*draw),))) for draw in draws])
 
 
 def features(name, dataset, device, precision):

@@ -17,6 +17,7 @@ from bench.registry import DATASETS, METHODS
 from bench.steps.data import Select, Store
 from bench.suites.suite import load_suite
 from bench.tiles.manifest import Manifest
+from bench.tiles.splits import cross_validation
 from bench.training.hardware import Hardware
 from bench.transforms.preprocess import Preprocess, to_float
 
@@ -127,6 +128,11 @@ def manifest(labels, groups=None, splits=None):
         pixels=np.arange(len(labels)).astype(str),
         slides=np.array(blank),
     )
+
+
+def folds(manifest, repeats=1, seed=0, count=5):
+    rows = np.flatnonzero(manifest.labels >= 0)
+    return cross_validation(manifest, rows, rows, count, repeats, seed)
 
 
 def build(name, suite=SUITE, seed=0, facts=None, **settings):

@@ -52,7 +52,7 @@ def test_the_manual_s_evaluator_agrees_with_scikit_learn_and_stands_beside_the_p
     [step] = toys.steps(planned, Evaluate)
     features, splits = np.load(planned.context.get(step.features)), planned.context.get(step.splits)
     labels = splits.manifest.labels
-    for split, ours in zip(splits.repeats, record.metrics["balanced_accuracy"].values, strict=True):
+    for split, ours in zip(splits.folds, record.metrics["balanced_accuracy"].values, strict=True):
         theirs = (
             NearestCentroid().fit(features[split.train], labels[split.train]).predict(features[split.test])
         )
@@ -127,7 +127,7 @@ def test_a_held_out_hospital_reaches_neither_the_classifier_nor_pretraining_nor_
     for name, fold in zip("ABC", cell.evaluation.folds, strict=True):
         splits, pretraining = get(fold.splits), fold.features.model
         column = splits.manifest.column("hospital")
-        for split in splits.repeats:
+        for split in splits.folds:
             assert set(column[split.test]) == {name}
             assert name not in column[[*split.train, *split.validation]]
         for step in (pretraining, pretraining.lr.probes[0].features.model):
@@ -195,7 +195,7 @@ def test_the_source_s_fingerprint_is_that_of_the_tiles_that_were_pretrained_on()
 def test_folds_train_on_all_other_groups_whatever_the_source():
     lab = hospitals()
     planned = toys.graph(toys.Linear, lab, lab, "./folds.py", settings=BY_HOSPITAL)
-    repeats = [planned.context.get(step.splits).repeats[0] for step in toys.steps(planned, Evaluate)]
+    repeats = [planned.context.get(step.splits).folds[0] for step in toys.steps(planned, Evaluate)]
     assert [len(split.train) + len(split.validation) for split in repeats] == [48] * 3
     assert toys.run(toys.Linear, lab, lab, holding_out("A"), evaluation="finetune")
 
@@ -212,7 +212,7 @@ def test_an_evaluator_can_spoil_nothing_for_the_next_repeat_or_evaluator():
     [step] = toys.steps(planned, Evaluate)
     planned.context.get(step)
     assert seen == [(False, True)] * 2
-    assert all(split.train.any() for split in planned.context.get(step.splits).repeats)
+    assert all(split.train.any() for split in planned.context.get(step.splits).folds)
 
 
 def test_a_file_that_an_evaluator_reads_counts_by_its_content():

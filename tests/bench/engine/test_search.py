@@ -1,10 +1,13 @@
+import math
+
 import pytest
 
 import toys
+from bench.steps import search as searching
 
 pytestmark = pytest.mark.usefixtures("one_floor")
 
-SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
+SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5, "search.further": 0}
 
 
 def test_the_best_trial_sets_the_rate_and_a_diverged_one_loses():
@@ -48,3 +51,25 @@ def test_supervised_trials_do_not_learn_the_labels_that_judge_them():
         60,
         72,
     ]
+
+
+@pytest.mark.parametrize(
+    ("peak", "tried", "chosen"),
+    [
+        (4, [1, 4, 16], 4),
+        (16, [1, 4, 16, 64], 16),
+        (0.25, [0.0625, 0.25, 1, 4, 16], 0.25),
+        (1e-9, [0.0625, 0.25, 1, 4, 16], 0.0625),
+    ],
+)
+def test_it_goes_on_past_an_edge_and_all_seeds_share_it(monkeypatch, peak, tried, chosen):
+    def score(probe, context):
+        return 1 / (1 + abs(math.log(context.get(probe.features.model).config.learning_rate / 0.01 / peak)))
+
+    monkeypatch.setattr(searching, "_score", score)
+    method, seen = toys.spy()
+    records = [r for r in toys.run(method, settings=SEARCH | {"search.further": 2}, seed=[0, 1]) if r.source]
+    assert len(seen) == 3 * len(tried) + 2 * 6
+    for record in records:
+        assert (list(record.provenance.search.factors), record.provenance.search.chosen) == (tried, chosen)
+        assert record.provenance.config["method"]["learning_rate"] == pytest.approx(0.01 * chosen)

@@ -6,10 +6,13 @@ import pytest
 import torch
 from torch import nn
 
+import bench
 import toys
 from bench import EncoderTask, Setup
 from bench.evaluation import finetune
+from bench.evaluation.classifier import StandardisedLinear
 from bench.evaluation.finetune import FineTuning, classify, fine_tune
+from bench.evaluation.logistic import Classifier
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.tiles.splits import Split
 from bench.tiles.store import TileStore
@@ -125,3 +128,48 @@ def test_few_tiles_get_more_epochs():
 def test_divergence_names_the_cure():
     with pytest.raises(loop.Diverged, match=r"Lower finetune\.learning_rate"):
         tuned(toys.build("mae").encoder(), learning_rate=1e30)
+
+
+def test_the_probe_s_standardising_folds_into_the_head():
+    features = torch.tensor([[-1.0], [7.0]])  # mean 3, std 4
+    head = StandardisedLinear(Classifier(torch.tensor([[0.5]]).double(), torch.tensor([-0.5])), features)
+    assert (head.weight.item(), head.bias.item()) == (2, 1)
+    assert (head.folded().weight.item(), head.folded().bias.item()) == (0.5, -0.5)
+    assert head(features).flatten().tolist() == [-1, 3]
+
+
+def from_probe(target, method="resnet-random", **recipe):
+    recipe = {"start": "probe", "drop_path": 0, "layer_decay": 1} | recipe
+    settings = {f"finetune.{key}": value for key, value in recipe.items()} | {"repeats": 1, "folds": 2}
+    return toys.run(method, target=target, evaluation="probe,finetune", settings=settings)
+
+
+@pytest.mark.parametrize("groups", [8, 2])  # with two, a fold has no validation tiles and must train
+def test_at_a_rate_of_zero_it_gives_the_probe_s_predictions(monkeypatch, groups):
+    toys.keep_floors(monkeypatch)
+    target = toys.dataset("lab", toys.samples(3, groups, each=24, tested=0))
+    probe, tuned = from_probe(target, learning_rate=0)
+    assert np.array_equal(probe.predictions.predicted, tuned.predictions.predicted)
+    assert tuned.metrics["auc"].mean == pytest.approx(probe.metrics["auc"].mean)
+    assert tuned.chosen["epoch"] == [0 if groups == 8 else 2]
+
+
+def test_the_chosen_epochs_run_on_all_labels_with_fixed_statistics_and_are_exported(monkeypatch):
+    toys.keep_floors(monkeypatch)
+    scores, runs = iter([0.5, 0.4, 0.9, 0.6]), []  # of the probe, then of each epoch
+    monkeypatch.setattr(finetune, "balanced_accuracy", lambda *_: next(scores))
+
+    def noting(task, *arguments):
+        runs.append((len(task.split.train), deepcopy(task.encoder), fine_tune(task, *arguments)))
+        return runs[-1][-1]
+
+    monkeypatch.setattr(finetune, "fine_tune", noting)
+    settings = {"finetune.start": "probe", "finetune.epochs": 3, "finetune.layer_decay": 1}
+    options = {"suite": toys.SUITE, "target": toys.TOY, "evaluation": "finetune", "settings": settings}
+    model = bench.load_model(bench.export_model("resnet-random", out="model", precision="fp32", **options))
+    assert [(tiles, tuning.config.epochs) for tiles, _, tuning in runs] == [(60, 3), (72, 2)]
+    (_, untouched, _), (_, start, last) = runs
+    assert same(untouched, start) and not same(start, last.best.encoder)
+    assert all(map(torch.equal, start.buffers(), last.best.encoder.buffers()))
+    tiles = toys.batch().tiles
+    torch.testing.assert_close(model.head(model.encoder(tiles)), last.best.eval()(tiles), atol=1e-3, rtol=0)

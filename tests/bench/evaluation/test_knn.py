@@ -9,7 +9,8 @@ from bench.evaluation import knn
 from bench.evaluation.recipes import KnnRecipe
 from bench.tiles.splits import Split
 
-SPLIT = Split(np.arange(300), np.arange(300, 450), np.arange(450, 600))
+INNER = Split(np.arange(300), np.arange(300, 450), np.arange(0))
+SPLIT = Split(INNER.train, INNER.validation, np.arange(450, 600), inner=(INNER,))
 
 
 def classify(features, labels, classes, split, recipe):
@@ -42,9 +43,9 @@ def test_it_agrees_with_scikit_learn_and_picks_k_on_validation(monkeypatch, devi
         (max(scores, key=scores.get), max(scores.values()))
     )
     assert ours.chosen["k"] > 1
-    np.testing.assert_allclose(
-        ours.probabilities, theirs[ours.chosen["k"]].predict_proba(centred[SPLIT.test]), atol=1e-4
-    )
+    centred -= centred[:450].mean(axis=0)
+    refitted = theirs[ours.chosen["k"]].fit(centred[:450], labels[:450])
+    np.testing.assert_allclose(ours.probabilities, refitted.predict_proba(centred[SPLIT.test]), atol=1e-4)
 
 
 def test_it_works_with_fewer_tiles_than_neighbours_and_no_validation():

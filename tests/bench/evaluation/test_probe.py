@@ -5,6 +5,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -16,7 +17,13 @@ from bench.evaluation.recipes import ProbeRecipe
 from bench.tiles.splits import Split
 
 CS = ProbeRecipe().cs
-SPLIT = Split(np.arange(400), np.arange(400, 600), np.arange(600, 3000))
+INNER = list(KFold(3).split(np.arange(600)))
+SPLIT = Split(
+    np.arange(400),
+    np.arange(400, 600),
+    np.arange(600, 3000),
+    inner=tuple(Split(train, validation, train[:0]) for train, validation in INNER),
+)
 
 
 def problem(classes):
@@ -82,13 +89,20 @@ def probed(features, labels, classes):
     return Probe(ProbeRecipe(cs=CS)).classify(FeatureTask(features, labels, classes, SPLIT, 0))
 
 
-def test_c_is_chosen_on_validation_without_a_look_at_test_rows():
+def test_c_is_chosen_by_inner_folds_and_refitted_without_a_look_at_test_labels():
     features, labels = problem(5)
-    predicted = [reference(features, labels, c).predict(features[SPLIT.validation].double()) for c in CS]
-    scores = [metrics.balanced_accuracy_score(labels[SPLIT.validation], each) for each in predicted]
-    features[SPLIT.test], labels[SPLIT.test] = torch.nan, 99
+    known = features[:600].double().numpy(), labels[:600]
+    models = [
+        make_pipeline(StandardScaler(), LogisticRegression(C=c, tol=1e-10, max_iter=10_000)) for c in CS
+    ]
+    scores = [
+        metrics.balanced_accuracy_score(known[1], cross_val_predict(m, *known, cv=INNER)) for m in models
+    ]
+    labels[SPLIT.test] = 99
     probe = probed(features, labels, 5)
     assert (probe.chosen["c"], probe.validation) == pytest.approx((CS[np.argmax(scores)], max(scores)))
+    theirs = models[np.argmax(scores)].fit(*known).predict_proba(features[SPLIT.test].double())
+    assert np.abs(probe.probabilities.numpy() - theirs).max() < 1e-3
 
 
 def test_shuffled_labels_fall_to_chance():

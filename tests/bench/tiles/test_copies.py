@@ -10,7 +10,6 @@ import toys
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.copies import SKETCH_BYTES, find_copies, sketch
-from bench.tiles.splits import monte_carlo
 
 
 def tissue(seed, side=64):
@@ -73,7 +72,7 @@ def test_copies_within_a_dataset_stay_on_one_side():
     manifest = open_dataset(DATASETS.get("lab")).manifest
     pictures = np.array([int(Path(origin).stem) % 24 for origin in manifest.origins])
     assert bench.describe_dataset("lab").duplicates == 48
-    for split in monte_carlo("lab", manifest, 3, 0):
+    for split in toys.folds(manifest):
         sides = [set(pictures[rows]) for rows in (split.train, split.validation, split.test)]
         assert all(sides) and sum(map(len, sides)) == 24
 

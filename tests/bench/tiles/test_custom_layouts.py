@@ -15,7 +15,6 @@ import bench
 import toys
 from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
-from bench.tiles.splits import monte_carlo
 from layouts import save
 
 PATIENTS, EACH = 8, 6
@@ -83,7 +82,7 @@ def assert_split_by_patient(manifest):
     patients = patients_in(manifest)
     assert len(set(zip(patients, manifest.group_numbers, strict=True))) == PATIENTS
     assert len(set(manifest.group_numbers)) == PATIENTS
-    for split in monte_carlo("lab", manifest, 3, 0):
+    for split in toys.folds(manifest):
         assert not set(patients[split.test]) & set(patients[np.concatenate([split.train, split.validation])])
 
 
@@ -329,7 +328,8 @@ def test_val_is_the_test_part_where_there_is_no_other(path, held_out, monkeypatc
         globals(), "fields", lambda p, t: plain(p, t) | {"part": held_out if p >= 6 else "train"}
     )
     manifest = folder(path)
-    for split in monte_carlo("lab", manifest, 2, 0):
+    planned = toys.graph("colour-histogram", target="lab")
+    for split in planned.context.get(planned.data[0]).folds:
         assert sorted(split.test) == list(np.flatnonzero(patients_in(manifest) >= 6))
 
 

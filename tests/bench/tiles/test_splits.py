@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import bench
 import toys
-from bench.tiles.splits import capped, monte_carlo, with_fewer_labels, with_fixed_test
+from bench.tiles.splits import capped, with_fewer_labels, with_fixed_test, with_test_rows
 
 # Each class lies in at least two groups, and some groups mix classes.
 GROUPED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=60).map(
@@ -19,28 +18,51 @@ GROUPED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 9)), max_size=60)
 
 
 @given(GROUPED, st.integers(0, 100))
-def test_groups_stay_on_one_side_and_every_class_is_fitted_and_tested(manifest, seed):
-    for draw in monte_carlo("x", manifest, 3, seed):
-        parts = (draw.train, draw.validation, draw.test)
-        assert sorted(np.concatenate(parts)) == list(range(len(manifest)))
-        assert not any(set(manifest.groups[a]) & set(manifest.groups[b]) for a, b in combinations(parts, 2))
-        assert set(manifest.labels[draw.train]) == set(manifest.labels[draw.test]) == {0, 1, 2}
+def test_each_repeat_tests_every_group_once_and_fits_every_class(manifest, seed):
+    folds = toys.folds(manifest, 2, seed)
+    for repeat in range(2):
+        tested = np.concatenate([fold.test for fold in folds if fold.repeat == repeat])
+        assert sorted(tested) == list(range(len(manifest)))
+    for fold in folds:
+        assert sorted([*fold.labelled, *fold.test]) == list(range(len(manifest)))
+        assert set(manifest.labels[fold.train]) == {0, 1, 2}
+        for split in (fold, *fold.inner):
+            assert set(split.labelled) <= set(fold.labelled)
+            for a, b in combinations((split.train, split.validation, fold.test), 2):
+                assert not set(manifest.groups[a]) & set(manifest.groups[b])
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(600) // 10])
+def test_folds_are_even_in_size_and_classes_and_differ_between_repeats(groups):
+    manifest = toys.manifest([0] * 400 + [1] * 150 + [2] * 50, groups)
+    folds = toys.folds(manifest, 3)
+    assert {tuple(np.bincount(manifest.labels[fold.test])) for fold in folds} == {(80, 30, 10)}
+    assert len({fold.test.tobytes() for fold in folds}) == 15
+    assert all(sorted(np.concatenate([i.validation for i in f.inner])) == list(f.labelled) for f in folds)
+
+
+def test_with_fewer_groups_than_folds_each_is_a_fold():
+    folds = toys.folds(toys.manifest([0, 1] * 6, np.arange(12) // 4))
+    assert sorted(fold.test.tolist() for fold in folds) == np.arange(12).reshape(3, 4).tolist()
+
+
+def fixed(manifest, repeats):
+    return with_test_rows(manifest, np.flatnonzero(manifest.is_test), np.arange(len(manifest)), repeats, 0)
 
 
 def test_a_fixed_test_part_stays_and_the_rest_is_redrawn():
-    free = toys.manifest([0, 1] * 100)
-    for manifest, test_sets in [(free, 10), (with_fixed_test(free, 0), 1)]:
-        draws = monte_carlo("x", manifest, 10, 0)
-        assert len({tuple(draw.test) for draw in draws}) == test_sets
-        assert len({tuple(draw.validation) for draw in draws}) == 10
-        assert {(len(draw.train), len(draw.validation), len(draw.test)) for draw in draws} == {(128, 32, 40)}
+    draws = fixed(with_fixed_test(toys.manifest([0, 1] * 100), 0), 10)
+    assert len({tuple(draw.test) for draw in draws}) == 1
+    assert len({tuple(draw.validation) for draw in draws}) == 10
+    assert {(len(draw.train), len(draw.validation), len(draw.test)) for draw in draws} == {(128, 32, 40)}
 
 
-def test_copies_of_a_drawn_test_tile_are_not_fitted_on():
+def test_copies_of_a_held_out_tile_are_not_fitted_on():
     manifest = toys.manifest([0, 1] * 50)
     manifest.pixels[50:] = manifest.pixels[:50]
-    for draw in monte_carlo("x", manifest, 3, 0):
-        assert not set(manifest.pixels[draw.test]) & set(manifest.pixels[[*draw.train, *draw.validation]])
+    for fold in toys.folds(manifest):
+        assert not set(manifest.pixels[fold.test]) & set(manifest.pixels[fold.labelled])
+        assert not any(set(manifest.pixels[i.train]) & set(manifest.pixels[i.validation]) for i in fold.inner)
 
 
 def test_a_cap_keeps_proportions_rare_classes_and_sides():
@@ -52,22 +74,17 @@ def test_a_cap_keeps_proportions_rare_classes_and_sides():
     assert np.bincount(kept.labels[kept.is_test]).tolist() == [10, 10]
 
 
-def test_one_class_cannot_be_a_target():
-    with pytest.raises(bench.BenchError, match="two or more classes"):
-        monte_carlo("x", toys.manifest([0] * 20), 1, 0)
-
-
 @pytest.mark.parametrize(("groups", "uses"), [(5, [2] * 5), (7, [1] * 4 + [2] * 3)])
 def test_few_groups_are_held_out_evenly(groups, uses):
     slides = np.repeat(np.arange(groups + 1), 10)
     manifest = toys.manifest([0, 1] * 5 * (groups + 1), slides, np.where(slides, "train", "test"))
-    held = Counter(tuple(draw.validation) for draw in monte_carlo("x", manifest, 10, 0))
+    held = Counter(tuple(draw.validation) for draw in fixed(manifest, 10))
     assert sorted(held.values()) == uses
 
 
 def test_fractions_are_stratified_nested_and_keep_every_class():
     manifest = toys.manifest([0] * 900 + [1] * 300 + [2] * 10)
-    draws = monte_carlo("toy", manifest, 2, 0)
+    draws = toys.folds(manifest)[:2]
     cuts = [with_fewer_labels(manifest, draws, fraction, 0) for fraction in (0.001, 0.1, 0.5, 1)]
     for repeat, draw in enumerate(draws):
         for part in ("train", "validation"):
