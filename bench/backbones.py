@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # importing timm takes seconds, which a run that builds no ne
 
 M = TypeVar("M", bound=nn.Module)
 LayerNorm: Any = partial(nn.LayerNorm, eps=1e-6)
+MARK = "is_suite_backbone"
 
 
 def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> "VisionTransformer":
@@ -36,7 +37,7 @@ def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any)
     nn.init.normal_(network.cls_token, std=0.02)
     pos_embed = sincos_pos_embed(sizes.vit.width, sizes.tile_size // sizes.vit.patch)
     network.pos_embed = nn.Parameter(pos_embed, requires_grad=learned_positions)
-    return network
+    return _marked(network)
 
 
 def resnet(sizes: Architecture, **options: Any) -> "ResNet":
@@ -58,7 +59,18 @@ def resnet(sizes: Architecture, **options: Any) -> "ResNet":
         num_classes=0,
         **options,
     )
-    return channels_last(network)
+    return _marked(channels_last(network))
+
+
+def is_backbone(network: nn.Module) -> bool:
+    """Whether `vit` or `resnet` built it, or the network that it is a copy of."""
+    return MARK in vars(network)
+
+
+def _marked(network: M) -> M:
+    """In place of a subclass: folding BatchNorm relies on timm's exact class."""
+    vars(network)[MARK] = True
+    return network
 
 
 def transformer_blocks(size: TransformerSize) -> nn.Sequential:

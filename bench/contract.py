@@ -12,6 +12,7 @@ from bench.engine.plan import specify
 from bench.errors import some
 from bench.interfaces.method import Batch, Method, Setup, Stage, loss_scope
 from bench.progress import note
+from bench.readout import read_out
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
 
@@ -196,7 +197,7 @@ def _check_uses_labels(model: Method, batch: Batch) -> None:
 
 @torch.no_grad()
 def _features(model: Method, tiles: Tensor) -> Tensor:
-    features: Tensor = model.encoder().eval()(tiles)
+    features: Tensor = read_out(model.encoder(), model.setup)(tiles)
     model.train()
     _require(
         features.ndim == 2 and len(features) == len(tiles), "the encoder does not give (tiles, features)"

@@ -14,6 +14,7 @@ from torch.optim import Adam, Optimizer
 from bench import Batch, Encoder, Method, Setup, Stage, per_tile, register
 from bench.backbones import channels_last, resnet
 from bench.interfaces.settings import Architecture, ProperFraction, ResNetSize
+from bench.readout import pooled_stages
 from bench.training.optim import warmup_cosine
 from bench.training.plateau import Plateau
 from bench.training.recipe import TwoViewRecipe
@@ -166,18 +167,20 @@ class Separation(nn.Module):
 
 
 class Encoders(nn.Module):
-    """One ResNet reads haematoxylin and one eosin. The feature joins their pooled outputs."""
+    """One ResNet reads haematoxylin and one eosin. The feature joins the suite's readout of both."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         networks = [resnet(setup, in_chans=1, global_pool="") for _ in range(2)]
         self.networks, self.width = nn.ModuleList(networks), networks[0].num_features
+        self.readout = setup.readout
 
     def maps(self, stains: Tensor) -> list[Tensor]:
         return [network(stain) for network, stain in zip(self.networks, stains.split(1, dim=1), strict=True)]
 
     def forward(self, stains: Tensor) -> Tensor:
-        return pooled(self.maps(stains))
+        towers, stages = zip(self.networks, stains.split(1, dim=1), strict=True), self.readout.resnet_stages
+        return torch.cat([pooled_stages(network, stain, stages) for network, stain in towers], dim=1)
 
 
 class Decoder(nn.Module):

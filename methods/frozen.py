@@ -52,8 +52,9 @@ class Family(Frozen):
         crop: PositiveUnit | None = None
         """The central fraction of the side that the network sees, as timm's `crop_pct`."""
         interpolation: Interpolation | None = None
-        pooling: Pooling = "own"
-        """The class token, the mean of the patch tokens, or both joined."""
+        pooling: Pooling | None = None
+        """The class token, the mean of the patch tokens, or both joined. Unset, a model whose own is the
+        class token follows the suite's `readout`."""
 
     config: Config
     outside_data = "outside data"
@@ -62,6 +63,8 @@ class Family(Frozen):
         """Fills what the user left unset with what the model's authors state, and returns it all."""
         given = {key: value for key, value in self.config if key != "folder" and value not in (None, "own")}
         used = {"crop": 1.0, "interpolation": "bilinear", "pooling": "own", **stated, **given}
+        if self.config.pooling is None and used["pooling"] == "cls":
+            used["pooling"] = self.setup.readout.vit
         if lacking := [key for key in NEEDED if key not in used]:
             flags = " ".join(f"--set {self.name}.{key}={NEEDED[key]}" for key in lacking)
             raise BenchError(
@@ -70,6 +73,10 @@ class Family(Frozen):
             )
         self.config = self.config.model_copy(update=used)
         return used
+
+    def encoder(self) -> Encoder:
+        """Its `pooling` has taken the suite's readout into account."""
+        return Encoder(self.network, self.preprocess, own_output=True)
 
     @torch.no_grad()
     def require_fit(self, patch_size: object) -> None:

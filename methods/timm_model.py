@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from timm.models import PretrainedCfg
 from torch import Tensor, nn
 
 from bench import BenchError, Setup, register
+from bench.readout import ClassAndMean, gives_class_token
 from bench.weights.checkpoints import read_tensors
 from bench.weights.hub import WEIGHTS, fetch
 
@@ -20,6 +22,7 @@ class TimmFamily(Family):
     def use_timm(self, network: Any, stated: Mapping[str, Any], why_unknown: str = "") -> None:
         """Sets up a network that has its weights and no classifier."""
         own_pooling = getattr(network, "global_pool", None)
+        is_pooling_unset = self.config.pooling is None
         if own_pooling == "token":
             stated = {"pooling": "cls", **stated}
         used = self.complete(stated, why_unknown)
@@ -33,13 +36,17 @@ class TimmFamily(Family):
         built_for = getattr(embedding, "img_size", None) or network.pretrained_cfg["input_size"]
         if built_for[-1] != size and hasattr(network, "set_input_size"):
             network.set_input_size(img_size=(size, size))  # resamples the position embeddings
-        is_own = pooling == "own" or (pooling, own_pooling) == ("cls", "token")
-        self.network = network if is_own else TimmTokens(network, pooling)
-        self.preprocess = preprocess_for(used)
+        self.network, self.preprocess = network, preprocess_for(used)
         if size != stated.get("input_size"):
             patch = getattr(embedding, "patch_size", None)
             self.require_fit(patch[0] if isinstance(patch, tuple) else patch)
-        elif not is_own:
+        # timm also says "token" of a model that averages two tokens, or projects one.
+        is_extended = is_pooling_unset and (pooling, own_pooling) == ("cls+mean", "token")
+        if is_extended and not gives_class_token(network.eval(), torch.ones(1, 3, size, size)):
+            self.config = self.config.model_copy(update={"pooling": "own"})
+        elif pooling != "own" and (pooling, own_pooling) != ("cls", "token"):
+            is_joined = is_extended or (pooling == "cls+mean" and _has_cls_token(network))
+            self.network = ClassAndMean(network) if is_joined else TimmTokens(network, pooling)
             self.require_fit(None)
 
 
@@ -90,6 +97,10 @@ def stated_by_timm(about: Mapping[str, Any]) -> dict[str, Any]:
     return stated
 
 
+def _has_cls_token(network: nn.Module) -> bool:
+    return getattr(network, "cls_token", None) is not None
+
+
 class TimmTokens(nn.Module):
     def __init__(self, network: Any, pooling: Pooling) -> None:
         super().__init__()
@@ -100,6 +111,6 @@ class TimmTokens(nn.Module):
         if tokens.ndim == 4:
             channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
             return pool(None, (tokens if channels_last else tokens.movedim(1, 3)).flatten(1, 2), self.pooling)
-        has_cls_token = getattr(self.network, "cls_token", None) is not None
+        has_cls_token = _has_cls_token(self.network)
         first_patch = getattr(self.network, "num_prefix_tokens", int(has_cls_token))
         return pool(tokens[:, 0] if has_cls_token else None, tokens[:, first_patch:], self.pooling)

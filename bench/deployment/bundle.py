@@ -20,9 +20,10 @@ from bench.errors import BenchError, some, unknown
 from bench.evaluation.classifier import linear_head, not_finite, stored_as
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
-from bench.interfaces.settings import Settings
+from bench.interfaces.settings import Readout, Settings
 from bench.outputs import Outputs
 from bench.progress import note
+from bench.readout import joined, read_out
 from bench.registry import METHODS
 from bench.storage import Place, require_format
 from bench.suites.overrides import changed, keys_of, validated
@@ -30,8 +31,8 @@ from bench.tiles.images import square
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
 
-FORMAT = 2
-"""Models of version 1 were trained on whole images, squashed to a square."""
+FORMAT = 3
+"""Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
 TOLERATED_DRIFT = 0.01
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
@@ -68,6 +69,8 @@ class About(Settings):
     stain: Literal["macenko", "reinhard"] | None
     preprocess: Standardising | None
     """Set if the network is plain timm. Otherwise the method builds the encoder with its preprocessing."""
+    readout: Readout | None = None
+    """Set if the network is plain timm, and the features join more than its own output."""
     classes: tuple[str, ...]
     """Empty for an encoder."""
     scale: Scale
@@ -175,7 +178,8 @@ def assemble(
         if about.preprocess:
             recipe = TimmRecipe(architecture=config["architecture"], model_args=config["model_args"])
             filled, place = recipe.build(), config["pretrained_cfg"]["classifier"]
-            encoder = Encoder(filled, Preprocess(**about.preprocess.model_dump()))
+            network = joined(filled, about.readout) if about.readout else filled
+            encoder = Encoder(network, Preprocess(**about.preprocess.model_dump()))
         else:
             encoder = filled = _by_method(about, method, settings)
             place = "classifier"
@@ -196,7 +200,7 @@ def _by_method(about: About, given: Place | type[Method] | None, settings: Mappi
         raise unknown("--set key", key, known)
     config = validated(method.Config, about.settings, "in the export")
     changes = {key.removeprefix("method."): value for key, value in settings.items()}
-    return method(changed(config, changes, "method."), about.setup).encoder()
+    return read_out(method(changed(config, changes, "method."), about.setup).encoder(), about.setup)
 
 
 @torch.no_grad()
@@ -214,12 +218,12 @@ def write_bundle(
     config: dict[str, Any] = {}
     exact: dict[str, Tensor] = {}
     if found := in_timm(encoder, head, tiles):
-        (recipe, network), preprocess = found, encoder.preprocess
+        preprocess = encoder.preprocess
         assert isinstance(preprocess, Preprocess)
-        config, state = timm_config(recipe, network, preprocess, about.classes), network.state_dict()
+        config, state = timm_config(found.recipe, found.network, preprocess, about.classes), found.state
         arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
         arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
-        about = about.model_copy(update={"preprocess": Standardising(**arguments)})
+        about = about.model_copy(update={"preprocess": Standardising(**arguments), "readout": found.readout})
     else:
         state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
         exact = encoder.preprocess.state_dict(prefix="preprocess.")
@@ -243,3 +247,22 @@ def write_bundle(
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)
         note(f"The network is not plain timm. To open it, bench needs the method {about.method}{needs}.")
+    elif found.readout:
+        note(_in_plain_timm(found.readout, is_classifier=head is not None))
+
+
+def _in_plain_timm(readout: Readout, *, is_classifier: bool) -> str:
+    if readout.vit == "cls+mean":
+        parts, own, setting = "the class token and the mean patch token", "the class token", "vit=cls"
+    else:
+        parts, own, setting = f"the last {readout.resnet_stages} stages", "the last stage", "resnet_stages=1"
+    if not is_classifier:
+        return (
+            f"The features join {parts}. In plain timm, calling the model gives only {own}; "
+            "docs/export.md has the lines that give them all."
+        )
+    return (
+        f"The head reads {parts}, so plain timm refuses it with a size mismatch. Load it with num_classes=0 "
+        f"and apply the head as docs/export.md shows. For a classifier that timm runs in one piece, export "
+        f"with --set readout.{setting}."
+    )

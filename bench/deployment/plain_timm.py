@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from bench.errors import BenchError
 from bench.interfaces.encoder import Encoder
-from bench.interfaces.settings import Settings
+from bench.interfaces.settings import Readout, Settings
+from bench.readout import ClassAndMean, LastStages, joined
 from bench.transforms.preprocess import Preprocess
 
 TOLERANCE = 1e-3
@@ -43,25 +44,42 @@ class TimmRecipe(Settings):
         return timm.create_model(self.architecture, num_classes=classes, **arguments)
 
 
+class InTimm(NamedTuple):
+    recipe: TimmRecipe
+    network: Any
+    readout: Readout | None
+    """Set if the features join more than the network's own output."""
+    state: dict[str, Tensor]
+    """With the head under timm's name for it. A head on joined features is wider than timm's own, so timm
+    refuses it, and never gives anything but the classifier's logits."""
+
+
 @torch.no_grad()
-def in_timm(encoder: Encoder, head: nn.Linear | None, tiles: Tensor) -> tuple[TimmRecipe, Any] | None:
-    """A recipe and its network with these weights, if one is found that gives the same outputs."""
+def in_timm(encoder: Encoder, head: nn.Linear | None, tiles: Tensor) -> InTimm | None:
+    """A network of timm with these weights, if one is found that gives the same outputs."""
     if type(encoder) is not Encoder or type(encoder.preprocess) is not Preprocess:
         return None
     wanted = head(encoder(tiles)) if head else encoder(tiles)
-    for recipe in _guesses(encoder.network, encoder.preprocess.size):
+    backbone, readout, images = encoder.network, None, encoder.preprocess(tiles)
+    if isinstance(backbone, ClassAndMean | LastStages):
+        backbone, readout = backbone.network, backbone.readout
+    for recipe in _guesses(backbone, encoder.preprocess.size):
         try:
-            network = recipe.build(head.out_features if head else 0).eval()
-            state = dict(encoder.network.state_dict())
-            if head:
-                place = network.pretrained_cfg["classifier"]
-                state |= {f"{place}.{name}": tensor for name, tensor in head.state_dict().items()}
-            network.load_state_dict(deepcopy(state))
-            outputs = network(encoder.preprocess(tiles))
+            network = recipe.build(head.out_features if head and not readout else 0).eval()
+            weights = deepcopy(dict(backbone.state_dict()))
+            place = network.pretrained_cfg.get("classifier")
+            state = weights | (head.state_dict(prefix=f"{place}.") if head else {})
+            if readout:
+                network.load_state_dict(weights)
+                features = joined(network, readout)(images)
+                outputs = head(features) if head else features
+            else:
+                network.load_state_dict(state)
+                outputs = network(images)
         except (RuntimeError, TypeError, AssertionError):
             continue
         if outputs.shape == wanted.shape and (outputs - wanted).norm() <= TOLERANCE * wanted.norm():
-            return recipe, network
+            return InTimm(recipe, network, readout, state)
     return None
 
 

@@ -21,6 +21,7 @@ from bench.errors import BenchError, Diverged
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.settings import Architecture, Settings
 from bench.progress import note
+from bench.readout import read_out, readout_notes
 from bench.side_files import read_in
 from bench.steps.resolution import own_input_size
 from bench.steps.watching import watching, with_side_files
@@ -92,7 +93,8 @@ class Weights:
         return model
 
     def encoder(self) -> Encoder:
-        return self.load().encoder().eval()
+        """As every evaluation gets it."""
+        return read_out(self.load().encoder(), self.outcome.setup)
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class Initialise(Step[Weights]):
             seconds=history.seconds,
             device=device,
             content=save_weights(folder / WEIGHTS, model),
-            notes=tuple(model.notes()),
+            notes=(*model.notes(), *readout_notes(model.encoder(), model.setup)),
             final_loss=history.final_loss if history.log else None,
             chance=model.chance() if history.log else None,
             settings=differences(config, model.config) if isinstance(model.config, type(config)) else {},
@@ -308,7 +310,8 @@ def _built(method: type[Method], config: Settings, setup: Setup) -> Method:
     if (path := getattr(config, "checkpoint", None)) is None:
         return method(config, setup)
     tensors, mismatches = read_tensors(path), []
-    for sizes in dict.fromkeys([setup, *(Setup(**dict(sizes)) for sizes in method.checkpoint_sizes)]):
+    others = [Setup(**dict(sizes) | {"readout": setup.readout}) for sizes in method.checkpoint_sizes]
+    for sizes in dict.fromkeys([setup, *others]):
         model = method(config, sizes)
         try:
             model.load_checkpoint(tensors)

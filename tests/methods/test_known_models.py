@@ -16,7 +16,11 @@ from torchvision.transforms import InterpolationMode
 
 import bench
 import toys
+from bench.interfaces.settings import Readout
 from bench.methods.known_models import CARDS
+from bench.registry import METHODS
+from bench.steps.pretrain import Initialise
+from bench.suites.suite import load_suite
 
 PICTURES = [toys.picture(n, n % 2, side=24).resize((150, 150)) for n in range(3)]
 TILES = torch.from_numpy(np.stack(PICTURES)).permute(0, 3, 1, 2)
@@ -170,6 +174,51 @@ def test_phikon(name, kind, mode):
     network = in_transformers(kind, patch_size=16, intermediate_size=32)
     transformers.BitImageProcessor().save_pretrained("model")
     assert_gives(f"hf:{name}", network(inputs(IMAGENET, mode)).last_hidden_state[:, 0])
+
+
+@torch.no_grad()
+def assert_read_as(pooling_used, name, wanted, **settings):
+    """In a suite that joins the mean patch token."""
+    readout = Readout(vit="cls+mean", resnet_stages=3)
+    method, sizes = METHODS.get(name), load_suite(toys.SUITE)[1].architecture
+    config = method.Config(folder=Path("model"), **settings)
+    weights = toys.context().get(Initialise(method, config, sizes.model_copy(update={"readout": readout}), 0))
+    found = weights.encoder()(TILES)
+    assert found.shape == wanted.shape
+    assert (found - wanted).norm() < 0.02 * (wanted - wanted.mean(dim=0)).norm()
+    assert (weights.config.model_dump() | weights.outcome.settings)["pooling"] == pooling_used
+
+
+def test_a_timm_vit_follows_the_suite_s_readout_unless_its_pooling_is_set():
+    network = in_timm("vit_giant_patch14_reg4_dinov2", SCALED)
+    name, tokens = "hf:bioptimus/H-optimus-0", network.forward_features(inputs(OPTIMUS, "bicubic"))
+    assert_read_as("cls+mean", name, joined(tokens, 5))
+    assert_read_as("cls", name, tokens[:, 0], pooling="cls")
+    assert_read_as("cls", name, tokens[:, 0], pooling="own")
+
+
+def test_a_transformers_vit_follows_the_suite_s_readout_and_is_not_doubled():
+    network = in_transformers("dinov2_with_registers", num_register_tokens=4)
+    tokens = network(inputs(HIBOU, "bicubic")).last_hidden_state
+    assert_read_as("cls+mean", "hf:histai/hibou-b", joined(tokens, 5))
+    assert_read_as("cls", "hf:histai/hibou-b", tokens[:, 0], pooling="cls")
+    tokens = network(inputs(HALF, "bilinear")).last_hidden_state
+    assert_read_as("cls+mean", "hf:kaiko-ai/midnight", joined(tokens, 5))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "written"),
+    [
+        ("vit_small_patch16_224", NARROW | {"global_pool": "map"}),
+        ("deit_tiny_distilled_patch16_224", NARROW),
+        ("pit_ti_224", {"depth": [1, 1, 1]}),
+        ("test_resnet", {}),
+    ],
+)
+def test_a_model_whose_output_is_more_than_a_class_token_or_has_none_keeps_it(architecture, written):
+    stated = {"input_size": [3, 224, 224], "mean": LUNIT[0], "std": LUNIT[1], "crop_pct": 1.0}
+    network = in_timm(architecture, written=written, interpolation="bilinear", **stated)
+    assert_read_as("own", "hf:lab/other", network(inputs(LUNIT, "bilinear")))
 
 
 def test_the_manual_lists_every_known_model():

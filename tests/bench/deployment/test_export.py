@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from bench.registry import DATASETS
 
 UNTRAINED = {"epochs": 0}
 FULL_STEM = {"resnet.block": "bottleneck", "resnet.width": 64, "epochs": 0}
+JOINED = {"readout.vit": "cls+mean", "readout.resnet_stages": 3}
+ROOT = Path(__file__).parents[3]
 
 
 def slow(*values):
@@ -28,6 +31,53 @@ def with_timm_alone(folder, files):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     with torch.no_grad():
         return model(torch.stack([transform(Image.open(file)) for file in files]))
+
+
+@torch.no_grad()
+def by_the_manual(folder, file):
+    """The variables that its longer example leaves."""
+    _, code = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"))
+    variables = {}
+    exec(code.replace('"tissue"', repr(str(folder))).replace('"tile.png"', repr(str(file))), variables)
+    return variables
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "own", "width"),
+    [
+        ("dino", JOINED | UNTRAINED, slice(16), 32),
+        ("resnet-random", JOINED, slice(-64, None), 112),
+        ("vit-random", {}, slice(None), 16),
+    ],
+)
+def test_the_manual_s_lines_give_the_features_of_embed(export, method, settings, own, width):
+    toys.picture(0).save("tile.png")
+    folder = export(method, settings=settings, dtype="fp16")
+    features = bench.embed(folder, "tile.png", device="cpu").features
+    assert features.shape == (1, width)
+    np.testing.assert_allclose(by_the_manual(folder, "tile.png")["features"], features, atol=1e-4)
+    np.testing.assert_allclose(with_timm_alone(folder, ["tile.png"]), features[:, own], atol=1e-4)
+
+
+def test_a_timm_vit_with_joined_tokens_needs_only_timm(export):
+    network = timm.create_model("test_vit").eval()
+    Path("weights").mkdir()
+    save_file(network.state_dict(), "weights/model.safetensors")
+    toys.picture(0, side=160).save("tile.png")
+    folder = export("timm:test_vit", settings=JOINED | {"method.folder": "weights"})
+    variables = by_the_manual(folder, "tile.png")
+    tokens = network.forward_features(variables["images"]).detach()
+    wanted = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+    np.testing.assert_allclose(variables["features"], wanted, atol=1e-4)
+    ours = bench.embed(folder, "tile.png", device="cpu").features
+    assert np.linalg.norm(ours - wanted.numpy()) < 0.02 * wanted.norm()
+
+
+def test_a_stored_export_of_version_3_predicts_as_it_did():
+    stored = ROOT / "tests/stored"
+    table = bench.predict(stored / "v3/model", stored / "v1/images")
+    expected = json.loads((stored / "v3/model-predictions.json").read_bytes())
+    assert table.select_dtypes(float).to_numpy() == pytest.approx(np.array(expected), abs=1e-3)
 
 
 @pytest.mark.parametrize(("method", "settings"), [("gcmae", {}), ("moco-v2", {}), slow("simclr", FULL_STEM)])
@@ -56,6 +106,10 @@ def test_timm_alone_gives_the_features_of_embed(export, cli, method, settings, d
         ("cs-co", "probe", UNTRAINED),
         slow("transpath", "finetune", UNTRAINED),
         ("colour-histogram", "probe", {}),
+        ("gcmae", "finetune", JOINED | UNTRAINED),
+        ("simclr", "probe", JOINED | UNTRAINED),
+        ("transpath", "probe", JOINED | UNTRAINED),
+        slow("cs-co", "finetune", JOINED | UNTRAINED),
     ],
 )
 def test_a_classifier_gives_the_predictions_of_its_record(
@@ -72,9 +126,16 @@ def test_a_classifier_gives_the_predictions_of_its_record(
     scores = [((table["predicted"] == "red") == red).mean(), roc_auc_score(red, table["p_red"])]
     expected = [record.metrics[name].values[0] for name in ("accuracy", "auc", "calibration_error")]
     assert [*scores, calibration_error(red, probabilities)] == pytest.approx(expected, abs=1e-3)
-    if method in ("gcmae", "simclr"):
-        theirs = with_timm_alone(folder, [tested / name for name in table["path"]]).softmax(dim=1)
-        np.testing.assert_allclose(probabilities, theirs, atol=1e-4)
+    if method not in ("gcmae", "simclr"):
+        return
+    files = [tested / name for name in table["path"]]
+    logits = by_the_manual(folder, files[0])["logits"]
+    np.testing.assert_allclose(probabilities[:1], logits.softmax(dim=1), atol=1e-4)
+    if "readout.vit" in settings:
+        with pytest.raises(RuntimeError, match="size mismatch"):
+            with_timm_alone(folder, files)
+    else:
+        np.testing.assert_allclose(probabilities, with_timm_alone(folder, files).softmax(dim=1), atol=1e-4)
 
 
 def test_fine_tuning_changes_the_backbone_and_probing_does_not(export):
@@ -121,7 +182,7 @@ def edit(folder, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config["gcmae_bench"].update(format=3), "Upgrade"),
+        (lambda config: config["gcmae_bench"].update(format=4), "Upgrade"),
         (lambda config: config.pop("gcmae_bench"), "not from `bench export`"),
         (lambda config: config["model_args"].update(checkpoint_path="x"), "damaged"),
         (lambda config: config["model_args"].update(num_heads=4), "no longer gives"),
