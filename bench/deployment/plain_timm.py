@@ -124,6 +124,8 @@ def timm_config(
         "num_classes": len(classes),
     }
     about |= {key: network.pretrained_cfg.get(key) for key in ("first_conv", "classifier")}
+    # Without this, timm builds every ViT for 224 px, and resamples the position embeddings to that.
+    about["fixed_input_size"] = network.pretrained_cfg.get("fixed_input_size", False)
     config = recipe.model_dump(exclude_none=True) | {"num_classes": len(classes), "pretrained_cfg": about}
     if classes:
         config["label_names"] = list(classes)
