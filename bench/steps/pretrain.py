@@ -310,7 +310,9 @@ def _built(method: type[Method], config: Settings, setup: Setup) -> Method:
     if (path := getattr(config, "checkpoint", None)) is None:
         return method(config, setup)
     tensors, mismatches = read_tensors(path), []
-    others = [Setup(**dict(sizes) | {"readout": setup.readout}) for sizes in method.checkpoint_sizes]
+    others = [
+        setup.model_copy(update=dict(sizes) | {"readout": setup.readout}) for sizes in method.checkpoint_sizes
+    ]
     for sizes in dict.fromkeys([setup, *others]):
         model = method(config, sizes)
         try:

@@ -63,14 +63,13 @@ def test_a_timm_vit_with_joined_tokens_needs_only_timm(export):
     network = timm.create_model("test_vit").eval()
     Path("weights").mkdir()
     save_file(network.state_dict(), "weights/model.safetensors")
-    toys.picture(0, side=160).save("tile.png")
+    toys.picture(0, side=168).save("tile.png")  # of which it sees the central 160 px
     folder = export("timm:test_vit", settings=JOINED | {"method.folder": "weights"})
     variables = by_the_manual(folder, "tile.png")
     tokens = network.forward_features(variables["images"]).detach()
     wanted = torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
     np.testing.assert_allclose(variables["features"], wanted, atol=1e-4)
-    ours = bench.embed(folder, "tile.png", device="cpu").features
-    assert np.linalg.norm(ours - wanted.numpy()) < 0.02 * wanted.norm()
+    np.testing.assert_allclose(bench.embed(folder, "tile.png", device="cpu").features, wanted, atol=1e-4)
 
 
 def test_a_stored_export_of_version_3_predicts_as_it_did():
