@@ -119,7 +119,7 @@ def test_a_classifier_gives_the_predictions_of_its_record(
     [record] = toys.run(method, evaluation=evaluation, settings=settings)
     computed = toys.entries(home, "*")
     folder = export(method, target=toys.TOY, evaluation=evaluation, settings=settings)
-    assert toys.entries(home, "*") == computed
+    assert toys.entries(home, "*") - computed <= toys.entries(home, "scores")  # of the first fold alone
     table = bench.predict(folder, tested, device="cpu")
     red, probabilities = table["path"].str.startswith("red").to_numpy(), table[["p_blue", "p_red"]].to_numpy()
     scores = [((table["predicted"] == "red") == red).mean(), roc_auc_score(red, table["p_red"])]
