@@ -4,6 +4,7 @@ from torch import nn
 
 import toys
 from bench.methods.cs_co import CONTRASTIVE, CROSS_STAIN, augment, cross_stain_error
+from bench.training.recipe import TwoViewRecipe
 
 
 class Says(nn.Module):
@@ -48,7 +49,7 @@ def test_what_trains_in_each_stage():
 
 
 def test_a_tile_keeps_its_perturbation(monkeypatch):
-    monkeypatch.setattr("bench.methods.cs_co.augment", lambda stains: stains)
+    monkeypatch.setattr("bench.methods.cs_co.augment", lambda stains, recipe: stains)
     model, batch = toys.build("cs-co"), toys.batch()
     model.start_stage(CONTRASTIVE)
     plain, perturbed = model.views(batch)
@@ -58,7 +59,7 @@ def test_a_tile_keeps_its_perturbation(monkeypatch):
 
 
 def test_both_stains_share_a_view_s_transform():
-    views = augment(torch.rand(32, 1, 16, 16).repeat(1, 2, 1, 1))
+    views = augment(torch.rand(32, 1, 16, 16).repeat(1, 2, 1, 1), TwoViewRecipe())
     assert torch.allclose(views[:, 0], views[:, 1], atol=1e-6)
 
 

@@ -133,7 +133,7 @@ def test_perturbed_and_rounded_tiles_meet_the_probe_of_their_own_fold():
 
     def run(self, study):
         for model, target in study.pairs():
-            yield study.record(model, target, study.probe(model, target, Nothing(0)))
+            yield study.record(model, target, study.probe(model, target, Nothing(amount=0)))
 
     protocol = bench.register("mine")(type("Mine", (bench.Protocol,), {"version": 1, "run": run}))
     clean, same, exact, *_ = toys.run(
