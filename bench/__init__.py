@@ -70,6 +70,8 @@ if TYPE_CHECKING:
     from bench.tiles.registrations import remove_dataset as remove_dataset
     from bench.tiles.summary import describe_dataset as describe_dataset
     from bench.tiles.summary import write_contact_sheet as write_contact_sheet
+    from bench.training.recipe import Recipe as Recipe
+    from bench.training.recipe import TwoViewRecipe as TwoViewRecipe
 
 _HOMES = {
     alias.name: str(node.module)

@@ -1,5 +1,6 @@
 """Beyond the paper: robustness to what varies between labs."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
@@ -28,3 +29,8 @@ class Corruption(Robustness):
 
     class Config(Settings):
         kinds: Annotated[tuple[Kind, ...], Field(min_length=1)] = get_args(Kind)
+
+    def notes(self) -> Sequence[str]:
+        if "stain-shift" not in self.config.kinds:
+            return super().notes()
+        return [*super().notes(), "A method that trains with HED jitter has met changes like stain-shift."]

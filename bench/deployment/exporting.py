@@ -61,7 +61,7 @@ def export_model(
 ) -> Path:
     """Writes the encoder that `run` makes from these arguments into the folder `out`.
 
-    With a `target`, it writes the classifier of the first repeat: the `evaluation` "probe" or "finetune".
+    With a `target`, it writes the classifier of the first split: the `evaluation` "probe" or "finetune".
     `keep_out` names the run's targets, if they were not the suite's. What is not cached is computed. Another
     model in `out` is replaced only with `overwrite`.
     """

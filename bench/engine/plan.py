@@ -26,7 +26,7 @@ from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
 from bench.tiles.catalogue import never_added
-from bench.training.recipe import OF_ADAMW, Recipe
+from bench.training.recipe import Recipe
 
 LR = "learning_rate"
 WHOLE_MODELS = ("checkpoint", "folder")
@@ -293,6 +293,8 @@ def specify(method: type[Method], suite: Suite, settings: Mapping[str, object]) 
     # A given learning rate is not searched, so even the default makes another row.
     shown = config.model_dump(mode="json", include={*method.always_shown, *given & {LR}})
     variant = shown | differences(method.Config(**recipe), config)
+    if isinstance(config, Recipe) and config.optimiser != suite.recipe.optimiser:
+        variant["optimiser"] = config.optimiser
     return MethodSpec(method, config, variant, code_digest(method), given, given.intersection(settings))
 
 
@@ -303,8 +305,8 @@ def _recipe(method: type[Method], suite: Suite, optimiser: object) -> dict[str, 
     keys = set(method.Config.model_fields)
     if parent := _parent(method):
         keys = _inherited(method, parent)
-    if optimiser == "own":
-        keys -= set(OF_ADAMW)
+    if optimiser == "own" or LR not in keys:  # a learning rate suits one optimiser
+        keys -= {"optimiser", LR, "warmup", "weight_decay"}
     return suite.recipe.model_dump(include=keys, exclude_defaults=True)
 
 

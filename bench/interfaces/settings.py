@@ -8,6 +8,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
+    PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
     field_serializer,
@@ -90,6 +92,24 @@ class Readout(Settings):
     """The class token, or that joined to the mean of the patch tokens."""
     resnet_stages: Annotated[int, Field(ge=1, le=4)] = 1
     """So many of the last stages, each pooled, side by side."""
+
+
+class RecipeSettings(Settings):
+    """They fit a method's views and optimiser to small tiles and short runs. The defaults change nothing."""
+
+    symmetries: bool = False
+    """The square's eight turns and mirror images, in place of flips."""
+    hed_scale: ProperFraction = 0
+    hed_shift: NonNegativeFloat = 0
+    """With either, HED jitter takes the place of the method's own colour changes and blur."""
+    smallest_crop: ProperFraction = 0
+    """No view but a local crop shows less of the tile's area."""
+    optimiser: Literal["own", "adamw"] = "own"
+    """With "adamw", warm-up and a cosine replace the method's schedule, and the rate is that of batch 256."""
+    learning_rate: PositiveFloat | None = None
+    warmup: ProperFraction | None = None
+    weight_decay: NonNegativeFloat | None = None
+    """A suite's values for these three hold only under "adamw"."""
 
 
 class Architecture(Settings):

@@ -2,16 +2,15 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from bench import limits
 from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
-from bench.interfaces.settings import Architecture, PositiveFraction, Settings
+from bench.interfaces.settings import Architecture, PositiveFraction, RecipeSettings, Settings
 from bench.suites.overrides import merged, validated
-from bench.training.recipe import SuiteRecipe
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
@@ -26,6 +25,18 @@ class Search(Settings):
     length: PositiveFraction = 0.1
     """Of each trial, as a fraction of the full run."""
     repeats: PositiveInt = 3
+
+
+class SuiteRecipe(RecipeSettings):
+    """Each value that is not at its default replaces the default of every method that takes the recipe."""
+
+    view_size: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _suits_the_optimiser(self) -> Self:
+        if self.optimiser == "adamw" and self.learning_rate is None:
+            raise ValueError("AdamW needs a learning_rate, since a method's own may be that of SGD")
+        return self
 
 
 class Budget(Architecture):

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pydantic
 import pytest
 import torch
 
@@ -83,4 +84,6 @@ def test_a_user_s_method_keeps_the_defaults_that_it_states():
 
     config = specify(bench.register("mine")(Mine), SMALL, {}).config
     assert (config.hed_scale, config.symmetries) == (0.01, True)
+    Mine.Config = pydantic.create_model("Config", __base__=Mine.Config, learning_rate=(float, 0.3))
+    assert specify(Mine, SMALL, {}).config.optimiser == "own"  # 0.3 was meant for LARS
     assert specify(toys.Linear, SMALL, {}).config == toys.Linear.Config()
