@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bench.engine.run import RunFailed as RunFailed
     from bench.engine.run import dry_run as dry_run
     from bench.engine.run import run as run
+    from bench.engine.split_table import write_splits as write_splits
     from bench.engine.step import Context as Context
     from bench.engine.step import Node as Node
     from bench.engine.step import Step as Step

@@ -1,6 +1,7 @@
 """`bench data`."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,14 +10,16 @@ from rich.table import Table
 from typer import Argument, Option
 
 import bench
-from bench.cli.options import Overwrite, names_of
+from bench.cli.options import Changes, Names, Overwrite, Suite, names_of, parse_assignments
 from bench.cli.output import Json, numbers, print_json, stdout
 from bench.errors import some
 
 if TYPE_CHECKING:
     from bench.tiles.summary import DatasetSummary
 
-app = typer.Typer(help="Fetch, add and remove datasets, and look at them.", no_args_is_help=True)
+app = typer.Typer(
+    help="Fetch, add and remove datasets, and look at them and their splits.", no_args_is_help=True
+)
 DATASETS = names_of("datasets")
 Name = Annotated[
     str,
@@ -123,6 +126,39 @@ def info(
         print_json(summary.model_dump(mode="json"))
     else:
         _print(summary)
+
+
+@app.command()
+def split(
+    name: Name,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets path, label, group, repeat, fold and part.")],
+    suite: Suite = "demo",
+    source: Annotated[
+        Names,
+        Option(
+            metavar="NAMES",
+            help="The run's, with that of the cell first. Default: another than this dataset.",
+            autocompletion=DATASETS,
+        ),
+    ] = None,
+    settings: Changes = None,
+    json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write which tiles of a target a run trains, validates and tests on."""
+    changes = parse_assignments(settings)
+    with redirect_stdout(sys.stderr):
+        summary = bench.write_splits(
+            name, out, suite=suite, source=source or None, settings=changes, overwrite=overwrite
+        )
+    if json:
+        print_json(summary.model_dump(mode="json"))
+        return
+    repeats = f"{summary.repeats} repeat{'s' if summary.repeats > 1 else ''}"
+    print(f"{summary.name} in the suite {summary.suite}: {summary.design}, {repeats}.")
+    for text in summary.notes:
+        print(f"- {text}")
+    print(f"Wrote {summary.rows:,} rows to {out}.")
 
 
 def _print(summary: "DatasetSummary") -> None:

@@ -105,3 +105,14 @@ def test_the_real_table_agrees_with_camelyon16s_reference(real_data):
     assert len(found) == 2767
     assert Counter(hospital for _, hospital in {row[2:] for row in found}) == {"0": 74, "1": 54}
     assert "transcribed" in bench.describe_dataset(NAME).caveats[0]
+
+
+def test_each_hospital_is_tested_on_after_training_on_the_other():
+    lines = [
+        f"../tiles/{n}.png,{('normal', 'tumor')[n % 2]},test_00{n // 2},{'AB'[n // 2]}" for n in range(4)
+    ]
+    bench.add_dataset(NAME, table("\n".join(["path,label,slide,hospital", *lines])))
+    bench.write_splits(NAME, "splits.csv", settings={"repeats": 1})
+    with Path("splits.csv").open() as file:
+        sides = {(row["fold"], row["part"], row["group"][-1]) for row in csv.DictReader(file)}
+    assert sides == {("0", "test", "0"), ("0", "train", "1"), ("1", "test", "1"), ("1", "train", "0")}
