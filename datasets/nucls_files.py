@@ -94,8 +94,11 @@ def _by_name(files: Iterable[Path]) -> dict[str, Path]:
 @lru_cache(maxsize=4096)
 def _nuclei(table: Path, version: str) -> tuple[Nucleus, ...]:
     """Remembered for each `version` of the table, since two datasets read the same ones."""
+    rows = read_table(table, "super_classification", lambda name: name if name in BOX else None)
+    if not rows:
+        raise BenchError(f"{table} lists no nucleus. Restore the file.")
     nuclei = []
-    for row in read_table(table, "super_classification", lambda name: name if name in BOX else None):
+    for row in rows:
         given = row.cells["super_classification"]
         if given.lower() in NO_CLASS:
             continue

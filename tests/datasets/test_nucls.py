@@ -125,6 +125,7 @@ def test_a_moved_nucleus_is_noticed():
     ("damage", "cause"),
     [
         (lambda table, image: table.unlink(), "has no table"),
+        (lambda table, image: table.write_text(HEADER), "lists no nucleus"),
         (lambda table, image: image.unlink(), "has no picture"),
         (lambda table, image: image.write_text("?"), "Cannot read"),
         (lambda table, image: image.rename(image.with_stem("1")), "Restore its name"),

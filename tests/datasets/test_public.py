@@ -41,7 +41,7 @@ def test_breakhis_from_its_real_names(real_data):
         splits = toys.folds(manifest, 2)
         assert len({split.test.tobytes() for split in splits}) == 10
         for split in splits:
-            sides = [set(cases[rows]) for rows in (split.train, split.validation, split.test)]
+            sides = [set(cases[part]) for part in (split.train, split.validation, split.test)]
             assert sum(map(len, sides)) == len(set(cases))
             assert len(set(manifest.labels[split.train])) == len(counts)
     for power, count in [(40, 1995), (100, 2081), (200, 2013)]:
@@ -201,6 +201,18 @@ def test_a_fetch_gives_the_dataset_that_was_packed(name, server, monkeypatch):
     mirrored(monkeypatch, server, name)
     bench.fetch_dataset(name, mirror=server.url)
     assert held(name).manifest.fingerprint == held(name, "files").manifest.fingerprint
+
+
+def test_pcam_hospitals_is_fetched_without_the_training_tiles(server, monkeypatch):
+    layouts.pcam("files")
+    slides = "wsi\n" + "camelyon16_test_001\ncamelyon16_test_002\n" * 3
+    Path("files/camelyonpatch_level_2_split_test_meta.csv").write_text(slides)
+    for file in Path("files").glob("*_test_*"):
+        server.files |= {file.name: file.read_bytes(), f"{file.name}.gz": gzip.compress(file.read_bytes())}
+    server.files["evaluation/reference.csv"] = b"image,center\ntest_001.tif,0\ntest_002.tif,1\n"
+    mirrored(monkeypatch, server, "pcam-hospitals")
+    bench.fetch_dataset("pcam-hospitals", mirror=server.url)
+    assert sorted(held("pcam-hospitals").manifest.column("hospital")) == list("000111")
 
 
 @pytest.mark.parametrize("keep", [False, pytest.param(True, marks=pytest.mark.slow)])
