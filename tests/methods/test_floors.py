@@ -32,3 +32,14 @@ def test_the_full_resnet_is_torchvision_s():
     ours.load_state_dict(theirs.state_dict())
     images = torch.randn(1, 3, 64, 64)
     torch.testing.assert_close(ours(images), theirs(images), atol=1e-2, rtol=1e-3)
+
+
+def test_the_joint_histogram_agrees_with_numpy():
+    tiles = toys.batch(2).tiles
+    features = toys.build("colour-histogram", joint_bins=4).encoder()(tiles)
+    for ours, tile in zip(features, tiles.flatten(2).numpy(), strict=True):
+        joint, _ = np.histogramdd(tile.T, 4, [(0, 256)] * 3)
+        counts = np.concatenate(
+            [*(np.histogram(channel, 16, (0, 256))[0] for channel in tile), joint.ravel()]
+        )
+        np.testing.assert_allclose(ours, np.sqrt(counts / 32**2), atol=1e-6)
