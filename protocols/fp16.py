@@ -28,7 +28,7 @@ from bench.results.boards import Board
 from bench.results.figures import COLOURS, new_figure, plain
 from bench.results.plots import FLOOR, name_lines
 from bench.results.pooling import row_label, with_labels
-from bench.results.record import RANKED_BY, Rounding
+from bench.results.record import RANKED_BY, Rounding, tested_on
 from bench.results.tables import ROW_HEADER, Layout, Row, Table, origin, percent, table_title
 from bench.steps.evaluate import Evaluate, Outputs, RepeatOutput
 from bench.tiles.manifest import Rows
@@ -361,7 +361,7 @@ def _by_target(board: Board) -> dict[str, list[list[Record]]]:
 
     found: dict[str, dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in sorted(sorted(board, key=_pass_name, reverse=True), key=lambda r: (r.target, encoder(r))):
-        found[record.target][encoder(record)].append(record)
+        found[tested_on(record)][encoder(record)].append(record)
     return {target: list(encoders.values()) for target, encoders in found.items()}
 
 

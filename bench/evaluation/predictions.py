@@ -1,15 +1,17 @@
 """What a classifier said of each test tile in each repeat."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench.storage import replacing, require_format
 
-FORMAT = 1
+FORMAT = 2
+"""Version 2 added the links."""
 COLUMNS = ("repeat", "tile", "group", "label", "predicted")
 
 
@@ -23,16 +25,34 @@ class Predictions:
     """A number, since a group's name may identify a patient. -1 where groups are unknown."""
     label: NDArray[np.int64]
     predicted: NDArray[np.int64]
+    links: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
+    """By the fingerprint of a dataset of the cohort, the number of each tile's group there, or -1.
+
+    Each tested tile stands in them once, in the order of the tiles' numbers.
+    """
 
     def save(self, path: Path) -> None:
-        columns = {name: getattr(self, name).astype(np.int32) for name in COLUMNS}
+        """Without links it stays a file of version 1, which earlier releases read."""
+        columns: dict[str, Any] = {name: getattr(self, name).astype(np.int32) for name in COLUMNS}
         columns["tile"] = np.diff(columns["tile"], prepend=np.int32(0))  # differences compress far better
+        if self.links:
+            columns["linked"] = np.array(list(self.links))
+            columns["links"] = np.diff(list(self.links.values()), prepend=0).astype(np.int32)
         with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, format=FORMAT, **columns)
+            np.savez_compressed(file, format=FORMAT if self.links else 1, **columns)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Raises ValueError or KeyError if the file is damaged."""
         with np.load(path, allow_pickle=False) as saved:
-            require_format(path, int(saved["format"]), FORMAT)
+            require_format(path, version := int(saved["format"]), FORMAT)
             columns = {name: saved[name].astype(np.int64) for name in COLUMNS}
-        return cls(**columns | {"tile": columns["tile"].cumsum()})
+            columns["tile"] = columns["tile"].cumsum()
+            if len({column.shape for column in columns.values()}) > 1:
+                raise ValueError(f"{path} has columns that do not belong together")
+            if version == 1:
+                return cls(**columns, links={})
+            datasets, links = saved["linked"].tolist(), saved["links"].astype(np.int64).cumsum(axis=1)
+        if links.shape[1] != len(np.unique(columns["tile"])):
+            raise ValueError(f"{path} has links of other tiles")
+        return cls(**columns, links=dict(zip(datasets, links, strict=True)))

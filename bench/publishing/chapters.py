@@ -2,9 +2,10 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,11 +15,12 @@ from PIL.PngImagePlugin import PngInfo
 from bench.cache import digest
 from bench.results.boards import Board, assignments, titled
 from bench.results.files import file_stem
-from bench.results.plots import cost_plot, plot
+from bench.results.plots import cost_plot, plot, ranking_plot
 from bench.results.ranking import Rankings
-from bench.results.record import Record
+from bench.results.record import Record, tested_on
 from bench.results.scores import commands_of
 from bench.results.tables import Page, Row, Table, custom_layout, lay_out
+from bench.results.versions import grouped
 from bench.tiles.drawn import MAKER
 
 if TYPE_CHECKING:
@@ -31,9 +33,9 @@ LONG = 40
 EMPTY = "No results on real tiles yet. Synthetic scores stay off the leaderboard."
 GUIDE = (
     "Scores are balanced accuracy in percent on test tiles, unless a title or column says otherwise. "
-    "Rows are comparable only within a board, and those that cannot be told apart share a rank. The floors, "
-    "which have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run gives the "
-    "numbers of the commands that made a row."
+    "Rows are comparable only within a board, and those that cannot be told apart share a letter. The "
+    "floors, which have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run "
+    "gives the numbers of the commands that made a row."
 )
 
 
@@ -76,9 +78,10 @@ def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
         stem = f"plots/{name}_{file_stem(*map(str, part[0].setting.values())).lower()}"
         if any(picture.path == f"{stem}.png" for picture in pictures):
             stem += f"_{number}"
-        pictures.append(Picture(f"{stem}.png", f"Scores with intervals ({setting})", title, part, plot))
+        scores, cost = partial(ranking_plot, setting=setting), partial(cost_plot, setting=setting)
+        pictures.append(Picture(f"{stem}.png", f"Scores with intervals ({setting})", title, board, scores))
         if not number and any(record.cost.flops for record in part):
-            pictures.append(Picture(f"{stem}_cost.png", "Score against cost", title, part, cost_plot))
+            pictures.append(Picture(f"{stem}_cost.png", "Score against cost", title, board, cost))
     return pictures
 
 
@@ -118,12 +121,14 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
     return chapters
 
 
-def about_the_data(records: Sequence[Record]) -> Iterator[str]:
-    """What every record on a target says of it."""
-    for target in sorted({record.target for record in records}):
-        first, *others = sorted((r for r in records if r.target == target), key=lambda r: r.identity)
+def about_the_data(records: Sequence[Record]) -> list[str]:
+    """What every record on a target, under one design, says of it."""
+    notes: list[str] = []
+    for _, alike in sorted(grouped(records, tested_on).items()):
+        first, *others = sorted(alike, key=lambda record: record.identity)
         shared = set(first.notes).intersection(*(record.notes for record in others))
-        yield from (note for note in first.notes if note in shared and note.startswith(f"{target}: "))
+        notes += [note for note in first.notes if note in shared and note.startswith(f"{first.target}: ")]
+    return list(dict.fromkeys(notes))
 
 
 def is_long(table: Table) -> bool:

@@ -23,7 +23,7 @@ SPELLED = str.maketrans(
             "‡": "ddag",
         }.items()
     }
-    | {"±": r"$\pm$", "→": r"$\to$"}
+    | {"±": r"$\pm$", "→": r"$\to$", "↓": r"$\downarrow$", "¹": "$^1$"}
 )
 
 
@@ -35,7 +35,7 @@ def latex(chapters: Sequence[Chapter]) -> str:
     for chapter in chapters:
         lines += ["", rf"\section*{{{escape(chapter.page.title)}}}"]
         for table in chapter.page.tables:
-            lines += ["", *_table(table, f"{chapter.page.title}. {table.title}.")]
+            lines += ["", *_table(table, f"{chapter.page.title}. {table.title}. {table.note}")]
         notes = (rf"\item {escape(note)}" for note in chapter.page.notes)
         lines += ["", r"\begin{itemize}", *notes, r"\end{itemize}", r"\clearpage"]
     return "\n".join([*lines, ""])

@@ -40,6 +40,8 @@ def _chapter(chapter: Chapter) -> Iterator[str]:
         yield from (f"### {escape(table.title)}", "")
         lines = _table(table, chapter)
         yield from _folded(f"{len(table.rows)} rows", lines) if is_long(table) else (*lines, "")
+        if table.note:
+            yield from (escape(table.note), "")
     yield from ("### Notes", "", *(f"- {escape(note)}" for note in page.notes), "")
     yield from _folded(
         "Commands", (f"{n}. {_code(command)}" for n, command in enumerate(chapter.commands, 1))

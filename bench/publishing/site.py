@@ -44,7 +44,8 @@ CSV_COLUMNS = f"""
     board suite protocol protocol_version table rank method variant source target setting
     {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHER_METRICS)}
     floor supervised outside_data collapsed sampled parameters flops seconds rate_factors commands
-    name main_metric score
+    name main_metric score design seeded ties best_floor over_floor over_floor_low over_floor_high
+    over_floor_p beats_floor
 """.split()
 
 
@@ -151,7 +152,7 @@ def _rendered(folder: Path, out: Path, content_of: Callable[[Picture], bytes]) -
 
 
 def _pages(records: list[Record], content_of: Callable[[Picture], bytes]) -> dict[str, bytes]:
-    chapters, about = chapters_of(records), list(about_the_data(records))
+    chapters, about = chapters_of(records), about_the_data(records)
     pictures = {picture.path: content_of(picture) for chapter in chapters for picture in chapter.pictures}
     dialect = {"$comment": MARK, "$schema": "https://json-schema.org/draft/2020-12/schema"}
     texts = {

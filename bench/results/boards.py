@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
-from bench.results.record import Record, changes_of, differences, settings_of
+from bench.results.record import Record, changes_of, differences, fingerprints_of, settings_of
 from bench.results.versions import grouped, told_apart
 
 Board = Sequence[Record]
@@ -64,20 +64,20 @@ def assignments(settings: Mapping[str, object]) -> str:
 
 
 def _facts(board: Board) -> dict[str, object]:
-    data = {f"{role} {name}": value[:8] for record in board for (role, name), value in record.data.items()}
+    data = {name: value[:8] for record in board for name, value in fingerprints_of(record).items()}
     return {key: value for record in board for key, value in settings_of(record).items()} | data
 
 
 def _by_data(records: Sequence[Record]) -> Iterator[Board]:
     """A record stands on every board that it fits, so a second version of a source still has its floors."""
-    versions: list[dict[tuple[str, str | None], str]] = []
-    for record in sorted(records, key=lambda record: record.source is None):
-        fitting = (known for known in versions if all(known.get(k, v) == v for k, v in record.data.items()))
+    versions: list[dict[str, str]] = []
+    for data in map(fingerprints_of, sorted(records, key=lambda record: record.source is None)):
+        fitting = (known for known in versions if all(known.get(k, v) == v for k, v in data.items()))
         if (version := next(fitting, None)) is None:
             versions.append(version := {})
-        version.update(record.data)
+        version.update(data)
     for version in versions:
-        yield [record for record in records if record.data.items() <= version.items()]
+        yield [record for record in records if fingerprints_of(record).items() <= version.items()]
 
 
 def sources(records: Iterable[Record]) -> Sequence[str | None]:

@@ -11,8 +11,8 @@ from bench.interfaces.settings import Settings
 from bench.results.boards import Board, assignments, titled
 from bench.results.files import read_results
 from bench.results.pooling import row_name, with_labels
-from bench.results.ranking import Ranking, Rankings
-from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of
+from bench.results.ranking import Ranking, Rankings, difference
+from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, fingerprints_of
 from bench.results.tables import BELOW_FLOOR, OUTSIDE
 from bench.results.versions import CODE_DIGITS, labels_of, row_of
 from bench.storage import Place
@@ -30,6 +30,8 @@ class Comparison(Settings):
     source: str | None
     target: str | None
     """`None` for the mean over the cells."""
+    design: str | None
+    """How the cell's test tiles were chosen, where its records say."""
     a: str
     b: str
     metric: str = RANKED_BY
@@ -40,17 +42,15 @@ class Comparison(Settings):
     """A less B."""
     low: float
     high: float
-    """Its 95% interval over test sets, for these pretrainings."""
+    """Its 95% interval over test groups and seeds."""
     optimistic: bool
     """The interval is over tiles, or a class lies in one group."""
     p: float
-    """After Holm's correction for all pairs of the cell's table."""
-    by_seeds: float
-    """The largest gap that other seeds, of the pretraining and of the splits, could explain."""
+    """Below 0.05 exactly if the interval lies on one side of zero."""
     seeded: bool
-    """Some pretrained row has several seeds. If none has, `by_seeds` allows for no other pretraining."""
+    """False if a row that a seed could change has only one, so that the interval leaves its seeds out."""
     better: str | None
-    """`None` if they cannot be told apart."""
+    """`None` if the interval holds zero."""
     synthetic: bool
     mixed_code: tuple[str, ...]
     """Those of the two whose method has a row for each of several versions of its code."""
@@ -147,8 +147,11 @@ def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None)
         found: dict[str, tuple[object, object]] = differences(a, b) | cell
         if a.source and b.source:
             found["source"] = a.source, b.source
-        for role, name in sorted(a.data.keys() & b.data.keys()):
-            found[f"the fingerprint of {role} {name}"] = a.data[role, name][:8], b.data[role, name][:8]
+        if a.target == b.target:
+            found["the test design"] = a.design or "not recorded", b.design or "not recorded"
+        data_a, data_b = fingerprints_of(a), fingerprints_of(b)
+        for name in sorted(data_a.keys() & data_b.keys()):
+            found[f"the fingerprint of {name}"] = data_a[name][:8], data_b[name][:8]
         found |= {key: (a.setting.get(key), b.setting.get(key)) for key in a.setting | b.setting}
         return {key: pair for key, pair in found.items() if pair[0] != pair[1]}
 
@@ -169,34 +172,34 @@ def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None)
 
 def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
     rankings = Rankings(board)
-    places: list[tuple[str, str | None, str | None, Ranking]] = [
+    places: list[tuple[str, str | None, str | None, str | None, Ranking]] = [
         *((*cell, ranking) for cell, ranking in rankings.cells.items()),
-        *((overall.setting, None, None, overall.ranking) for overall in rankings.overall),
+        *((overall.setting, None, None, None, overall.ranking) for overall in rankings.overall),
     ]
-    for setting, source, target, ranking in places:
+    for setting, source, target, design, ranking in places:
         rows = {row.name: row for row in ranking.rows}
         ours, theirs = rows.get(a), rows.get(b)
-        if not (ours and theirs and ours.estimate and theirs.estimate):
+        if not (ours and theirs and ours.effects and theirs.effects and (gap := difference(ours, theirs))):
             continue
-        found = ranking.differences[ours, theirs]
+        low, high = gap.bounds(-1)
         yield Comparison(
             board=title,
             setting=setting,
             source=source,
             target=target,
+            design=design,
             a=a,
             b=b,
             metric=ours.results[0].first.main_metric,
-            score_a=ours.estimate.score,
-            score_b=theirs.estimate.score,
-            difference=found.gap,
-            low=found.gap - found.margin,
-            high=found.gap + found.margin,
-            optimistic=ours.estimate.optimistic,
-            p=found.p,
-            by_seeds=found.by_seeds,
-            seeded=ranking.is_seeded,
-            better=(a if found.gap > 0 else b) if found.is_real else None,
+            score_a=ours.effects.score,
+            score_b=theirs.effects.score,
+            difference=gap.score,
+            low=low,
+            high=high,
+            optimistic=gap.optimistic,
+            p=gap.p,
+            seeded=gap.seeded,
+            better={1: a, -1: b, 0: None}[gap.sign],
             synthetic=any(result.first.synthetic for result in (*ours.results, *theirs.results)),
             mixed_code=tuple(row.name for row in (ours, theirs) if "code" in labels_of(row.results[0].first)),
         )

@@ -1,6 +1,6 @@
 """A picture of each board."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bench.cache import digest
+from bench.evaluation.estimate import Estimate
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
 from bench.results.figures import COLOURS, new_figure, plain, png, save_png
 from bench.results.files import file_stem
 from bench.results.pooling import Pooled, row_name, several_seeds
-from bench.results.ranking import Cell, Rankings
+from bench.results.ranking import Cell, RankedRow, Ranking, Rankings
 from bench.results.record import Record
 from bench.results.sweeps import Panel, panels
-from bench.results.tables import METRIC_NAMES, custom_layout, is_optimistic, tagged
+from bench.results.tables import METRIC_NAMES, custom_layout, optimism_mark, seed_mark, tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,17 +42,19 @@ def plot(title: str, board: Board) -> "Figure":
         return layout.plot(title, board)
     if sweep := board[0].sweep:
         return _curves(title, board, sweep)
-    return _ranking(title, board)
+    return ranking_plot(title, board)
 
 
-def cost_plot(title: str, board: Board) -> "Figure":
+def cost_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
     """Score against the operations of pretraining. What the suite did not train is a line."""
-    cells, style_of = Rankings(board).cells, styles(board)
+    cells, style_of = _cells(board, setting), styles(board)
     legend: dict[str, tuple[Any, str]] = {}
-    figure, places = _grid(f"{title}: score against cost", board, len(cells), 4.2, 3.4, legend=len(style_of))
+    title = f"{title}: score against cost. {_about_bars(cells.values())}"
+    figure, places = _grid(title, board, len(cells), 4.2, 3.4, legend=len(style_of))
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        for result in ranking.results:
-            (score, margin), style = _score(result), style_of[result.name]
+        for row in ranking.rows:
+            [result] = row.results
+            (score, margin), style = _point(result, _deciding(row, ranking)), style_of[result.name]
             if not result.first.source:
                 legend[result.name] = _level(axes, score, style), tagged(result)
             elif flops := result.first.cost.flops:
@@ -59,30 +62,64 @@ def cost_plot(title: str, board: Board) -> "Figure":
                 legend[result.name] = drawn[0], tagged(result)
         label = _score_label(ranking.results[0].first)
         axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=label, xlim=(0, None))
+        axes.set_ylim(*_possible(axes.get_ylim()))
         axes.grid(alpha=0.3)
     _legend(figure, [legend[name] for name in style_of if name in legend])
     return figure
 
 
-def _ranking(title: str, board: Board) -> "Figure":
-    cells, style_of = Rankings(board).cells, styles(board)
-    height = 1.1 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
-    figure, places = _grid(title, board, len(cells), 5.8, height)
+def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
+    """A bar crosses the best floor's line exactly if its row cannot be told from that floor."""
+    cells, style_of = _cells(board, setting), styles(board)
+    height = 1.3 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
+    title = f"{title}. {_about_bars(cells.values())} Rows that share a letter tie."
+    figure, places = _grid(title, board, len(cells), 6.2, height)
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        results = ranking.results
-        for line, result in enumerate(results):
-            (score, margin), colour = _score(result), style_of[result.name]["color"]
+        names, label = [], f"{_score_label(ranking.results[0].first)}\ndotted: best floor"
+        for line, row in enumerate(ranking.rows):
+            [result], estimate = row.results, _deciding(row, ranking)
+            (score, margin), colour = _point(result, estimate), style_of[result.name]["color"]
             axes.errorbar(score, line, xerr=margin, fmt="o", capsize=3, color=colour)
             if len(scores := [100 * score for score in result.by_seed.values()]) > 1:
                 axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
-        if floors := [_score(result)[0] for result in results if result.first.floor]:
-            axes.axvline(max(floors), color=FLOOR, linestyle=":")
-        name_lines(axes, [plain(tagged(result)) for result in results])
-        label = f"{_score_label(results[0].first)}\ndotted: best floor"
-        if several_seeds(results):
+            names.append(f"{tagged(result)}{seed_mark([result.estimate])} [{ranking.letters.get(row, '-')}]")
+        if ranking.floor:
+            axes.axvline(_point(ranking.floor.results[0])[0], color=FLOOR, linestyle=":")
+        name_lines(axes, list(map(plain, names)))
+        if several_seeds(ranking.results):
             label += "; crosses: seeds"
-        axes.set(title=_cell_title(cell), xlabel=label)
+        if mark := seed_mark(row.estimate for row in ranking.rows):
+            label += f"; {mark} one seed"
+        axes.set(title=_cell_title(cell), xlabel=label, xlim=_possible(axes.get_xlim()))
     return figure
+
+
+def _cells(board: Board, setting: str | None) -> dict[Cell, Ranking]:
+    """A plot of one setting still takes the whole board, so that its intervals are those of the tables."""
+    return {cell: one for cell, one in Rankings(board).cells.items() if setting in (None, cell.setting)}
+
+
+def _deciding(row: RankedRow, ranking: Ranking) -> Estimate | None:
+    """Its difference from the best floor, or its own score where there is none."""
+    return ranking.over_floor.get(row) if ranking.over_floor else row.estimate
+
+
+def _about_bars(rankings: Collection[Ranking]) -> str:
+    text, paired = "Bars: 95% intervals", [bool(ranking.over_floor) for ranking in rankings]
+    if any(paired):
+        text += " of the difference from the best floor"
+        if not all(paired):
+            text += ", or else of the score"
+    return _with_optimism(text, [result for ranking in rankings for result in ranking.results])
+
+
+def _with_optimism(text: str, results: Iterable[Pooled]) -> str:
+    return f"{text}; some are optimistic." if optimism_mark(results) else f"{text}."
+
+
+def _possible(limits: tuple[float, float]) -> tuple[float, float]:
+    """The bars of very few groups reach beyond any score."""
+    return max(-2, limits[0]), min(102, limits[1])
 
 
 def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
@@ -95,10 +132,12 @@ def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
     style_of = styles(board)
     legend: dict[str, tuple[Any, str]] = {}
     columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)
+    results = (result for _, panel, _ in shown for row in panel.rows for result in row)
+    title = f"{title}. {_with_optimism('Bars: 95% intervals of each score', results)}"
     figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(style_of))
     for number, (axes, (source, panel, kind)) in enumerate(zip(places, shown, strict=True)):
         legend |= _draw_panel(axes, panel, kind, style_of)
-        about = _cell_title(Cell(panel.setting, source, panel.target))
+        about = _cell_title(Cell(panel.setting, source, panel.target, panel.design))
         axes.set_title(about if kind is None else plain(str(kind)))
         label = _score_label(panel.records[0])
         if not number % columns or (kind is None and label != _score_label(shown[number - 1][1].records[0])):
@@ -122,11 +161,10 @@ def _draw_panel(
     for row in panel.rows:
         style = style_of[row[0].name]
         if panel.is_reference(row):
-            drawn: Any = _level(axes, _score(row[0])[0], style)
+            drawn: Any = _level(axes, _point(row[0])[0], style)
         else:
-            points = np.array(
-                [(x, *_score(panel.cell(row, kind, v))) for x, v in zip(places, values, strict=True)]
-            )
+            cells = (panel.cell(row, kind, value) for value in values)
+            points = np.column_stack([places, [_point(one, one.estimate if one else None) for one in cells]])
             x, y, margins = points[~np.isnan(points[:, 1])].T  # a value that the row lacks leaves no gap
             drawn = axes.errorbar(x, y, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
         legend[row[0].name] = drawn, tagged(row[0])
@@ -151,10 +189,7 @@ def _grid(
     columns = min(count, columns)
     lines = -(-count // columns)
     width, height = columns * width + (3 if legend else 0), max(0.6 + lines * height, 1.2 + 0.25 * legend)
-    bars = "Bars: 95% intervals"
-    if is_optimistic(board):
-        bars += ", over tiles and so optimistic"
-    figure = new_figure(f"{title}. {bars}.", width, height, any(record.synthetic for record in board))
+    figure = new_figure(title, width, height, any(record.synthetic for record in board))
     return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(count)]
 
 
@@ -174,18 +209,19 @@ def name_lines(axes: "Axes", names: Sequence[str]) -> None:
 
 
 def _cell_title(cell: Cell) -> str:
-    return plain(f"{cell.route} ({cell.setting.replace('evaluation=', '')})")
+    title = f"{cell.route} ({cell.setting.replace('evaluation=', '')})"
+    return plain(f"{title}\n{cell.design}" if cell.design else title)
 
 
 def _score_label(record: Record) -> str:
     return f"{METRIC_NAMES[record.main_metric]} (%)"
 
 
-def _score(result: Pooled | None) -> tuple[float, float]:
-    """With half its interval."""
+def _point(result: Pooled | None, estimate: Estimate | None = None) -> tuple[float, float]:
+    """Its score, with half the estimate's interval."""
     if not result or result.score is None:
         return np.nan, 0
-    return 100 * result.score, 100 * (result.margin or 0)
+    return 100 * result.score, 100 * min(1, estimate.margin) if estimate else 0
 
 
 def styles(board: Board) -> dict[str, dict[str, Any]]:

@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, stdev
-from weakref import WeakKeyDictionary
 
-from bench.evaluation.bootstrap import Estimate, resample
-from bench.evaluation.predictions import Predictions
+import numpy as np
+
+from bench.evaluation.estimate import Effects, Estimate, Variance
+from bench.evaluation.grouping import Grouping
+from bench.evaluation.jackknife import jackknife
 from bench.results.boards import assignments
-from bench.results.record import Metric, Record
+from bench.results.record import Metric, Record, precision_of, tested_on
 from bench.results.versions import labels_of, told_apart
-
-_resampled: WeakKeyDictionary[Predictions, dict[str, Estimate | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
     records: tuple[Record, ...]
     """One for each seed, of equal code and precision."""
+    grouping: Grouping
+    """Of the whole board."""
 
     @property
     def first(self) -> Record:
@@ -56,28 +58,58 @@ class Pooled:
         """The standard deviation of the seeds' scores."""
         return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
 
+    @property
+    def is_fixed(self) -> bool:
+        """No seed can change it: nothing was trained, and its weights came from elsewhere or it has none."""
+        first = self.first
+        if first.source or precision_of(first) is not None:
+            return False
+        return bool(first.outside_data) or not first.cost.parameters
+
+    @cached_property
+    def seeds_differ(self) -> bool:
+        """Seeds that all predict alike tell no more than one."""
+        return not all(_predict_alike(self.first, record) for record in self.records[1:])
+
+    @cached_property
+    def effects(self) -> Effects | None:
+        """`None` without the predictions."""
+        by_seed = {}
+        for record in self.records if self.seeds_differ else [self.first]:
+            said, target = record.predictions, record.provenance.data["target"]
+            if not (effects := said and jackknife(said, target, self.grouping, record.main_metric)):
+                return None
+            by_seed[record.provenance.seed] = effects
+        if len(by_seed) > 1:
+            return Effects.over_seeds((self.name, self.first.source), by_seed)
+        return replace(by_seed[self.first.provenance.seed], seeded=self.is_fixed)
+
     @cached_property
     def estimate(self) -> Estimate | None:
-        """`None` without the predictions."""
-        parts = [part for record in self.records if (part := _estimate(record))]
-        return Estimate.mean(parts) if len(parts) == len(self.records) else None
+        return self.effects.estimate() if self.effects else self._estimate_without_predictions()
 
-    @property
-    def margin(self) -> float | None:
-        """Half the 95% interval. The mean of the seeds' own is an upper bound that needs no predictions."""
-        if self.first.is_ranked and self.estimate:
-            return self.estimate.margin
-        margins = [record.interval.margin for record in self.records if record.interval]
-        return fmean(margins) if len(margins) == len(self.records) else None
+    def _estimate_without_predictions(self) -> Estimate | None:
+        """From the records' own intervals. It errs wide, since each holds the noise of a single seed."""
+        intervals = [record.interval for record in self.records if record.interval]
+        if self.score is None or len(intervals) < len(self.records):
+            return None
+        variances = [Variance(fmean(one.variance.value for one in intervals), intervals[0].variance.freedom)]
+        if self.seed_std:
+            variances.append(Variance(self.seed_std**2 / len(self.records), len(self.records) - 1))
+        optimistic = any(one.over == "tiles" or one.lone_class for one in intervals)
+        return Estimate.of(
+            self.score, variances, optimistic=optimistic, seeded=self.is_fixed or self.seeds_differ
+        )
 
 
 def pool_seeds(records: Iterable[Record]) -> list[Pooled]:
     """Of one board, by source and name; those without a source come last, and the floors last of all."""
-    found = defaultdict(list)
-    for record in sorted(told_apart(records), key=lambda record: record.provenance.seed):
+    board, found = list(records), defaultdict(list)
+    grouping = Grouping((r.provenance.data["target"], r.predictions) for r in board if r.predictions)
+    for record in sorted(told_apart(board), key=lambda record: record.provenance.seed):
         row = record.source is None, record.source or "", record.floor, row_name(record)
-        found[*row, record.target, assignments(record.setting)].append(record)
-    return [Pooled(tuple(found[key])) for key in sorted(found)]
+        found[*row, tested_on(record), assignments(record.setting)].append(record)
+    return [Pooled(tuple(found[key]), grouping) for key in sorted(found)]
 
 
 def records_of(results: Iterable[Pooled]) -> list[Record]:
@@ -100,10 +132,7 @@ def row_label(record: Record) -> str:
     return ", ".join(filter(None, [assignments(record.variant), assignments(labels_of(record))]))
 
 
-def _estimate(record: Record) -> Estimate | None:
-    if (predictions := record.predictions) is None:
-        return None
-    known, metric = _resampled.setdefault(predictions, {}), record.main_metric
-    if metric not in known:
-        known[metric] = resample(predictions, record.provenance.data["target"], metric)
-    return known[metric]
+def _predict_alike(a: Record, b: Record) -> bool:
+    if a.predictions and b.predictions:
+        return np.array_equal(a.predictions.predicted, b.predictions.predicted)
+    return a.metrics == b.metrics

@@ -5,10 +5,13 @@ from functools import cache
 from statistics import fmean, stdev
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from bench.cache import digest
-from bench.evaluation.bootstrap import Estimate
+from bench.evaluation.estimate import Variance, critical_t
+from bench.evaluation.grouping import Grouping
+from bench.evaluation.jackknife import jackknife
 from bench.evaluation.metrics import FROM_LABELS
 from bench.evaluation.predictions import Predictions
 from bench.interfaces.protocol import Sweep, Value
@@ -16,8 +19,8 @@ from bench.interfaces.settings import Settings
 from bench.suites.overrides import flat
 from bench.suites.suite import Budget
 
-SCHEMA = 2
-"""Version 2 added `main_metric` and `validation`."""
+SCHEMA = 3
+"""Version 2 added `main_metric` and `validation`, and version 3 `design` and `interval.freedom`."""
 EVALUATIONS = ("probe", "knn", "finetune")
 """The built-in ones, which have a table in every suite. Any other has its table only in its own records."""
 RANKED_BY = "balanced_accuracy"
@@ -54,22 +57,37 @@ class Metric(Described):
 
 
 class Interval(Described):
-    """The 95% interval of the main metric's mean, by bootstrap over the test set."""
+    """The 95% interval of the main metric's mean over test groups, for this seed alone."""
 
     margin: Annotated[float, Field(ge=0)]
-    """On either side."""
+    """On either side, and at most 1."""
     over: Literal["groups", "tiles"]
     """Tiles of one slide are alike, so an interval over tiles is too narrow."""
-    units: Annotated[int, Field(ge=2)]
+    units: Annotated[int, Field(ge=1)]
     lone_class: bool = False
     """A class lies in one test group, which also makes it too narrow."""
+    freedom: Annotated[float, Field(ge=1)] | None = None
+    """Its degrees of freedom; where they are not given, one less than the units."""
 
     @classmethod
-    def of(cls, estimate: Estimate) -> Self:
-        over: Literal["groups", "tiles"] = "groups" if estimate.by_group else "tiles"
+    def of(cls, predictions: Predictions, metric: str = RANKED_BY) -> Self | None:
+        """`None` if a prediction is missing."""
+        grouping = Grouping([("", predictions)])
+        if (effects := jackknife(predictions, "", grouping, metric)) is None:
+            return None
+        estimate = effects.estimate()
         return cls(
-            margin=round(estimate.margin, 8), over=over, units=estimate.units, lone_class=estimate.lone_class
+            margin=round(min(1, estimate.margin), 8),
+            over="tiles" if effects.over_tiles else "groups",
+            units=len(np.unique(grouping.of("", predictions).numbers)),
+            lone_class=effects.lone_class,
+            freedom=round(estimate.freedom, 6),
         )
+
+    @property
+    def variance(self) -> Variance:
+        freedom = self.freedom or max(1, self.units - 1)
+        return Variance((self.margin / critical_t(freedom)) ** 2, freedom)
 
 
 class Cost(Described):
@@ -150,6 +168,8 @@ class Record(Described):
     """The method's settings that differ from its defaults, and those that it always shows."""
     source: str | None
     target: str
+    design: str | None = None
+    """How the test tiles were chosen, such as "official test part". Before version 3, records do not say."""
     relation: Relation | None
     setting: dict[str, Value]
     sweep: Sweep | None = None
@@ -207,8 +227,12 @@ class Record(Described):
         return record
 
     def to_json(self) -> dict[str, Any]:
-        """A record of version 1 stays one, so that the release that wrote it can still read it."""
-        later = {"main_metric", "validation"} - self.model_fields_set if self.schema_version == 1 else set()
+        """A record of an earlier version stays one, so that the release that wrote it can still read it."""
+        later: dict[str, Any] = {}
+        if self.schema_version < 2:
+            later |= dict.fromkeys({"main_metric", "validation"} - self.model_fields_set, True)
+        if self.schema_version < 3:
+            later |= {"design": True, "interval": {"freedom"}}
         return self.model_dump(mode="json", by_alias=True, exclude=later)
 
     @property
@@ -240,7 +264,20 @@ class Record(Described):
 def cell_of(record: Record) -> str:
     """Equal for all runs and seeds of one method's variant in one cell."""
     cell = [record.method, record.variant, record.source, record.target, record.setting]
+    if record.design:
+        cell.append(record.design)
     return digest([record.conditions, cell, record.provenance.data])
+
+
+def tested_on(record: Record) -> str:
+    """Its target with the design. No table, row or plot may mix two of these."""
+    return f"{record.target}, {record.design}" if record.design else record.target
+
+
+def fingerprints_of(record: Record) -> dict[str, str]:
+    """By what they are of. A target has one for each design."""
+    names = {"source": record.source, "target": tested_on(record)}
+    return {f"{role} {names[role]}": value for role, value in record.provenance.data.items()}
 
 
 def experiment_of(record: Record) -> str:

@@ -7,9 +7,8 @@ from statistics import fmean
 from bench.evaluation.metrics import METRICS
 from bench.results.boards import Board, assignments
 from bench.results.pooling import Pooled, pool_seeds, records_of, row_label, row_name
-from bench.results.ranking import RankedRow, Rankings
+from bench.results.ranking import RankedRow, Ranking, Rankings
 from bench.results.record import Record
-from bench.results.tables import bounds, is_optimistic
 
 
 def score_rows(board: Board) -> Iterator[dict[str, object]]:
@@ -20,19 +19,19 @@ def score_rows(board: Board) -> Iterator[dict[str, object]]:
     rankings = Rankings(board)
     for overall in rankings.overall:
         for row in overall.ranking.rows:
-            yield _row(row) | {"table": "overall", "rank": overall.ranking.ranks.get(row)}
+            yield _row(row) | _standing(row, overall.ranking) | {"table": "overall"}
     for cell, ranking in rankings.cells.items():
         table = " to ".join(filter(None, [cell.source, cell.target]))
         for row in ranking.rows:
-            yield _row(row) | _cell(row.results[0]) | {"table": table, "rank": ranking.ranks.get(row)}
+            yield _row(row) | _cell(row.results[0]) | _standing(row, ranking) | {"table": table}
 
 
 def _row(row: RankedRow) -> dict[str, object]:
-    records, (low, high) = records_of(row.results), bounds(row.score, row.margin) or (None, None)
-    first = records[0]
+    records, estimate = records_of(row.results), row.estimate
+    first, (low, high) = records[0], estimate.bounds() if estimate else (None, None)
     plain = {"suite", "protocol", "protocol_version", "method", "floor", "supervised", "outside_data"}
     return first.model_dump(include=plain) | {
-        **dict.fromkeys(["table", "rank", "source", "target"]),
+        **dict.fromkeys(["table", "rank", "source", "target", "design"]),
         "variant": row_label(first),
         "setting": assignments(first.setting),
         "name": row_name(first),
@@ -41,10 +40,26 @@ def _row(row: RankedRow) -> dict[str, object]:
         first.main_metric: row.score,
         "low": low,
         "high": high,
-        "optimistic": is_optimistic(records),
+        "optimistic": bool(estimate and estimate.optimistic),
+        "seeded": bool(estimate and estimate.seeded),
         "collapsed": any(record.collapsed for record in records),
         "parameters": first.cost.parameters,
         "commands": "; ".join(commands_of(records)),
+    }
+
+
+def _standing(row: RankedRow, ranking: Ranking) -> dict[str, object]:
+    gap = ranking.over_floor.get(row)
+    low, high = gap.bounds(-1) if gap else (None, None)
+    return {
+        "rank": ranking.ranks.get(row),
+        "ties": ranking.letters.get(row),
+        "best_floor": ranking.floor.name if ranking.floor else None,
+        "over_floor": gap.score if gap else None,
+        "over_floor_low": low,
+        "over_floor_high": high,
+        "over_floor_p": gap.p if gap else None,
+        "beats_floor": ranking.beats_floor(row),
     }
 
 
@@ -55,6 +70,7 @@ def _cell(result: Pooled) -> dict[str, object]:
     return {name if name in METRICS else f"metric_{name}": result.metric(name).mean for name in names} | {
         "source": first.source,
         "target": first.target,
+        "design": first.design,
         "repeats": len(metric.values),
         "repeat_std": metric.std,
         "seeds": len(result.records),

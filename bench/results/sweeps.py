@@ -19,6 +19,7 @@ class Panel:
 
     sweep: Sweep
     target: str
+    design: str | None
     setting: str
     rows: Sequence[Curve]
 
@@ -63,8 +64,12 @@ class Panel:
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:
-    found: dict[tuple[str, str], dict[object, list[Pooled]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[tuple[str, str, str], dict[object, list[Pooled]]] = defaultdict(lambda: defaultdict(list))
     for result in pool_seeds(board):
-        rest = {k: v for k, v in result.first.setting.items() if k not in (sweep.across, sweep.within)}
-        found[result.first.target, assignments(rest)][result.first.source, result.name].append(result)
-    return [Panel(sweep, *key, list(rows.values())) for key, rows in sorted(found.items())]
+        first = result.first
+        rest = {k: v for k, v in first.setting.items() if k not in (sweep.across, sweep.within)}
+        found[first.target, first.design or "", assignments(rest)][first.source, result.name].append(result)
+    return [
+        Panel(sweep, target, design or None, setting, list(rows.values()))
+        for (target, design, setting), rows in sorted(found.items())
+    ]

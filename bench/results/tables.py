@@ -1,29 +1,36 @@
 """A board as rows of plain text, for any renderer."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from bench.evaluation.estimate import Estimate
 from bench.evaluation.metrics import METRICS
 from bench.interfaces.protocol import Value
 from bench.registry import PROTOCOLS
 from bench.results.boards import Board
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
-from bench.results.record import RANKED_BY, Metric, Record
+from bench.results.record import RANKED_BY, Metric, Record, tested_on
 from bench.results.sweeps import Curve, Panel, panels
-from bench.results.versions import labels_of
+from bench.results.versions import grouped, labels_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BELOW_FLOOR, OUTSIDE, OPTIMISTIC = "†", "‡", "°"
+BELOW_FLOOR, UNDER_FLOOR, OUTSIDE, OPTIMISTIC, ONE_SEED = "†", "↓", "‡", "°", "¹"
+"""The first is the verdict of an interval. The second, in sweeps, only sets one score against another."""
 WHY_OPTIMISTIC = (
-    f"{OPTIMISTIC} Optimistic: over tiles, since there are fewer than ten test groups or none; "
+    f"{OPTIMISTIC} Optimistic: the interval is over tiles and not over patients or slides, "
     "or a class lies in one test group."
 )
+WHY_ONE_SEED = (
+    f"{ONE_SEED} One seed: the interval leaves out how far another seed would move a score, and so do the "
+    "verdicts that rest on it. Add seeds with --seed 0,1,2."
+)
+OVER_FLOOR = "Over floor (95% CI)"
 ROW_HEADER = ("Method", "Pretrained on")
 METRIC_NAMES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "macro_f1": "Macro F1"}
 
@@ -42,6 +49,8 @@ class Table:
     sections: Sequence[Sequence[Row]]
     text_columns: int = len(ROW_HEADER)
     """The rest hold numbers."""
+    note: str = ""
+    """It stands under the table."""
 
     @property
     def rows(self) -> list[Row]:
@@ -92,11 +101,8 @@ def about_metric(setting: str, metric: str) -> str:
     return setting if metric == RANKED_BY else f"{setting}, scored by {METRIC_NAMES[metric]}"
 
 
-def marks(results: Sequence[Pooled], score: float | None, floors: Iterable[float | None]) -> str:
-    text = " COLLAPSED" if any(record.collapsed for record in records_of(results)) else ""
-    if not results[0].first.floor and any((score or 0) <= (floor or 0) for floor in floors):
-        text += f" {BELOW_FLOOR}"
-    return text
+def collapse_mark(results: Sequence[Pooled]) -> str:
+    return " COLLAPSED" if any(record.collapsed for record in records_of(results)) else ""
 
 
 def percent(metric: Metric | None) -> str:
@@ -109,21 +115,38 @@ def points(difference: float | None, sign: str = "") -> str:
     return "n/a" if difference is None else f"{100 * difference:{sign}z.1f}"
 
 
-def bounds(score: float | None, margin: float | None) -> tuple[float, float] | None:
-    return None if score is None or margin is None else (max(0, score - margin), min(1, score + margin))
+def interval(estimate: Estimate | None) -> str:
+    """Of a score."""
+    return "-".join(map(points, estimate.bounds())) + seed_mark([estimate]) if estimate else "n/a"
 
 
-def interval(score: float | None, margin: float | None) -> str:
-    return "-".join(map(points, bounds(score, margin) or [None]))
+def gap_interval(low: float, high: float) -> str:
+    """Of a difference. An end is never rounded to zero, since its sign is the verdict."""
+
+    def end(value: float) -> str:
+        if 0 < abs(value) < 0.0005:
+            return f"{100 * value:+.1g}"
+        return points(value, "+") if value else "0.0"
+
+    return f"{end(low)} to {end(high)}"
 
 
-def is_optimistic(records: Iterable[Record]) -> bool:
-    intervals = (record.interval for record in records if record.interval)
-    return any(interval.over == "tiles" or interval.lone_class for interval in intervals)
+def seed_mark(estimates: Iterable[Estimate | None]) -> str:
+    return ONE_SEED if any(estimate and not estimate.seeded for estimate in estimates) else ""
 
 
-def interval_header(records: Iterable[Record], text: str = "95% CI") -> str:
-    return text + OPTIMISTIC if is_optimistic(records) else text
+def optimism_mark(results: Iterable[Pooled]) -> str:
+    return OPTIMISTIC if any(result.estimate and result.estimate.optimistic for result in results) else ""
+
+
+def design_note(cells: Sequence[Cell]) -> str:
+    """Each design once, with its targets. A target that has two is named by its cells."""
+    designs = Counter(target for target, _ in {(cell.target, cell.design) for cell in cells})
+    parts = []
+    for design, alike in grouped((cell for cell in cells if cell.design), lambda cell: cell.design).items():
+        names = dict.fromkeys(cell.route if designs[cell.target] > 1 else cell.target for cell in alike)
+        parts.append(f"{design} ({', '.join(names)})")
+    return f"Test design: {'; '.join(parts)}." if parts else ""
 
 
 def seeds(results: Sequence[Pooled]) -> str:
@@ -166,19 +189,19 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
     repeats = f"mean ± std over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
-    rows = pool_seeds(board)
+    rows, headings = pool_seeds(board), [heading for table in tables for heading in table.header]
+    texts = [cell for table in tables for row in table.rows for cell in row.cells]
     if board[0].is_ranked and not custom:
         yield (
-            f"Percent on test tiles, {repeats}. Balanced is balanced accuracy, and CI its interval by "
-            f"bootstrap over the test set. Params counts the encoder. Time, which grows on a busy machine, "
-            f"is its {pretraining}"
+            f"Percent on test tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder. "
+            f"Time, which grows on a busy machine, is its {pretraining}"
         )
         yield (
-            "A rank is one more than the number of rows that are measurably better; = marks a shared one. "
-            "A less certain score is harder to beat, so its row can outrank one above it."
+            "Rank is the place by score. Rows that share a letter under Ties cannot be told apart: the 95% "
+            "interval of their difference, over test groups and seeds, holds zero. Over floor is that "
+            "difference from the best floor. 95% CI is of a row's own score, and decides nothing: a hard "
+            "slide is hard for all rows, so two of these can overlap where the difference is clear."
         )
-        if not several_seeds(row for row in rows if row.first.source):
-            yield "No pretrained row has several seeds (--seed), so the ranks allow for no other pretraining."
     else:
         yield f"Balanced accuracy in percent on test tiles, {repeats}, after {pretraining}"
     if any(record.main_metric != RANKED_BY for record in board):
@@ -191,26 +214,30 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         if any(record.rounding for record in board):
             yield "Its protocol is not installed, so verdicts are not shown, and a score may be of a sample."
         if board[0].sweep:
-            yield "Margin is half the row's widest 95% interval, by bootstrap over the test set."
+            yield "Margin is half the row's widest 95% interval, over test groups and seeds."
         if several_seeds(rows):
             yield (
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
                 "deviation. A row of several scores shows its largest sd."
             )
-        if is_optimistic(board):
+        if any(text.endswith(ONE_SEED) for text in texts):
+            yield WHY_ONE_SEED
+        if any(heading.endswith(OPTIMISTIC) for heading in headings):
             yield WHY_OPTIMISTIC
-    if any(cell.endswith(BELOW_FLOOR) for table in tables for row in table.rows for cell in row.cells):
-        yield f"{BELOW_FLOOR} Its score does not exceed that of the best floor in its table."
+    if any(text.endswith(BELOW_FLOOR) for text in texts):
+        yield f"{BELOW_FLOOR} It is not measurably above the best floor in its table."
+    if any(text.endswith(UNDER_FLOOR) for text in texts):
+        yield f"{UNDER_FLOOR} The score does not exceed the best floor's. The difference is not tested."
     if outside := sorted({record.outside_data for record in board if record.outside_data}):
         yield (
-            f"{OUTSIDE} Trained elsewhere, at a size and budget that the suite does not limit, "
-            f"on outside data that could not be checked for test tiles: {'; '.join(outside)}."
+            f"{OUTSIDE} Ranked apart, since it was trained elsewhere, at a size and budget that the suite "
+            f"does not limit, on outside data that could not be checked for test tiles: {'; '.join(outside)}."
         )
 
 
 def _warnings(board: Board) -> Iterator[str]:
-    if unfloored := {record.target for record in board} - {record.target for record in board if record.floor}:
-        yield f"The floors are missing for {', '.join(sorted(unfloored))}. Any run on it adds them."
+    if unfloored := {*map(tested_on, board)} - {tested_on(record) for record in board if record.floor}:
+        yield f"The floors are missing for {'; '.join(sorted(unfloored))}. Any run on it adds them."
     if bare := sorted({record.method for record in board if record.is_ranked and not record.predictions}):
         yield f"Some records of {', '.join(bare)} lack the predictions beside them, and so have no rank."
 
@@ -220,12 +247,14 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
     main, headings = records[0].main_metric, METRIC_NAMES | {RANKED_BY: "Balanced", "auc": "AUC"}
     extras = sorted({name for record in records for name in record.metrics}.difference(METRICS))
     others = [name for name in (RANKED_BY, "accuracy", "auc", *extras) if name != main]
+    mark = optimism_mark(ranking.results)
 
     def columns(row: RankedRow) -> Iterator[tuple[str, str]]:
         [result] = row.results
         yield from zip(("Rank", "Method"), _rank_and_name(row, ranking), strict=True)
         yield headings[main], percent(result.main)
-        yield interval_header(records), interval(row.score, row.margin)
+        yield f"95% CI{mark}", interval(row.estimate)
+        yield from _verdicts(row, ranking, mark)
         if seeded:
             yield "Seeds", seeds([result])
         yield from ((headings.get(name, name), percent(result.metric(name))) for name in others)
@@ -235,27 +264,45 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
             yield "TFLOP", f"{cost.flops / 1e12:,.1f}" if cost.flops else "-"
         yield "Time", _time(fmean(r.cost.seconds for r in result.records)) if result.first.source else "-"
 
-    subject = ", ".join([cell.route, *sorted({record.relation for record in records if record.relation})])
+    relations = sorted({record.relation for record in records if record.relation})
+    subject = ", ".join(filter(None, [cell.route, *relations, cell.design]))
     header = [heading for heading, _ in columns(ranking.rows[0])]
     rows = [Row([text for _, text in columns(row)], records_of(row.results)) for row in ranking.rows]
-    return Table(table_title(subject, cell.setting, records), header, [rows])
+    return Table(table_title(subject, cell.setting, records), header, _outside_apart(rows))
 
 
 def overall_table(overall: Overall) -> Table:
     ranking, rows = overall.ranking, []
-    ranked = {row.name: row for row in ranking.rows}
+    ranked, mark = {row.name: row for row in ranking.rows}, optimism_mark(ranking.results)
+
+    def columns(row: RankedRow) -> Iterator[tuple[str, str]]:
+        yield from zip(("Rank", "Method"), _rank_and_name(row, ranking), strict=True)
+        yield "Mean", points(row.score)
+        if not ranking.over_floor:
+            yield f"95% CI{mark}", interval(row.estimate)
+        yield from _verdicts(row, ranking, mark)
+
+    header = [heading for heading, _ in columns(ranking.rows[0])] if ranked else ["Rank", "Method", "Mean"]
     for name in (*ranked, *sorted(overall.rows.keys() - ranked.keys())):
         by_cell = overall.rows[name]
         results = list(dict.fromkeys(by_cell.values()))
-        start = ["-", tagged(results[0]) + marks(results, None, []), "-", "-"]
+        start = ["-", tagged(results[0]) + collapse_mark(results), *["-"] * (len(header) - 2)]
         if row := ranked.get(name):
-            start = [*_rank_and_name(row, ranking), points(row.score), interval(row.score, row.margin)]
+            start = [text for _, text in columns(row)]
         matrix = [points(by_cell[cell].score) if cell in by_cell else "-" for cell in overall.cells]
         rows.append(Row([*start, *matrix, seeds(results)], records_of(results)))
-    records = [record for row in rows for record in row.records]
-    routes = [c.route if c in overall.counted else f"{c.route} (not in the mean)" for c in overall.cells]
-    header = ["Rank", "Method", "Mean", interval_header(records), *routes, "Seeds"]
-    return Table(table_title("Overall ranking and matrix", overall.setting, records), header, [rows])
+
+    sources, note = {cell.source for cell in overall.cells if cell.source}, design_note(overall.cells)
+    names = [cell.route if len(sources) > 1 else cell.target for cell in overall.cells]
+    if len(sources) == 1:
+        note = f"Source: {min(sources)}. {note}".strip()
+    for cell, name in zip(overall.cells, names, strict=True):
+        heading = f"{name}, {cell.design}" if names.count(name) > 1 and cell.design else name
+        header.append(heading if cell in overall.counted else f"{heading} (not in the mean)")
+    title = table_title(
+        "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
+    )
+    return Table(title, [*header, "Seeds"], _outside_apart(rows), note=note)
 
 
 def sweep_tables(panel: Panel) -> Iterator[Table]:
@@ -263,7 +310,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     floors = [row for row in panel.rows if row[0].first.floor]
     compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
     seeded = any(map(several_seeds, panel.rows))
-    ending = [interval_header(panel.records, "Margin")]
+    ending = ["Margin" + optimism_mark(result for row in panel.rows for result in row)]
     if seeded:
         ending.append("Seeds")
 
@@ -271,7 +318,10 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
         if (cell := panel.cell(row, kind, value)) is None:
             return "-"
         beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
-        return percent(cell.main) + marks([cell], cell.score, [floor.score for floor in beside])
+        shown = percent(cell.main) + collapse_mark([cell])
+        if not cell.first.floor and any((cell.score or 0) <= (floor.score or 0) for floor in beside):
+            return f"{shown} {UNDER_FLOOR}"
+        return shown
 
     def drop(row: Curve, kinds: Sequence[Value]) -> str:
         return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
@@ -281,8 +331,9 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
         name = row[0].name
         if panel.is_reference(row) and not row[0].first.floor:
             name += " (not swept)"
-        margin = max((result.margin for result in shown if result.margin is not None), default=None)
-        cells = [name, origin(row[0].first), *scores, points(margin)]
+        estimates = [result.estimate for result in shown if result.estimate]
+        margin = max((min(1, estimate.margin) for estimate in estimates), default=None)
+        cells = [name, origin(row[0].first), *scores, points(margin) + seed_mark(estimates)]
         if seeded:
             cells.append(seeds(shown))
         return Row(cells if kind is None else [str(kind), *cells], records_of(shown))
@@ -290,7 +341,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     def curve(row: Curve, kind: Value) -> list[str]:
         return [text(row, kind, value) for value in values]
 
-    title = table_title(f"Target {panel.target}", panel.setting, panel.records)
+    title = table_title(f"Target {tested_on(panel.records[0])}", panel.setting, panel.records)
     captions, by = list(map(panel.caption, values)), f"{title}, by {sweep.across}"
     if not sweep.within or kinds == [None]:
         sections = defaultdict(list)
@@ -314,11 +365,26 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
 
 
 def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
-    rank = ranking.ranks.get(row)
-    shared = list(ranking.ranks.values()).count(rank or 0) > 1
-    floors = [other.score for other in ranking.rows if other.results[0].first.floor]
-    name = tagged(row.results[0]) + marks(row.results, row.score, floors)
-    return f"{rank}=" if shared else str(rank or "-"), name
+    name = tagged(row.results[0]) + collapse_mark(row.results)
+    if ranking.beats_floor(row) is False:
+        name += f" {BELOW_FLOOR}"
+    if (rank := ranking.ranks.get(row)) is None:
+        return "-", name
+    return f"{OUTSIDE}{rank}" if row.is_outside else str(rank), name
+
+
+def _verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str, str]]:
+    yield "Ties", ranking.letters.get(row, "-")
+    if gap := ranking.over_floor.get(row):
+        text = f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))})"
+        yield OVER_FLOOR + mark, text + seed_mark([gap])
+    elif ranking.over_floor:
+        yield OVER_FLOOR + mark, "-"
+
+
+def _outside_apart(rows: Sequence[Row]) -> list[list[Row]]:
+    sections = grouped(rows, lambda row: bool(row.records[0].outside_data))
+    return [sections[outside] for outside in sorted(sections)]
 
 
 def _count(parameters: int) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from math import floor
 from pathlib import Path
 from statistics import fmean
 
@@ -16,9 +17,21 @@ from bench.results.files import with_other_seeds
 from bench.results.pooling import pool_seeds
 from bench.results.ranking import Cell
 from bench.results.record import Record
-from bench.results.tables import OPTIMISTIC, WHY_OPTIMISTIC, Row, Table, about_metric, lay_out, marks, points
+from bench.results.tables import (
+    ONE_SEED,
+    OPTIMISTIC,
+    WHY_ONE_SEED,
+    WHY_OPTIMISTIC,
+    Row,
+    Table,
+    about_metric,
+    collapse_mark,
+    design_note,
+    gap_interval,
+    lay_out,
+    points,
+)
 
-UNSEEDED = "¹"
 NAME = 12
 """A longer text may be folded to this width."""
 
@@ -47,11 +60,11 @@ def print_validation(console: Console, results: Iterable[Record]) -> None:
         for result in pool_seeds(board):
             means = [r.validation.mean for r in result.records if r.validation]
             if scores := [mean for mean in means if mean is not None]:
-                cell = Cell(result.setting, result.first.source, result.first.target)
-                name = result.name + marks([result], None, [])
+                cell = Cell(result.setting, result.first.source, result.first.target, result.first.design)
+                name = result.name + collapse_mark([result])
                 cells[cell].append((fmean(scores), name, len(scores)))
         for cell, rows in cells.items():
-            place = f"{cell.route} ({cell.setting})"
+            place = f"{_route(cell, list(cells))} ({cell.setting})"
             if len(boards) > 1:
                 place = f"{title}: {place}"
             rows.sort(key=lambda row: -row[0])
@@ -91,40 +104,55 @@ def print_table(console: Console, table: Table) -> None:
         if part is not parts[0]:
             console.print()
         console.print(grid, crop=False)
+    if table.note:
+        console.print(table.note, soft_wrap=not console.is_terminal)
 
 
 def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
-    header = ["Cell", "Better", "A", "B", "A - B", "95% CI", "p", "Seeds"]
+    header = ["Cell", "Better", "A", "B", "A - B", "95% CI", "p"]
     for (board, a, b), on_board in groupby(found, lambda c: (c.board, c.a, c.b)):
         comparisons = list(on_board)
         synthetic = any(comparison.synthetic for comparison in comparisons)
         console.print(f"\n{board}: SYNTHETIC" if synthetic else f"\n{board}", style="bold")
         console.print(f"A is {a}, and B is {b}.")
         for setting, metric in dict.fromkeys((c.setting, c.metric) for c in comparisons):
-            rows = [Row(_cells(c), []) for c in comparisons if c.setting == setting]
-            print_table(console, Table(about_metric(setting, metric), header, [rows]))
+            shown = {_cell(c): c for c in comparisons if c.setting == setting}
+            rows = [Row([_route(cell, list(shown)), *_columns(c)], []) for cell, c in shown.items()]
+            note = design_note(list(shown))
+            print_table(console, Table(about_metric(setting, metric), header, [rows], note=note))
     notes = [
-        "Balanced accuracy in percent, unless a title names another metric. One is better only if p is below "
-        "0.05, after Holm's correction for all pairs of the cell, and the gap exceeds Seeds, the most that "
-        "other seeds and splits could explain."
+        "Balanced accuracy in percent, unless a title names another metric. The interval is over test groups "
+        "and seeds. One is better if it lies on one side of zero, which is when p is below 0.05."
     ]
     if not all(comparison.seeded for comparison in found):
-        notes.append(
-            f"{UNSEEDED} No pretrained row has several seeds, so it allows for no other pretraining."
-        )
+        notes.append(WHY_ONE_SEED)
     if any(comparison.optimistic for comparison in found):
         notes.append(WHY_OPTIMISTIC)
     console.print("", *(f"- {note}" for note in notes), sep="\n", soft_wrap=not console.is_terminal)
 
 
-def _cells(found: Comparison) -> list[str]:
+def _cell(found: Comparison) -> Cell:
+    return Cell(found.setting, found.source, found.target or "Overall", found.design)
+
+
+def _route(cell: Cell, cells: Sequence[Cell]) -> str:
+    """With its design, if that alone tells it from another cell."""
+    if cell.design and any(other.route == cell.route and other.design != cell.design for other in cells):
+        return f"{cell.route}, {cell.design}"
+    return cell.route
+
+
+def _columns(found: Comparison) -> list[str]:
+    interval = gap_interval(found.low, found.high)
+    if found.optimistic:
+        interval += OPTIMISTIC
+    if not found.seeded:
+        interval += ONE_SEED
     return [
-        Cell(found.setting, found.source, found.target or "Overall").route,
         {found.a: "A", found.b: "B", None: "tie"}[found.better],
         points(found.score_a),
         points(found.score_b),
         points(found.difference, "+"),
-        f"{points(found.low, '+')} to {points(found.high, '+')}" + (OPTIMISTIC if found.optimistic else ""),
-        "<0.001" if found.p < 0.001 else f"{found.p:.3f}",
-        points(found.by_seeds) + ("" if found.seeded else UNSEEDED),
+        interval,
+        "<0.001" if found.p < 0.001 else f"{floor(1000 * found.p) / 1000:.3f}",  # 0.0499 is not 0.050
     ]

@@ -70,7 +70,7 @@ def _result(record: Record) -> Hashable:
 
 
 def _cell(record: Record) -> Hashable:
-    return record.source, record.target, digest(record.setting)
+    return record.source, record.target, record.design, digest(record.setting)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

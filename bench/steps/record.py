@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.step import Context, Node
-from bench.evaluation.bootstrap import resample
 from bench.evaluation.metrics import METRICS
 from bench.plugin_files import as_shared
 from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation, bearing_on
 from bench.side_files import read_in
+from bench.steps.links import Links
 from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
@@ -52,13 +54,14 @@ class Cell(Node[Record]):
         model, target, evaluator = evaluation.models[0], evaluation.target, evaluation.evaluator
         weights, source = context.get(model.weights), model.source
         scores, predictions = context.get(evaluation.score)
+        links, tested = context.get(Links(target.tiles, target.relatives)), np.unique(predictions.tile)
+        predictions = replace(predictions, links={name: groups[tested] for name, groups in links.items()})
         outputs = [context.get(fold) for fold in evaluation.folds]
         spread = min(fold.feature_spread for fold in outputs)
         variant = {key: value for key, value in self.spec.variant.items() if key not in model.settings}
         if weights.outcome.input_size:
             variant["tiles"] = "native"
         provenance = self._provenance(context)
-        estimate = resample(predictions, provenance.data["target"], evaluator.main_metric)
         validation = Metric.of([repeat.validation for repeat in scores.repeats])
         record = Record(
             suite=self.plan.suite_name,
@@ -68,13 +71,14 @@ class Cell(Node[Record]):
             variant=variant,
             source=source.name if source else None,
             target=target.name,
+            design=context.get(target.folds[0]).design,
             relation=self._relation(),
             setting=dict(self.setting),
             sweep=self.protocol.sweep,
             metrics=_by_name([*METRICS, *evaluator.metrics], [repeat.test for repeat in scores.repeats]),
             main_metric=evaluator.main_metric,
             validation=None if validation.mean is None else validation,
-            interval=Interval.of(estimate) if estimate else None,
+            interval=Interval.of(predictions, evaluator.main_metric),
             recall=_by_name(context.get(target.tiles).manifest.classes, [r.recall for r in scores.repeats]),
             chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
             floor=method.floor,

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.evaluation.bootstrap import resample
 from bench.evaluation.predictions import Predictions
 from bench.results.files import write_record
 from bench.results.record import Interval, Metric, Record
@@ -49,7 +48,7 @@ def record(method, score, source="a", target="a", seed=0, provenance=None, **cha
             "accuracy": Metric.of([(y == p).mean() for y, p in repeats]),
             "balanced_accuracy": Metric.of([np.mean(own) for own in recalls]),
         },
-        "interval": Interval.of(resample(said, target)),
+        "interval": Interval.of(said),
         "chosen": {},
         "floor": floor,
         "supervised": False,
