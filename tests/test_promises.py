@@ -120,6 +120,13 @@ def test_a_record_of_version_2_opens_whole():
     assert (record.schema_version, len(record.validation.values), len(record.predictions.tile)) == (2, 2, 48)
 
 
+def test_a_record_of_version_3_opens_whole_with_its_links():
+    [record], [file] = bench.read_results(STORED / "v3/results"), STORED.glob("v3/results/*.json")
+    assert within(json.loads(file.read_bytes()), record.to_json())
+    assert (record.schema_version, record.design) == (3, "official test part")
+    assert [np.bincount(groups).tolist() for groups in record.predictions.links.values()] == [[12, 12]]
+
+
 def test_a_checkpoint_and_final_weights_load_into_their_method(expected):
     method = METHODS.get("gcmae")
     model = method(method.Config(), bench.Setup(**expected["setup"]))

@@ -89,6 +89,8 @@ class Effects:
     """By cohort, which here is a set of targets that share groups."""
     weights: Mapping[str, Vector]
     """By cohort, how much each group counts in the score."""
+    least: Mapping[str, Vector]
+    """By cohort, the worth of half a tile. Few small groups can agree by chance, and no std is below this."""
     over_tiles: bool = False
     lone_class: bool = False
     """A class lies in one group, so nothing shows how it varies between groups."""
@@ -125,6 +127,7 @@ class Effects:
             score if abs(score) > ROUNDING else 0.0,
             _summed((factor, part.groups) for factor, part in terms),
             _summed((abs(factor), part.weights) for factor, part in terms),
+            _summed((abs(factor), part.least) for factor, part in terms),
             over_tiles=any(part.over_tiles for _, part in terms),
             lone_class=any(part.lone_class for _, part in terms),
             bounded=all(part.bounded for _, part in terms),
@@ -142,7 +145,9 @@ class Effects:
             yield Variance(inf, 1)
             return
         for cohort, effects in self.groups.items():
-            yield Variance(_squared(effects), _freedom(self.weights[cohort]))
+            yield Variance(
+                max(_squared(effects), _squared(self.least[cohort])), _freedom(self.weights[cohort])
+            )
         squares = defaultdict(list)
         for (pretraining, _), effect in self.seeds.items():
             squares[pretraining].append(_squared(effect))

@@ -49,6 +49,7 @@ def jackknife(
         float(sum(scores)),
         {groups.cohort: effects},
         {groups.cohort: np.sqrt(weights)},
+        {groups.cohort: np.array([0.5 * len(repeats) / len(predictions.tile)])},
         over_tiles=groups.are_tiles,
         lone_class=not groups.are_tiles and any(held.sum() == 1 for held in holders.values()),
         bounded=bool(weights.any()),

@@ -106,7 +106,7 @@ def test_a_row_gives_its_commands_and_the_csv_its_numbers():
     first = scores()[0]
     assert [first[key] for key in ("method", "seeds", "optimistic")] == ["x", "2", "True"]
     numbers = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]
-    assert numbers == pytest.approx([0.75, 0.0707, 0.732, 0.768], abs=0.001)
+    assert numbers == pytest.approx([0.75, 0.0707, 0.116, 1], abs=0.001)
 
 
 def test_a_row_names_its_precision_once_and_the_csv_its_rates():
@@ -173,7 +173,7 @@ def cut(path):
 
 DAMAGE = {
     "cut short": (cut, "is not a result record"),
-    "newer": (edited(schema=3), "Upgrade"),
+    "newer": (edited(schema=4), "Upgrade"),
     "no score": (edited(metrics={}), "metrics lacks balanced_accuracy"),
     "raised mean": (
         edited(metrics={"balanced_accuracy": {"mean": 1, "std": 0, "values": [0.7]}}),
@@ -232,8 +232,8 @@ def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(c
     assert not bench.stale_pages()
 
     [bundle] = Path("leaderboard/records").glob("*.gz")
-    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 3}\n'))
-    assert f"{bundle}, line 4, has format version 3" in cli("leaderboard").err
+    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 4}\n'))
+    assert f"{bundle}, line 4, has format version 4" in cli("leaderboard").err
     cut(bundle)
     assert f"{bundle} is damaged" in cli("leaderboard").err
 

@@ -65,7 +65,7 @@ def test_a_record_of_version_1_is_written_back_as_it_was_and_counts_once():
         "metrics": json.loads(file.read_bytes())["metrics"],
     }
     [path] = saved([Record(**old.model_dump(exclude={"schema_version"})).with_predictions(old.predictions)])
-    assert json.loads(path.read_bytes())["schema"] == 2
+    assert json.loads(path.read_bytes())["schema"] == 3
     assert [one.identity for one in bench.read_results("results")] == [old.identity]
 
 
@@ -120,7 +120,7 @@ def test_tables_plots_and_compare_follow_the_main_metric(by_accuracy):
         ["1", "x", "90.0±0.0", "50.0±0.0", "25.0±0.0"],
         ["2", "y", "70.0±0.0", "70.0±0.0", "25.0±0.0"],
     ]
-    assert rows[0]["95% CI°"] == "88.7-91.3"
+    assert rows[0]["95% CI°"] == "88.7-91.3¹"
     [axes] = plot("", by_accuracy).axes
     assert axes.get_xlabel().startswith("Accuracy")
     assert [bars[0].get_xdata()[0] for bars in axes.containers] == pytest.approx([90, 70])

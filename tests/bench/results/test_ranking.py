@@ -1,15 +1,20 @@
 import json
+import re
 from itertools import combinations
 from statistics import stdev
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import bench
-from bench.results.ranking import Rankings, holm
-from bench.results.tables import lay_out
-from made_up import TILES, predictions, record, saved, scoring
+from bench.results.letters import letters
+from bench.results.plots import plot
+from bench.results.ranking import Rankings
+from bench.results.tables import gap_interval, lay_out
+from made_up import predictions, record, saved, scoring
 
 
 def seeded(method, *scores, **options):
@@ -21,29 +26,97 @@ def shown(board, *columns, table=0, overall=False):
     return [[row.cells[found.header.index(column)] for column in columns] for row in found.rows]
 
 
-def test_holm():
-    assert holm([0.01, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
-    assert holm([0.7, 0.6]) == [1, 1]
-    assert holm([]) == []
-
-
-def test_rows_that_cannot_be_told_apart_share_a_rank():
+def test_ranks_are_places_and_ties_are_letters():
     board = [record("x", 0.8), record("y", scoring(0.79, start=900)), record("z", 0.6), record("floor", 0.7)]
-    assert shown(board, "Rank", "Method") == [["1=", "x"], ["1=", "y"], ["3", "floor (floor)"], ["4", "z †"]]
-    low, high = map(float, shown(board, "95% CI°")[0][0].split("-"))
+    assert shown(board, "Rank", "Method", "Ties") == [
+        ["1", "x", "a"],
+        ["2", "y", "a"],
+        ["3", "floor (floor)", "b"],
+        ["4", "z †", "c"],
+    ]
+    low, high = map(float, shown(board, "95% CI°")[0][0].rstrip("¹").split("-"))
     assert [low, high] == pytest.approx(100 * np.array(stats.binomtest(1600, 2000).proportion_ci()), abs=0.2)
-    assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
 
 
-def test_the_test_is_paired():
-    """The same gap as above, but y is right only where x is."""
-    assert shown([record("x", 0.8), record("y", 0.79)], "Rank") == [["1"], ["2"]]
+def test_the_test_is_paired_and_other_rows_do_not_change_it():
+    """Their own intervals overlap, but y is right only where x is."""
+    pair, others = [record("x", 0.8), record("y", 0.797)], seeded("z", 0.3, 0.5, 0.4)
+    assert shown(pair, "Ties") == [["a"], ["b"]]
+    assert bench.compare("x", "y", pair) == bench.compare("x", "y", [*pair, *others])
 
 
-def test_more_rows_ask_for_more_evidence():
-    pair, others = [record("x", 0.8), record("y", 0.797)], [record(name, 0.6) for name in "abcd"]
-    assert shown(pair, "Rank") == [["1"], ["2"]]
-    assert shown(pair + others, "Rank")[:2] == [["1="], ["1="]]
+def test_a_higher_score_than_the_floor_s_is_marked_until_the_interval_clears_it():
+    board = [record("x", scoring(0.72, start=900)), record("y", 0.71), record("floor", 0.7)]
+    assert shown(board, "Method") == [["x †"], ["y"], ["floor (floor)"]]
+
+
+def test_rows_with_outside_weights_are_ranked_apart_and_still_compared():
+    board = [record("x", 0.8), record("floor", 0.7)]
+    board += [record(name, score, None, outside_data="other") for name, score in {"u": 0.9, "v": 0.8}.items()]
+    rows = shown(board, "Rank", "Ties", "Over floor (95% CI)°")
+    assert [(rank, ties, gap.split()[0]) for rank, ties, gap in rows] == [
+        ("1", "a", "+10.0"),
+        ("2", "b", "-"),
+        ("‡1", "c", "+20.0"),
+        ("‡2", "a", "+10.0"),
+    ]
+
+
+@given(st.integers(1, 9), st.sets(st.tuples(st.integers(0, 8), st.integers(0, 8))))
+def test_two_rows_share_a_letter_exactly_if_they_tie(count, ties):
+    found = letters(range(count), lambda a, b: (a, b) in ties)
+    assert all(found)
+    for a, b in combinations(range(count), 2):
+        assert bool(set(found[a]) & set(found[b])) == ((a, b) in ties)
+
+
+def test_letters_are_few_and_do_not_run_out():
+    assert letters(range(5), lambda a, b: b - a <= 2) == ["a", "ab", "abc", "bc", "c"]
+    assert len(set(letters(range(60), lambda a, b: False))) == 60
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tables_plots_json_and_compare_never_disagree(seed):
+    random, slides = np.random.default_rng(seed), np.repeat(np.arange(15), 20)
+    board = []
+    for name, skill in {"floor": 0.55, "u": 0.5, "v": 0.6, "w": 0.66, "x": 0.75}.items():
+        for target, number in np.ndindex(2, random.integers(1, 4)):
+            right = random.random(300) < skill + random.normal(0, 0.05, 15)[slides]
+            board.append(
+                record(name, predictions(np.arange(300) % 2, right, slides), "a", "ab"[target], number)
+            )
+    lines, verdicts = bench.Results(board).pooled(), set()
+    tables = dict(zip([None, "a", "b"], lay_out("", board, wide=True).tables, strict=True))
+    axes = dict(zip("ab", plot("", board).axes, strict=True))
+    for a, b in combinations(["u", "v", "w", "x", "floor"], 2):
+        for found in bench.compare(a, b, board):
+            table, differ = tables[found.target], found.better is not None
+            rows = {
+                row.records[0].method: dict(zip(table.header, row.cells, strict=True)) for row in table.rows
+            }
+            assert differ == (found.p < 0.05) == (found.low > 0 or found.high < 0)
+            assert differ == set(rows[a]["Ties"]).isdisjoint(rows[b]["Ties"])
+            verdicts.add(differ)
+            if b != "floor":
+                continue
+            [line] = [one for one in lines if (one["name"], one["target"]) == (a, found.target)]
+            numbers = [found.difference, found.low, found.high]
+            assert [line["over_floor"], line["over_floor_low"], line["over_floor_high"]] == numbers
+            printed = map(float, re.findall(r"[+-][\d.]+", rows[a]["Over floor (95% CI)"]))
+            assert list(printed) == pytest.approx([100 * number for number in numbers], abs=0.051)
+            assert ("†" not in rows[a]["Method"]) == line["beats_floor"] == (found.better == a)
+            if found.target:
+                [bar] = axes[found.target].containers[list(rows).index(a)][2][0].get_segments()
+                assert bar[:, 0] / 100 - found.score_b == pytest.approx(numbers[1:])
+    assert verdicts == {True, False}
+
+
+def test_an_end_of_an_interval_keeps_its_sign():
+    assert [gap_interval(low, 0.0312) for low in (0.0003, -0.00004, 0)] == [
+        "+0.03 to +3.1",
+        "-0.004 to +3.1",
+        "0.0 to +3.1",
+    ]
 
 
 def test_seeds_merge_into_one_row_and_a_changed_setting_has_its_own():
@@ -54,71 +127,48 @@ def test_seeds_merge_into_one_row_and_a_changed_setting_has_its_own():
     ]
 
 
-@pytest.mark.parametrize(("step", "ranks"), [(0.001, ["1", "2"]), (0.04, ["1=", "1="])])
-@pytest.mark.parametrize("lender", [{}, {"source": "b"}, {"target": "b"}])
-def test_a_gap_must_exceed_the_spread_that_other_rows_show(step, ranks, lender):
-    board = [record("x", 0.83), record("y", 0.8), *seeded("z", 0.5, 0.5 + step, 0.5 + 2 * step, **lender)]
-    board += seeded("floor", *[0.4] * 9)  # which would thin the spread out
-    assert [rank for [rank] in shown(board, "Rank")[:2]] == ranks
-
-
-def test_the_bound_on_seeds_is_welch_s():
-    ours, theirs = [0.6, 0.75, 0.9], [0.5, 0.52, 0.7, 0.61]
+def test_where_seeds_are_far_apart_the_interval_is_welch_s():
+    ours, theirs = [0.6, 0.75, 0.9], [0.5, 0.52, 0.7]
     [found] = bench.compare("x", "y", [*seeded("x", *ours), *seeded("y", *theirs)])
-    welch = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    assert found.by_seeds == pytest.approx(np.ptp(welch) / 2, rel=0.02)
+    welch = stats.ttest_ind(ours, theirs, equal_var=False)
+    assert (found.low, found.high) == pytest.approx(tuple(welch.confidence_interval()), abs=0.003)
+    assert (found.p, found.seeded) == (pytest.approx(welch.pvalue, rel=0.02), True)
 
 
-def test_many_seeds_do_not_make_a_gap_within_their_spread_count():
-    scores = [0.7, 0.8] * 15
-    [found] = bench.compare("x", "y", [*seeded("x", *scores), *seeded("y", *(s - 0.04 for s in scores))])
-    assert found.p < 0.001
-    assert (found.better, found.by_seeds) == (None, pytest.approx(stdev(scores)))
+@pytest.mark.parametrize(("other", "means"), [({"target": "b"}, 1), ({"source": "b"}, 2)])
+def test_seeds_vary_together_over_the_targets_of_a_pretraining_and_apart_over_sources(other, means):
+    [overall] = Rankings([*seeded("x", 0.4, 0.6, 0.8), *seeded("x", 0.4, 0.6, 0.8, **other)]).overall
+    assert overall.ranking.rows[0].estimate.std == pytest.approx(0.2 / (3 * means) ** 0.5, rel=0.01)
 
 
-def test_a_gap_that_other_splits_could_explain_is_a_tie():
-    scores = {"x": [0.9, 0.6, 0.85, 0.7, 0.8], "y": [0.7, 0.75, 0.65, 0.72, 0.68]}
-    right = {name: np.arange(TILES) < TILES * np.array(own)[:, None] for name, own in scores.items()}
-    board = [record(name, predictions(np.arange(TILES) % 2, right[name])) for name in scores]
-    [found] = bench.compare("x", "y", board)
-    assert (found.p < 0.001, found.better) == (True, None)
-    paired = stats.ttest_rel(*scores.values()).confidence_interval()
-    assert found.by_seeds == pytest.approx(np.ptp(paired) / 2, rel=0.02)
+FROZEN = {"source": None, "outside_data": "other"}
+UNTRAINED = {"parameters": 1000, "tiles": 0, "steps": 0, "seconds": 0}
 
 
 @pytest.mark.parametrize(
-    ("origin", "score", "better"),
-    [(None, 0.9, "x"), ("a", 0.9, None), (None, 0.82, None)],
-    ids=["frozen", "trained further", "within the spread"],
+    ("rows", "covers_seeds"),
+    [
+        (seeded("x", 0.8), False),
+        (seeded("x", 0.8, 0.81), True),
+        (seeded("x", 0.8, 0.8, 0.8), False),
+        (seeded("x", 0.8, source=None, cost=UNTRAINED), False),
+        (seeded("x", 0.8, source=None, cost=UNTRAINED | {"parameters": 0}), True),
+        (seeded("x", 0.8, **FROZEN, cost=UNTRAINED), True),
+        (seeded("x", 0.8, **FROZEN, cost=UNTRAINED, setting={"evaluation": "finetune"}), False),
+        (seeded("x", 0.8, outside_data="other"), False),
+    ],
+    ids=["one", "two", "equal", "untrained", "no weights", "frozen", "fine-tuned", "trained further"],
 )
-def test_weights_from_elsewhere_add_no_seeds_to_the_bound(origin, score, better):
-    """The spread is 3 points: the bound is 7.5 with y's three seeds alone, and 15 with one more of x."""
-    board = [record("x", score, source=origin, outside_data="other"), *seeded("y", 0.77, 0.8, 0.83)]
-    assert bench.compare("x", "y", board)[0].better == better
-
-
-def test_a_pretraining_lends_its_seeds_once_however_often_it_was_scored():
-    pair = [record(name, 0.8, setting={"evaluation": "finetune"}) for name in "xy"]
-    probed, knn = (seeded("z", 0.5, 0.52, 0.54, setting={"evaluation": name}) for name in ("probe", "knn"))
-    [found] = bench.compare("x", "y", [*pair, *probed, *knn])
-    assert found.by_seeds == pytest.approx(stats.t.ppf(0.975, 2) * 0.02 * 2**0.5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("spread", "by_split"), [(0, 0), (0.01, 0), (0.04, 0), (0, 0.04)])
-def test_equal_methods_are_seldom_called_different_whatever_their_seeds_and_splits_do(spread, by_split):
-    random, labels, called = np.random.default_rng(0), np.arange(600) % 2, []
-    for _ in range(150):
-        board = []
-        for name, count in {"a": 3, "b": 3, "c": 1, "d": 1}.items():
-            splits = random.normal(0, by_split, (3, 1))
-            for seed in range(count):
-                right = random.random(600) < random.normal(0.75, spread) + splits
-                board.append(record(name, predictions(labels, right), seed=seed))
-        [ranking] = Rankings(board).cells.values()
-        called += [ranking.differences[pair].is_real for pair in combinations(ranking.rows, 2)]
-    print(f"seeds {spread}, splits {by_split}: {np.mean(called):.1%} called different")
-    assert np.mean(called) <= 0.05
+def test_a_row_with_one_seed_says_so_unless_no_seed_can_change_it(cli, rows, covers_seeds):
+    saved(board := [*rows, *seeded("y", 0.5, 0.6, setting=rows[0].setting)])
+    assert bench.compare("x", "y")[0].seeded == covers_seeds
+    assert ["¹" in cli(*command).out for command in (["show"], ["compare", "x", "y"])] == [
+        not covers_seeds
+    ] * 2
+    assert {row["name"]: row["seeded"] for row in bench.Results(board).pooled()} == {
+        "x": covers_seeds,
+        "y": True,
+    }
 
 
 @pytest.fixture
@@ -144,7 +194,7 @@ def test_two_sources_on_one_test_set_do_not_narrow_the_interval(matrix):
     [overall] = Rankings(matrix).overall
     [floor] = [row for row in overall.ranking.rows if row.name == "floor"]
     variance = (0.8 * 0.2 + 0.6 * 0.4) / 2000 / 4
-    assert floor.margin == pytest.approx(1.96 * variance**0.5, rel=0.05)
+    assert floor.estimate.margin == pytest.approx(1.96 * variance**0.5, rel=0.05)
 
 
 def test_a_cell_that_few_methods_have_is_not_in_the_mean(matrix):
@@ -153,13 +203,21 @@ def test_a_cell_that_few_methods_have_is_not_in_the_mean(matrix):
 
 
 def test_a_row_without_predictions_has_an_interval_and_no_rank():
-    [path, _] = saved([record("x", 0.8), record("y", 0.7)])
+    [path, *_] = saved([*seeded("x", 0.8, 0.8), record("y", 0.7)])
     before = shown(bench.read_results("results"), "Rank", "95% CI°")
     path.with_suffix(".npz").unlink()
     assert shown(bench.read_results("results"), "Rank", "95% CI°") == [
         ["-", before[0][1]],
         ["1", before[1][1]],
     ]
+
+
+def test_without_predictions_an_interval_still_covers_the_seeds():
+    paths = saved(seeded("x", 0.5, 0.6, 0.7))
+    [whole] = bench.read_results("results").pooled()
+    paths[0].with_suffix(".npz").unlink()
+    [bare] = bench.read_results("results").pooled()
+    assert whole["low"] - 0.005 < bare["low"] < whole["low"] < 0.4
 
 
 def test_compare_gives_each_cell_and_their_mean(cli, matrix):
@@ -201,15 +259,6 @@ def test_compare_names_a_mistake(cli, arguments, message):
     assert (done.code, message in done.err) == (2, True)
 
 
-def test_the_floors_lend_no_spread(cli):
-    board = [record("x", 0.8), record("y", 0.77, seed=1), *seeded("floor", 0.5, 0.56)]
-    [found] = bench.compare("x", "y", board)
-    assert (found.seeded, found.better) == (False, "x")
-    saved(board)
-    assert "¹ No pretrained row has several seeds" in cli("compare", "x", "y").out
-    assert any("No pretrained row has several seeds" in note for note in lay_out("", board).notes)
-
-
 @pytest.mark.parametrize(("holders", "header"), [(1, "95% CI°"), (2, "95% CI")])
 def test_a_class_in_one_test_group_makes_an_interval_optimistic(holders, header):
     groups = np.repeat(np.arange(12), 10)
@@ -225,10 +274,10 @@ def test_compare_takes_every_name_that_a_table_prints(cli):
     board += [record("y", 0.8, provenance={"precision": precision}) for precision in ("bf16", "fp32")]
     board += [record("s", 0.7, supervised=True, collapsed=True), record("floor", 0.6)]
     saved([*board, record("hf:lab/v_1", 0.9, source=None, outside_data="other"), record("last", 0.1)])
-    names = [name for [name] in shown(bench.read_results("results"), "Method")][:-1]
+    names = [name for [name] in shown(bench.read_results("results"), "Method") if "last" not in name]
     assert "x (k=[1, 2], code=a) †" in names
     found = [json.loads(cli("compare", name, "last", "--json").out) for name in names]
-    assert [one["score_a"] for [one] in found] == pytest.approx([0.9, 0.8, 0.8, 0.7, 0.6, 0.5, 0.5])
+    assert [one["score_a"] for [one] in found] == pytest.approx([0.8, 0.8, 0.7, 0.6, 0.5, 0.5, 0.9])
     assert len({one["a"] for [one] in found}) == 7
     assert bench.compare("x (k=[1, 2],\n  code=bb)", "last")[0].a == "x (k=[1, 2], code=bb)"
     assert bench.compare("s (code=x)", "last")[0].a == "s"  # its only version

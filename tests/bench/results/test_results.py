@@ -11,7 +11,6 @@ import toys
 from bench.results.boards import boards, titled
 from bench.results.files import write_record
 from bench.results.record import Metric
-from bench.results.tables import lay_out
 from made_up import record as made_up
 from made_up import saved
 
@@ -65,15 +64,6 @@ def test_rows_share_a_board_only_under_equal_conditions(results):
     assert len(boards([*results, altered(first, {"seed": 1})])) == 1
 
 
-@pytest.mark.parametrize(("score", "name"), [(0.0, "linear †"), (0.7, "linear †"), (0.71, "linear")])
-def test_a_method_that_does_not_beat_the_best_floor_is_marked(results, score, name):
-    scored = [
-        altered(record, metrics={"balanced_accuracy": Metric.of([value])})
-        for record, value in zip(results, [score, 0.5, 0.7, 0.6], strict=True)
-    ]
-    assert name in [row.cells[1] for row in lay_out("", scored).tables[0].rows]
-
-
 def test_a_title_says_what_sets_its_board_apart(results):
     config = results[0].provenance.config
     longer = altered(results[0], {"config": config | {"suite": config["suite"] | {"epochs": 9}}})
@@ -88,7 +78,7 @@ def test_a_name_stays_text_in_file_names(results):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"schema": 3}, "Upgrade"),
+        ({"schema": 4}, "Upgrade"),
         ({"cost": None}, "damaged record"),
         ({"metrics": OTHER}, "different scores"),
     ],

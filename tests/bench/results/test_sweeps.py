@@ -36,7 +36,7 @@ def test_drops_are_taken_from_the_clean_score_and_not_given_for_an_incomplete_ro
     ]
     board += [record.model_copy(update={"method": "cut"}) for record in board[:-1]]
     summary, detail = lay_out("", board[::-1]).tables
-    assert summary.header[2:] == ["Clean", "a", "b", "Mean drop", "Margin°"]
+    assert summary.header[2:] == ["Clean", "a", "b", "Mean drop", "Margin"]
     assert rows(summary) == [
         ["cut", "90.0±0.0", "70.0", "n/a", "n/a"],
         ["whole", "90.0±0.0", "70.0", "50.0", "30.0"],
@@ -57,7 +57,7 @@ def test_a_reference_line_fills_its_row_and_marks_the_cells_below_it(cell):
     ]
     [table] = lay_out("", board).tables
     assert table.header[2:-1] == ["10%", "50%"]
-    assert rows(table) == [["m$", "60.0±0.0 †", "80.0±0.0"], ["floor", "70.0±0.0", "70.0±0.0"]]
+    assert rows(table) == [["m$", "60.0±0.0 ↓", "80.0±0.0"], ["floor", "70.0±0.0", "70.0±0.0"]]
     figure = plot("", board)
     assert list(figure.axes[0].lines[-1].get_ydata()) == [70, 70]
     assert figure.legends[0].texts[0].get_text() == r"m\$"
@@ -77,7 +77,7 @@ def test_seeds_merge_and_the_bars_are_intervals():
     board = [made_up.record("m", s, seed=seed, setting={"ratio": r}, **sweep) for s, seed, r in cells]
     [row] = lay_out("", board).tables[0].rows
     assert row.cells[2:4] == ["70.0±0.0", "50.0±0.0"]
-    assert (float(row.cells[4]), row.cells[5]) == (pytest.approx(2.2, abs=0.11), "1-2 (sd 14.1)")
+    assert row.cells[4:] == ["100.0¹", "1-2 (sd 14.1)"]  # two such seeds allow any score
     bar = plot("", board).axes[0].containers[0][2][0].get_segments()[1][:, 1]
     assert list(bar) == pytest.approx([47.8, 52.2], abs=0.11)
 

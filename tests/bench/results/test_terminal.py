@@ -20,7 +20,7 @@ def printed(function, *arguments):
 
 def ranked(lines):
     """Each row's name, score and seeds."""
-    return [[line[1], line[2], line[4]] for line in lines if len(line) > 4 and line[0].isdecimal()]
+    return [[line[1], line[2], line[5]] for line in lines if len(line) > 5 and line[0].isdecimal()]
 
 
 def test_show_pools_the_seeds_into_one_row(cli):
