@@ -71,7 +71,7 @@ class Cell(Node[Record]):
             variant=variant,
             source=source.name if source else None,
             target=target.name,
-            design=context.get(target.folds[0]).design,
+            design=context.get(target.folds[0]).design or None,
             relation=self._relation(),
             setting=dict(self.setting),
             sweep=self.protocol.sweep,

@@ -1,4 +1,4 @@
-"""Pairs of equally good methods, whose true score is known. As a script, it prints docs/leaderboard.md's table.
+"""Pairs of equal methods, whose true score is known. As a script, it prints docs/leaderboard.md's table.
 
 A tile is classified rightly if a sum of normal effects is positive. Their stds are given in points of score.
 """
@@ -60,12 +60,12 @@ def same_slides(random):
 
 
 def five_targets(random):
-    """As `small`: Kather's slides, two targets on PCam's slides, and the nuclei and fields of 100 patients."""
+    """As `small`: Kather's slides, two targets on PCam's slides, and two on 100 patients."""
     nuclei, fields = random.integers(0, 31, (100, 3)), random.poisson(3 * random.exponential(size=(100, 3)))
     return [*kather(random), *same_slides(random), [nuclei, fields]]
 
 
-def simulate(layout, trials, seeds=(3, 3), spread=Spread(), linked=True):  # noqa: B008
+def simulate(layout, trials, seeds=(3, 3), spread=Spread(), linked=True):
     """The coverage of a score, how often the methods are called different, and the median half-widths.
 
     A method with 0 seeds is one that no seed changes.

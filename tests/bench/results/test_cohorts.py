@@ -113,24 +113,19 @@ def test_tiles_without_ids_take_the_slide_of_the_same_pixels_unless_two_slides_h
     assert [found[one.origin] for one in samples] == expected
 
 
+def test_a_relative_that_does_not_open_is_passed_over():
+    tiles, context = select("ours", toys.samples()), toys.context()
+    assert len(context.get(Links(tiles, (select("empty", []),)))) == 1
+
+
 def test_a_run_s_record_has_its_design_and_its_relative_s_slides_but_no_id(monkeypatch):
     toys.keep_floors(monkeypatch)
     samples = [replace(one, group=f"TCGA-ZZ-000{one.group[-1]}") for one in toys.samples(tested=3)]
-    relatives = select("slides", samples), select("empty", [])
-
-    @bench.register("related")
-    class Related(bench.Protocol):
-        version = 1
-
-        def run(self, study):
-            for model, target in study.pairs():
-                target = replace(target, relatives=relatives)
-                yield study.record(model, target, study.probe(model, target))
-
-    bare = toys.dataset("bare", toys.changed(samples, group=None))
-    [made] = toys.run(toys.Linear, bare, bare, Related, out="results")
+    bare = toys.dataset("bare", toys.changed(samples, group=None), cohort="one")
+    slides = toys.dataset("slides", samples, cohort="one")
+    made, _ = toys.run(toys.Linear, bare, [bare, slides], out="results")
     assert (made.design, made.interval.over, made.interval.units) == ("official test part", "groups", 3)
-    [packed] = Path("results").glob("*.npz")
+    [packed] = Path("results").glob("*_bare_bare_*.npz")
     assert sorted(len(set(groups)) for groups in Predictions.load(packed).links.values()) == [3, 36]
     with np.load(packed) as columns:
         assert "zz-" not in f"{made.to_json()}{[columns[name].tolist() for name in columns]}".lower()

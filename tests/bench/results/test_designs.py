@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import bench
+import toys
 from bench.results.boards import boards
 from bench.results.plots import plot
+from bench.results.ranking import Rankings
 from bench.results.tables import lay_out
 from made_up import predictions, record, saved
 
@@ -66,6 +68,17 @@ def test_a_design_that_no_pretrained_row_has_is_shown_and_not_averaged(pretraine
         "70.0",
         "40.0",
     )
+
+
+def test_a_run_gives_a_floor_one_record_for_each_design_and_links_their_slides(monkeypatch):
+    toys.keep_floors(monkeypatch, "colour-histogram")
+    unsplit = toys.dataset("unsplit", toys.samples(1, tested=0))
+    toys.run(toys.Linear, [toys.TOY, unsplit], unsplit, out="results")
+    [board] = boards(bench.read_results("results"))
+    cells = Rankings(board).cells
+    assert {cell.source: cell.design == FIXED for cell in cells} == {"toy": False, "unsplit": True}
+    assert [len(ranking.rows) for ranking in cells.values()] == [2, 2]
+    assert len({cohort for one in cells.values() for row in one.rows for cohort in row.effects.groups}) == 1
 
 
 def test_two_designs_stay_two_records_even_with_one_fingerprint():

@@ -55,7 +55,7 @@ def test_rows_share_a_board_only_under_equal_conditions(results):
     config, data = first.provenance.config, first.provenance.data
     for other in [
         altered(first, suite="other"),
-        altered(first, protocol_version=2),
+        altered(first, protocol_version=first.protocol_version + 1),
         altered(first, {"config": config | {"suite": config["suite"] | {"epochs": 9}}}),
         altered(first, {"data": data | {"target": "x"}}),
         altered(first, {"data": data | {"source": "x"}}),
@@ -68,7 +68,7 @@ def test_a_title_says_what_sets_its_board_apart(results):
     config = results[0].provenance.config
     longer = altered(results[0], {"config": config | {"suite": config["suite"] | {"epochs": 9}}})
     titles = bench.Results([results[0], longer]).to_frame()["board"]
-    assert [title.partition("v1 ")[2] for title in titles] == ["(epochs=2)", "(epochs=9)"]
+    assert [title.split()[-1] for title in titles] == ["(epochs=2)", "(epochs=9)"]
 
 
 def test_a_name_stays_text_in_file_names(results):
