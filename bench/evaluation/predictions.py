@@ -37,7 +37,8 @@ class Predictions:
         columns["tile"] = np.diff(columns["tile"], prepend=np.int32(0))  # differences compress far better
         if self.links:
             columns["linked"] = np.array(list(self.links))
-            columns["links"] = np.diff(list(self.links.values()), prepend=0).astype(np.int32)
+            links = np.array(list(self.links.values()))[:, _by_group(self.tile, self.group)]
+            columns["links"] = np.diff(links, prepend=0).astype(np.int32)
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, format=FORMAT if self.links else 1, **columns)
 
@@ -53,6 +54,11 @@ class Predictions:
             if version == 1:
                 return cls(**columns, links={})
             datasets, links = saved["linked"].tolist(), saved["links"].astype(np.int64).cumsum(axis=1)
-        if links.shape[1] != len(np.unique(columns["tile"])):
+        if links.shape[1] != len(order := _by_group(columns["tile"], columns["group"])):
             raise ValueError(f"{path} has links of other tiles")
-        return cls(**columns, links=dict(zip(datasets, links, strict=True)))
+        return cls(**columns, links=dict(zip(datasets, links[:, np.argsort(order)], strict=True)))
+
+
+def _by_group(tile: NDArray[np.int64], group: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The order of links in a file. A group's tiles mostly have the same, which then take no room."""
+    return np.argsort(group[np.unique(tile, return_index=True)[1]], kind="stable")

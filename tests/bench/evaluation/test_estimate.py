@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from simulated import CASES, simulate
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 
 import made_up
 from bench.evaluation.estimate import Effects, Estimate, Variance
 from bench.evaluation.grouping import Grouping
 from bench.evaluation.jackknife import jackknife
+from simulated import CASES, simulate
 
 
 def effects(said, metric="balanced_accuracy"):

@@ -70,9 +70,13 @@ def test_tiles_that_no_relative_has_are_a_group_each(unknown, units, over):
     assert (interval.units, interval.over) == (units, over)
 
 
-def test_links_of_other_tiles_are_a_damaged_file():
-    [path] = saved([record("x", linked(a=SLIDES))])
-    linked(a=SLIDES[1:]).save(path.with_suffix(".npz"))
+def test_links_come_back_whole_and_those_of_other_tiles_are_a_damaged_file():
+    links = dict(zip("ab", np.random.default_rng(0).integers(-1, 50, (2, 240)), strict=True))
+    [path] = saved([record("x", linked(RIGHT, np.arange(240) % 7, **links))])
+    np.testing.assert_equal(bench.read_results("results")[0].predictions.links, links)
+    with np.load(packed := path.with_suffix(".npz")) as file:
+        columns = dict(file)
+    np.savez(packed, **columns | {"links": columns["links"][:, 1:]})
     with pytest.raises(bench.BenchError, match="damaged"):
         bench.read_results("results")
 
