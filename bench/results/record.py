@@ -341,10 +341,12 @@ def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[st
         idle = {name for name in (*EVALUATIONS, *outside) if name != evaluation}
     if evaluation == "finetune":
         idle.add("fast_features")
+        if suite.get("finetune", {}).get("start") == "probe":
+            idle.discard("probe")
     if suite.get("search", {}).get("factors"):
         idle.discard("probe")  # it judges the trials
     else:
-        idle |= {"search.length", "search.repeats"}
+        idle |= {"search.further", "search.length", "search.repeats"}
     return {key: value for key, value in settings.items() if idle.isdisjoint({key, key.partition(".")[0]})}
 
 
