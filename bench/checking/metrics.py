@@ -3,21 +3,27 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from bench.engine.study import Study
 from bench.evaluation.features import extract_features
+from bench.evaluation.logistic import fit_path
+from bench.evaluation.metrics import score
 from bench.interfaces.method import Method
-from bench.results.record import RANKED_BY, Metric
+from bench.results.record import RANKED_BY
 from bench.steps.pretrain import Pretrain, Weights
+from bench.steps.splits import Splits
 from bench.suites.overrides import flat
 
 Value = float | tuple[float, ...]
 DIRECTIONS = 8
+PROBE_C = 0.01
 SCHEDULE_POINTS = 100
 
 
@@ -34,6 +40,7 @@ def metrics_of(study: Study) -> dict[str, Value]:
     defaults = _numbers(dict(flat(study.spec.method.Config().model_dump())))
     metrics |= {f"setting: {key}": value for key, value in defaults.items()}
     features = extract_features(weights.encoder(), tiles, "cpu", None)
+    metrics |= _scores(torch.from_numpy(features), context.get(target.folds[0]))
     if isinstance(model.step, Pretrain):
         start = context.get(replace(model.step, config=study.spec.config, epochs=0, lr=None))
         metrics |= _movements(start, weights)
@@ -45,10 +52,17 @@ def metrics_of(study: Study) -> dict[str, Value]:
     random = np.random.RandomState(0)
     rows, columns = (random.standard_normal((size, DIRECTIONS)) for size in features.shape)
     metrics["features: sketch"] = tuple(map(float, (rows * (features @ columns)).mean(axis=0)))
-    repeats = context.get(study.probe(model, target).score)[0].repeats
-    for name in (RANKED_BY, "auc"):
-        metrics[f"score: {name}"] = Metric.of([repeat.test[name] for repeat in repeats]).mean or 0
     return metrics
+
+
+def _scores(features: Tensor, splits: Splits) -> dict[str, Value]:
+    """Of a probe that no protocol's version changes, since users' references hold its scores."""
+    labels, repeats = splits.manifest.labels, []
+    for split in splits.folds:
+        known = torch.from_numpy(labels[split.train])
+        [probe] = fit_path(features[split.train], known, len(splits.manifest.classes), [PROBE_C])
+        repeats.append(score(labels[split.test], probe.probabilities(features[split.test]).numpy()))
+    return {f"score: {name}": fmean(one[name] or 0 for one in repeats) for name in (RANKED_BY, "auc")}
 
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean, median_low
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,11 +13,12 @@ from bench.errors import BenchError
 from bench.evaluation.metrics import recalls, score
 from bench.evaluation.predictions import Predictions
 from bench.interfaces.settings import Settings
+from bench.steps.evaluate import RepeatOutput
 
 if TYPE_CHECKING:
     from bench.interfaces.evaluator import Evaluator
     from bench.steps.data import Select
-    from bench.steps.evaluate import Outputs, RepeatOutput
+    from bench.steps.evaluate import Outputs
 
 
 class RepeatScores(Settings):
@@ -46,13 +45,10 @@ class Score(Step[tuple[Scores, Predictions]]):
     def run(self, context: Context, folder: Path) -> None:
         manifest, repeats, tested, predicted = context.get(self.tiles).manifest, [], [], []
         for folds in zip(*(context.get(fold).repeats for fold in self.folds), strict=True):
-            rows = np.concatenate([fold.rows for fold in folds])
+            joined = RepeatOutput.joined(folds)
+            rows, probabilities, labels = joined.rows, joined.probabilities, manifest.labels[joined.rows]
             if len(np.unique(rows)) < len(rows):
                 raise BenchError(f"Two folds of {self.tiles} test on the same tiles. Give each its own.")
-            labels, probabilities = (
-                manifest.labels[rows],
-                np.concatenate([fold.probabilities for fold in folds]),
-            )
             finite = np.isfinite(probabilities).all(axis=1)
             tested.append(rows)
             predicted.append(np.where(finite, probabilities.argmax(axis=1), -1))
@@ -64,7 +60,11 @@ class Score(Step[tuple[Scores, Predictions]]):
                 test |= score(labels, probabilities)
                 by_class = recalls(labels, predicted[-1], len(manifest.classes))
                 recall = dict(zip(manifest.classes, by_class, strict=True))
-            repeats.append(_with_choices(folds, test, recall))
+            repeats.append(
+                RepeatScores(
+                    chosen=dict(joined.chosen), validation=joined.validation, test=test, recall=recall
+                )
+            )
         (folder / "scores.json").write_text(Scores(repeats=tuple(repeats)).model_dump_json())
         rows = np.concatenate(tested)
         Predictions(
@@ -78,13 +78,3 @@ class Score(Step[tuple[Scores, Predictions]]):
     def load(self, context: Context, folder: Path) -> tuple[Scores, Predictions]:
         scores = Scores.model_validate_json((folder / "scores.json").read_bytes())
         return scores, Predictions.load(folder / "predictions.npz")
-
-
-def _with_choices(
-    folds: Sequence[RepeatOutput], test: dict[str, float | None], recall: dict[str, float | None]
-) -> RepeatScores:
-    chosen = {name: median_low(fold.chosen[name] for fold in folds) for name in folds[0].chosen}
-    validated = [fold.validation for fold in folds if fold.validation is not None]
-    return RepeatScores(
-        chosen=chosen, validation=fmean(validated) if validated else None, test=test, recall=recall
-    )

@@ -58,20 +58,20 @@ def test_an_edit_retrains_and_a_comment_does_not(capsys):
     capsys.readouterr()
     assert weights(file) == first
     assert "Pretraining" not in capsys.readouterr().err
-    file.write_text(file.read_text().replace("area=(0.2,", "area=(0.3,"))
+    file.write_text(file.read_text().replace("smallest=0.2", "smallest=0.3"))
     assert weights(file) != first
 
 
 def test_an_edit_after_loading_does_not_lend_its_key_to_the_old_code():
     file = bench.new_method("my-method")
     loaded = METHODS.get(str(file))
-    file.write_text(file.read_text().replace("area=(0.2,", "area=(0.3,"))
+    file.write_text(file.read_text().replace("smallest=0.2", "smallest=0.3"))
     assert toys.record_of(toys.run(loaded), "my-method").provenance.weights != weights(file)
 
 
 def test_an_edit_of_a_file_that_it_imports_retrains():
     file = bench.new_method("my-method")
-    file.write_text("import beside\n" + file.read_text().replace("area=(0.2,", "area=(beside.AREA,"))
+    file.write_text("import beside\n" + file.read_text().replace("smallest=0.2", "smallest=beside.AREA"))
     found = set()
     for area in ("0.2", "0.55"):
         Path("beside.py").write_text(f"AREA = {area}")
@@ -82,7 +82,7 @@ def test_an_edit_of_a_file_that_it_imports_retrains():
 def with_helper(name, area):
     Path(name).mkdir()
     file = bench.new_method(name).rename(f"{name}/{name}.py")
-    file.write_text("import sizes\n" + file.read_text().replace("area=(0.2,", "area=(sizes.AREA,"))
+    file.write_text("import sizes\n" + file.read_text().replace("smallest=0.2", "smallest=sizes.AREA"))
     Path(name, "sizes.py").write_text(f"AREA = {area}")
     return str(file)
 
@@ -104,7 +104,7 @@ def test_one_folder_s_helper_does_not_serve_another():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("Config(bench.Settings)", "Config", "has no base"),
+        ("Config(bench.TwoViewRecipe)", "Config", "has no base"),
         ("temperature: float = 0.2", "temperature: float", "temperature of mine has no default"),
         ('register("mine")', "register", "needs a name"),
     ],

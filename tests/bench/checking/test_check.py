@@ -106,7 +106,9 @@ def test_a_method_of_one_s_own(cli):
 
 
 def test_a_changed_weight_decay_fails(monkeypatch):
-    monkeypatch.setattr(mae, "adamw", lambda model, rate, decay, betas: adamw(model, rate, 0.04, betas))
+    monkeypatch.setattr(
+        "bench.training.recipe.adamw", lambda model, rate, decay, betas: adamw(model, rate, 0.04, betas)
+    )
     [checked] = bench.check("mae")
     [one] = checked.moved
     assert (one.figure, one.change) == ("optimiser: weight_decay", pytest.approx(0.2))
@@ -116,7 +118,7 @@ def test_decay_on_biases_fails(monkeypatch):
     def everywhere(model, rate, decay, betas):
         return torch.optim.AdamW(model.parameters(), rate, betas, weight_decay=decay)
 
-    monkeypatch.setattr(mae, "adamw", everywhere)
+    monkeypatch.setattr("bench.training.recipe.adamw", everywhere)
     assert "optimiser: weight_decay" in moved("mae")
 
 
@@ -156,7 +158,7 @@ def verdicts(**options):
 def test_the_bare_check_covers_the_adapters_in_the_references(adapter, cli):
     built_in = BUILT_IN.read_bytes()
     Path("nets/copy.py").write_text(adapter.read_text())
-    adapter.write_text(adapter.read_text().replace("weight_decay=0.05", "weight_decay=0.1"))
+    adapter.write_text(adapter.read_text().replace("weight_decay: float = 0.05", "weight_decay: float = 0.1"))
     done = cli("check", "--json")
     assert done.code == 1
     assert {one["method"]: one["passed"] for one in json.loads(done.out)} == {"mae": True, "mine": False}

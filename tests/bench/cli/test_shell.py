@@ -27,7 +27,7 @@ def test_version(cli, pytestconfig):
     [
         ("bench do", ["doctor"]),
         ("bench run --method mae,moco", ["mae,moco-v1", "mae,moco-v2"]),
-        ("bench run --suite sm", ["small", "small-long"]),
+        ("bench run --suite sm", ["small", "small-long", "small-tuning"]),
         ("bench data info kat", ["kather2016"]),
     ],
 )

@@ -82,5 +82,5 @@ def test_a_rerun_after_an_edit_keeps_the_earlier_curve():
     file = bench.new_method("mine")
     for _ in range(2):
         toys.run(file, out="results")
-        file.write_text(file.read_text().replace("area=(0.2,", "area=(0.3,"))
+        file.write_text(file.read_text().replace("smallest=0.2", "smallest=0.3"))
     assert len(list(Path("results/curves").glob("*.csv"))) == 2

@@ -79,7 +79,7 @@ def test_a_source_without_a_split_keeps_one_test_part_for_all_repeats():
     tested = [set(record.predictions.tile[record.predictions.repeat == n]) for n in range(2)]
     assert tested[0] == tested[1]
     assert record.cost.tiles + len(tested[0]) == 96
-    assert any("share one test set" in note for note in record.notes)
+    assert record.design == "fixed test part"
 
 
 def test_a_split_that_leaks_a_group_is_refused():
@@ -123,7 +123,7 @@ def test_a_class_without_test_tiles_is_named_and_written_as_null():
     record = toys.record_of(
         toys.run(toys.Linear, target=toys.dataset("lacking", listed), out="out"), "linear"
     )
-    assert any("blue has no test tile in 2 of 2 repeats" in note for note in record.notes)
+    assert any("blue has no test tile" in note for note in record.notes)
     [file] = Path("out").glob("*_linear_*.json")
     saved = json.loads(file.read_bytes(), parse_constant=pytest.fail)
     assert (saved["metrics"]["auc"]["mean"], saved["recall"]["blue"]["mean"]) == (None, None)

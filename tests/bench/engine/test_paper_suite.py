@@ -39,7 +39,7 @@ def test_a_dry_run_says_what_is_missing_and_neither_computes_nor_downloads(cli, 
     assert [step["subject"] for step in steps if step["state"] != "to do"] == [
         "camelyon16",
         "nct-crc",
-        "breakhis",
+        "the target breakhis",
     ]
     assert not any(home.iterdir())
 

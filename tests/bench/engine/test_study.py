@@ -9,6 +9,7 @@ import toys
 from bench.engine.plan import make_plan
 from bench.registry import METHODS
 from bench.steps.pretrain import Pretrain
+from bench.tiles.splits import with_fewer_labels
 
 pytestmark = pytest.mark.usefixtures("one_floor")
 SEARCH = {"search.factors": [1, 4, 16], "search.length": 0.5}
@@ -99,7 +100,8 @@ def test_no_choice_moves_with_labels_that_the_cell_lacks(monkeypatch):
         def cut(rows):
             return rows[[origin.split("/")[1] in "01" for origin in manifest.origins[rows]]]
 
-        return [dataclasses.replace(d, train=cut(d.train), validation=cut(d.validation)) for d in draws]
+        fewer = [dataclasses.replace(d, train=cut(d.train), validation=cut(d.validation)) for d in draws]
+        return with_fewer_labels(manifest, fewer, 1, seed)
 
     def turned(sample):
         group, tile = map(int, sample.origin.split("/"))

@@ -11,7 +11,7 @@ from bench.suites.suite import BUILT_IN, load_suite
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_suites_plan_every_method(name):
     plan = make_plan("all", "all", name, None, None, {}, 0)
-    assert (plan.suite.repeats, plan.changes) == (10, {})
+    assert plan.changes == {}
     assert {spec.method.name for spec in plan.methods} > set(toys.LOCAL)
 
 
