@@ -60,7 +60,9 @@ def _scores(features: Tensor, splits: Splits) -> dict[str, Value]:
     labels, repeats = splits.manifest.labels, []
     for split in splits.folds:
         known = torch.from_numpy(labels[split.train])
-        [probe] = fit_path(features[split.train], known, len(splits.manifest.classes), [PROBE_C])
+        [probe] = fit_path(
+            features[split.train], known, len(splits.manifest.classes), [PROBE_C], balanced=False
+        )
         repeats.append(score(labels[split.test], probe.probabilities(features[split.test]).numpy()))
     return {f"score: {name}": fmean(one[name] or 0 for one in repeats) for name in (RANKED_BY, "auc")}
 

@@ -144,7 +144,8 @@ def _pretrained(model: Model, context: Context) -> Weights:
 def _require_one_model(plan: Plan) -> None:
     chosen = {
         "method": [spec.method.name for spec in plan.methods if not spec.implied] + [*plan.broken],
-        "source": [dataset.name for dataset in plan.sources],
+        # After a pool, the target may be named as a source too, as in its run.
+        "source": [one.name for one in plan.sources if one is plan.sources[0] or one not in plan.targets],
         "target": [dataset.name for dataset in plan.targets],
         "eval": list(plan.evaluations),
     }

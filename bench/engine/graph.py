@@ -17,7 +17,7 @@ from bench.interfaces.dataset import Dataset
 from bench.interfaces.protocol import Protocol
 from bench.registry import DATASETS
 from bench.results.boards import assignments
-from bench.steps.data import Select, TestTiles, TrainingTiles
+from bench.steps.data import Overlaps, Select, TestTiles, TrainingTiles
 from bench.steps.record import Cell
 from bench.steps.splits import SuiteSplits, TuningSplits
 from bench.tiles.catalogue import is_ready
@@ -117,14 +117,18 @@ class Graph:
         )
 
     def _fixed_for(self, target: type[Dataset]) -> frozenset[str]:
-        """A target that is a source too keeps one test part in its own cell, and in those of its cohort."""
+        """A target that is a source too keeps one test part in its own cell, and for a pool of its tiles."""
         tiles, sources = self._select(target), self.plan.named_sources
         if target.name not in (source.name for source in sources):
             return frozenset()
+        names = {target.name}
         with suppress(NotCached, BenchError):  # the steps that need the data will say what is wrong
             if self.context.get(tiles).has_official_test:
                 return frozenset()
-        return frozenset(source.name for source in sources if self._select(source).shares_cohort_with(tiles))
+            for other in (self._select(source) for source in sources if source.name != target.name):
+                if self.context.get(Overlaps(other, tiles)):
+                    names.add(str(other))
+        return frozenset(names)
 
     def _select(self, dataset: type[Dataset]) -> Select:
         suite = self.plan.suite

@@ -19,7 +19,7 @@ from torch.optim import AdamW, Optimizer
 from bench.errors import Diverged
 from bench.evaluation.classifier import StandardisedLinear, TileClassifier, head_of, linear_head
 from bench.evaluation.features import NotFinite, extract_features
-from bench.evaluation.logistic import Classifier, fit_path
+from bench.evaluation.logistic import Classifier, class_weights, fit_path
 from bench.evaluation.metrics import balanced_accuracy
 from bench.evaluation.recipes import FineTuneRecipe
 from bench.interfaces.encoder import Encoder
@@ -94,6 +94,7 @@ class FineTuning(Method):
     config: FineTuneRecipe
     best_score: Tensor
     best_epoch: Tensor
+    class_weights: Tensor
     colour: Tensor
     """(2, 3, 1, 1): the mean and std of the tiles' pixel values."""
 
@@ -119,6 +120,7 @@ class FineTuning(Method):
         self.classifier, self.judge = TileClassifier(encoder, head), judge
         self.best = frozen_copy(self.classifier)
         self.register_buffer("best_score", torch.tensor(0.0))
+        self.register_buffer("class_weights", torch.ones(setup.classes))
         self.register_buffer("best_epoch", torch.tensor(0))
         self.register_buffer("colour", 255 * torch.tensor([setup.mean, setup.std])[..., None, None])
         self.lr = recipe.learning_rate * setup.batch_size / 256
@@ -145,7 +147,10 @@ class FineTuning(Method):
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         assert batch.labels is not None
         logits = self.classifier(views[0])
-        return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
+        errors = F.cross_entropy(
+            logits, batch.labels, label_smoothing=self.config.label_smoothing, reduction="none"
+        )
+        return {"labels": (errors * self.class_weights[batch.labels]).mean()}
 
     def optimiser(self) -> Optimizer:
         network, head = self.classifier.encoder, self.classifier.head
@@ -244,6 +249,9 @@ def fine_tune(task: EncoderTask, recipe: FineTuneRecipe, head: nn.Linear | None 
     reseed(task.seed)
     recipe = recipe.model_copy(update={"epochs": epochs})
     tuning = FineTuning(recipe, Setup().model_copy(update=facts), task.encoder, judge, head)
+    if recipe.start == "probe":  # it goes on with the probe's objective
+        labels = torch.from_numpy(store.manifest.labels[split.train])
+        tuning.class_weights.copy_(class_weights(labels, len(store.manifest.classes)))
     try:
         train(tuning, loader, hardware, task.seed, task.checkpoint, task.title)
     except (Diverged, NotFinite) as error:

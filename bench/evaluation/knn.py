@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bench.evaluation.choosing import choose
+from bench.evaluation.logistic import class_weights
 from bench.evaluation.recipes import KnnRecipe
 from bench.interfaces.evaluator import Classified, Evaluator, FeatureTask
 from bench.registry import register
@@ -24,7 +25,7 @@ SIMILARITIES_AT_ONCE = 2**26
 
 @register("knn")
 class NearestNeighbours(Evaluator):
-    """A weighted vote of the nearest training tiles."""
+    """A weighted vote of the nearest training tiles, in which every class counts alike."""
 
     Config = KnnRecipe  # type: ignore[assignment]
     config: KnnRecipe
@@ -41,7 +42,8 @@ class NearestNeighbours(Evaluator):
         def votes(train: Rows, held_out: Rows, ks: Sequence[int]) -> NDArray[np.float64]:
             mean = features[train].mean(dim=0)
             bank, queries = (F.normalize(features[rows] - mean, dim=1) for rows in (train, held_out))
-            known = F.one_hot(torch.from_numpy(task.labels[train]), task.classes).to(features.device)
+            labels = torch.from_numpy(task.labels[train]).to(features.device)
+            known = F.one_hot(labels, task.classes) * class_weights(labels, task.classes)
             return vote(bank, known, queries, [min(k, len(train)) for k in ks], self.config.temperature)
 
         k, validation = choose(

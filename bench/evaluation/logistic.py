@@ -22,9 +22,13 @@ class Classifier:
         return (features.double() @ self.weight + self.bias).softmax(dim=1)
 
 
-def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]) -> Iterator[Classifier]:
+def fit_path(
+    features: Tensor, labels: Tensor, classes: int, cs: Sequence[float], *, balanced: bool = True
+) -> Iterator[Classifier]:
     """For each C, the minimiser of C·Σ cross-entropy + ½‖W‖² on standardised features.
 
+    If `balanced`, every class counts alike, as it does in the score. Otherwise, holding out a group would
+    make its classes rarer in training, and the classifier would lean against its own test tiles.
     Each solution starts the next, so give the values in rising order.
     """
     present, targets = labels.unique(return_inverse=True)
@@ -37,7 +41,8 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
     inputs = torch.cat([standard @ axes, standard.new_ones(len(standard), 1)], dim=1)
     del standard, features
 
-    regression = SoftmaxRegression(inputs, targets, len(present))
+    importance = class_weights(targets, len(present))[targets] if balanced else inputs.new_ones(len(inputs))
+    regression = SoftmaxRegression(inputs, targets, len(present), importance)
     for c in cs:
         # For two classes scikit-learn fits one vector, the difference of our two, at twice their penalty.
         solved = regression.solve(penalty=(2 if len(present) == 2 else 1) / (c * len(inputs))).T
@@ -45,6 +50,12 @@ def fit_path(features: Tensor, labels: Tensor, classes: int, cs: Sequence[float]
         weight[:, present] = axes @ solved[:-1] / std[:, None]
         bias[present] = solved[-1] - mean @ weight[:, present]
         yield Classifier(weight, bias)
+
+
+def class_weights(labels: Tensor, classes: int) -> Tensor:
+    """(classes,), in fp64: scikit-learn's "balanced". Their mean over the tiles is 1."""
+    counts = labels.bincount(minlength=classes).double()
+    return len(labels) / (counts.count_nonzero() * counts.clamp(min=1))
 
 
 def _principal_axes(standard: Tensor) -> Tensor:

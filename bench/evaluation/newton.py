@@ -22,16 +22,17 @@ SLOW = 16
 
 
 class SoftmaxRegression:
-    """Minimises mean cross-entropy + ½·penalty·‖W‖², each time from the solution before.
+    """Minimises the mean of importance·cross-entropy + ½·penalty·‖W‖², each time from the solution before.
 
     `inputs` (N, D) are fp64 with uncorrelated columns, of which the last is ones and has no penalty.
+    `importance` (N,) has a mean of 1.
     """
 
-    def __init__(self, inputs: Tensor, targets: Tensor, classes: int) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: Tensor, targets: Tensor, classes: int, importance: Tensor) -> None:
+        self.inputs, self.importance = inputs, importance
         self.fast = inputs.float()  # an fp32 copy for the directions, unless that proves too coarse
         self.squares = self.fast.square().mean(dim=0)
-        self.wanted = F.one_hot(targets, classes).T.contiguous().double()
+        self.wanted = F.one_hot(targets, classes).T.contiguous() * importance
         self.weights = inputs.new_zeros(classes, inputs.shape[1])
         self.logits = torch.zeros_like(self.wanted)
         self.inverses: Tensor | None = None
@@ -48,7 +49,9 @@ class SoftmaxRegression:
         value = loss(self.weights, self.logits)
         for _ in range(MOST_STEPS):
             guess = self.logits.softmax(dim=0)
-            gradient = (guess - self.wanted) @ self.inputs / len(self.inputs) + penalties * self.weights
+            gradient = (guess * self.importance - self.wanted) @ self.inputs / len(
+                self.inputs
+            ) + penalties * self.weights
             direction = self._direction(guess, gradient.to(self.fast), penalties.to(self.fast)).double()
             change, slope = direction @ self.inputs.T, float((gradient * direction).sum())
             if abs(slope) <= TOLERANCE * value:
@@ -68,11 +71,12 @@ class SoftmaxRegression:
         raise ArithmeticError("the probe has not converged; lower the largest probe.cs")
 
     def _direction(self, guess: Tensor, gradient: Tensor, penalties: Tensor) -> Tensor:
-        hessian_weights = guess * (1 - guess)
-        inputs, totals = self.fast, hessian_weights.sum(dim=0)
+        hessian_weights = guess * (1 - guess) * self.importance
+        inputs, importance, totals = self.fast, self.importance.to(self.fast), hessian_weights.sum(dim=0)
         # Tiles that it is sure of add no curvature, and under a weak penalty most are such.
         if (unsure := totals > 1e-4 * totals.mean()).float().mean() < 0.7:
             inputs, guess = inputs.index_select(0, unsure.nonzero()[:, 0]), guess[:, unsure]
+            importance = importance[unsure]
         guess = guess.where(guess > 1e-12, 0).to(inputs)  # denormal numbers are slow to multiply
         if (inverses := self.inverses) is None:
             inverses = self._block_inverses(hessian_weights, float(penalties[0]))
@@ -85,11 +89,11 @@ class SoftmaxRegression:
         search = preconditioned(residual)
         size = first = float((residual * search).sum())
         rows, products = max(1, CACHED_VALUES // inputs.shape[1] if inputs.is_cpu else len(inputs)), 0
-        blocks = list(zip(inputs.split(rows), guess.split(rows, dim=1), strict=True))
+        blocks = list(zip(inputs.split(rows), guess.split(rows, dim=1), importance.split(rows), strict=True))
         while size > RESIDUAL**2 * abs(first) and products < MOST_PRODUCTS:
             curved = penalties * search
-            for block, guessed in blocks:
-                moved = guessed * (search @ block.T)
+            for block, guessed, counted in blocks:
+                moved = guessed * (search @ block.T).mul_(counted)
                 curved.addmm_(moved - guessed * moved.sum(dim=0), block, alpha=1 / len(self.inputs))
             length = size / float((search * curved).sum())
             direction, residual = direction + length * search, residual - length * curved

@@ -210,6 +210,21 @@ class SharesTiles(Node[bool]):
         return bool(copies.mean() > SHARED_BY_CHANCE)
 
 
+@dataclass(frozen=True)
+class Overlaps(Node[bool]):
+    """Whether a source has patients or tiles of a target in its cohort."""
+
+    source: Select
+    target: Select
+
+    def compute(self, context: Context) -> bool:
+        if not self.source.shares_cohort_with(self.target):
+            return False
+        ours, theirs = context.get(self.source).whole, context.get(self.target).whole
+        every = replace(theirs, splits=np.full(len(theirs), "test"))
+        return bool(touches_test(ours, every, same_cohort=True).mean() > SHARED_BY_CHANCE)
+
+
 def _for_tuning(dataset: type[Dataset], manifest: Manifest) -> NDArray[np.bool_]:
     """The tiles that are never scored."""
     if not dataset.info.tuning_hospitals:

@@ -77,6 +77,12 @@ class SuiteSplits(Splitting):
         else:
             folds = cross_validation(manifest, tested, labelled, self.folds, self.repeats, self.seed)
             design = _cross_validated(selection, folds)
+        if len(scored := {label for split in folds for label in manifest.labels[split.test].tolist()}) == 1:
+            raise BenchError(
+                f"{self} cannot be a target: only {manifest.classes[min(scored)]} lies in more than one "
+                f"{info.group_kind}, so always naming it would score 100%. "
+                f"Add tiles of another {info.group_kind} for the other classes."
+            )
         return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
 
 
@@ -88,7 +94,7 @@ class TuningSplits(SuiteSplits):
         selection = _scorable(context.get(self.tiles))
         manifest = selection.manifest
         free = selection.for_tuning(manifest)
-        if selection.has_official_test or (self.fixed and self.tiles.dataset.info.official_split):
+        if selection.has_official_test:
             free = ~manifest.is_test
         if not len(rows := np.flatnonzero(free & (manifest.labels != UNLABELLED))):
             raise BenchError(

@@ -109,7 +109,7 @@ def probe():
 
     def repeat(fit, validation, test):
         standard = StandardScaler().fit(features[fit]).transform(features.numpy())
-        regression, scores = LogisticRegression(max_iter=1000, warm_start=True), []
+        regression, scores = LogisticRegression(class_weight="balanced", max_iter=1000, warm_start=True), []
         for c in ProbeRecipe().cs:
             regression.set_params(C=c).fit(standard[fit], labels[fit])
             scores.append(

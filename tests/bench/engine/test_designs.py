@@ -90,9 +90,11 @@ def test_a_tuning_suite_reads_no_tile_that_a_board_tests_on(target):
     assert used == set(range(72)) - set(board.tested) == set(tuning.tested)
 
 
-def test_a_target_without_tuning_data_is_refused_in_a_tuning_suite():
+@pytest.mark.parametrize("is_source", [False, True])
+def test_a_target_without_tuning_data_is_refused_in_a_tuning_suite(is_source):
+    target = lab()
     with pytest.raises(bench.BenchError, match="no tuning data"):
-        toys.run(toys.Linear, target=lab(), settings={"tuning": True})
+        toys.run(toys.Linear, target if is_source else toys.TOY, target, settings={"tuning": True})
 
 
 def test_a_class_on_one_slide_is_named_and_does_not_count_against_the_encoder():
@@ -141,3 +143,33 @@ def test_perturbed_and_rounded_tiles_meet_the_probe_of_their_own_fold():
     )
     for record in (same, exact):
         assert record.metrics["auc"].values == pytest.approx(clean.metrics["auc"].values)
+
+
+def one_class_each(labels, each=16):
+    """Tiles of pure noise."""
+    listed = toys.samples(3, groups=len(labels), each=2 * each, tested=0)[::2]
+    return [dataclasses.replace(s, label=toys.INFO.classes[labels[int(s.origin[0])]]) for s in listed]
+
+
+def test_noise_scores_at_chance_though_each_fold_takes_one_class_out_of_training():
+    target = toys.dataset("lab", one_class_each([0, 0, 1, 1], each=60))
+    settings = {"probe.cs": [0.001], "knn.ks": [50]}
+    for record in toys.run("colour-histogram", target=target, evaluation="probe,knn", settings=settings):
+        assert record.metrics["balanced_accuracy"].mean == pytest.approx(0.5, abs=0.12)
+
+
+def test_one_testable_class_is_no_target():
+    with pytest.raises(bench.BenchError, match="only blue lies in more than one"):
+        toys.run("colour-histogram", target=toys.dataset("lab", one_class_each([0, 0, 1])))
+
+
+@pytest.mark.parametrize(("ids", "design"), [("slide{}", "fixed"), ("A1{}", "5-fold")])
+def test_only_a_pool_with_its_slides_gives_a_target_its_fixed_test_part(ids, design):
+    target = lab(cohort="ours")
+    listed = [dataclasses.replace(s, group=ids.format(s.origin[0])) for s in toys.samples(7, tested=0)]
+    pool = toys.dataset("pool", listed, cohort="ours")
+    assert splits_of([pool, target], target)[0].design.startswith(design)
+    options = {"suite": toys.SUITE, "source": [pool, target], "target": target}
+    assert (
+        bench.load_model(bench.export_model("mae", out="model", **options)).about.origin["source"] == "pool"
+    )

@@ -54,7 +54,9 @@ def test_the_manual_s_evaluator_agrees_with_scikit_learn_and_stands_beside_the_p
     labels = splits.manifest.labels
     for split, ours in zip(splits.folds, record.metrics["balanced_accuracy"].values, strict=True):
         theirs = (
-            NearestCentroid().fit(features[split.train], labels[split.train]).predict(features[split.test])
+            NearestCentroid()
+            .fit(features[split.labelled], labels[split.labelled])
+            .predict(features[split.test])
         )
         assert ours == pytest.approx(balanced_accuracy_score(labels[split.test], theirs))
     assert (record.setting, probe.setting) == ({"evaluation": "centroid"}, {"evaluation": "probe"})

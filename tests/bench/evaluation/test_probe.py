@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from bench.evaluation.metrics import calibration_error, recalls, score
 from bench.evaluation.recipes import ProbeRecipe
 from bench.tiles.splits import Split
 
+regression = partial(LogisticRegression, class_weight="balanced")
 CS = ProbeRecipe().cs
 INNER = list(KFold(3).split(np.arange(600)))
 SPLIT = Split(
@@ -27,16 +30,21 @@ SPLIT = Split(
 
 
 def problem(classes):
-    options = {"n_informative": 10, "n_redundant": 10, "scale": None, "shift": None, "random_state": 0}
+    options = {
+        "weights": [0.5 / classes] * (classes - 1),
+        "n_informative": 10,
+        "n_redundant": 10,
+        "scale": None,
+        "shift": None,
+        "random_state": 0,
+    }
     features, labels = make_classification(3000, 30, n_classes=classes, **options)
     return torch.from_numpy(features).float(), labels
 
 
 def reference(features, labels, c):
-    regression = LogisticRegression(C=c, tol=1e-10, max_iter=10_000)
-    return make_pipeline(StandardScaler(), regression).fit(
-        features[SPLIT.train].double(), labels[SPLIT.train]
-    )
+    model = regression(C=c, tol=1e-10, max_iter=10_000)
+    return make_pipeline(StandardScaler(), model).fit(features[SPLIT.train].double(), labels[SPLIT.train])
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -55,9 +63,7 @@ def test_probabilities_agree_with_scikit_learn(classes, device):
 def test_they_also_agree_with_fewer_tiles_than_features(classes):
     features, labels = problem(classes)
     [ours] = fit_path(features[:20], torch.from_numpy(labels[:20]), classes, [1.0])
-    theirs = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10)).fit(
-        features[:20].double(), labels[:20]
-    )
+    theirs = make_pipeline(StandardScaler(), regression(tol=1e-10)).fit(features[:20].double(), labels[:20])
     assert np.abs(ours.probabilities(features).numpy() - theirs.predict_proba(features.double())).max() < 1e-3
 
 
@@ -67,8 +73,8 @@ def test_it_converges_under_a_weak_penalty_on_features_that_are_nearly_dependent
     factors = (torch.randn(6, 60)[labels] / 2 + torch.randn(1200, 60)) * torch.logspace(0, -3, 60)
     features = (factors @ torch.randn(60, 60)).double()
     *_, ours = fit_path(features, labels, 6, CS)
-    regression = LogisticRegression(C=CS[-1], solver="newton-cholesky", tol=1e-12)
-    theirs = make_pipeline(StandardScaler(), regression).fit(features, labels).predict_proba(features)
+    model = regression(C=CS[-1], solver="newton-cholesky", tol=1e-12)
+    theirs = make_pipeline(StandardScaler(), model).fit(features, labels).predict_proba(features)
     assert np.abs(ours.probabilities(features).numpy() - theirs).max() < 1e-3
 
 
@@ -92,9 +98,7 @@ def probed(features, labels, classes):
 def test_c_is_chosen_by_inner_folds_and_refitted_without_a_look_at_test_labels():
     features, labels = problem(5)
     known = features[:600].double().numpy(), labels[:600]
-    models = [
-        make_pipeline(StandardScaler(), LogisticRegression(C=c, tol=1e-10, max_iter=10_000)) for c in CS
-    ]
+    models = [make_pipeline(StandardScaler(), regression(C=c, tol=1e-10, max_iter=10_000)) for c in CS]
     scores = [
         metrics.balanced_accuracy_score(known[1], cross_val_predict(m, *known, cv=INNER)) for m in models
     ]
@@ -112,7 +116,7 @@ def test_shuffled_labels_fall_to_chance():
         probabilities = probed(features, given, 4).probabilities
         scores.append(score(given[SPLIT.test], probabilities.numpy()))
     assert scores[0]["accuracy"] > 0.45
-    assert list(scores[1].values())[:3] == pytest.approx([0.25, 0.25, 0.5], abs=0.03)
+    assert list(scores[1].values())[1:3] == pytest.approx([0.25, 0.5], abs=0.03)
 
 
 def test_a_class_absent_from_fit_keeps_its_column_and_constant_features_do_no_harm():
