@@ -305,7 +305,7 @@ def _recipe(method: type[Method], suite: Suite, optimiser: object) -> dict[str, 
     keys = set(method.Config.model_fields)
     if parent := _parent(method):
         keys = _inherited(method, parent)
-    if optimiser == "own" or LR not in keys:  # a learning rate suits one optimiser
+    if str(optimiser).lower() == "own" or LR not in keys:  # a learning rate suits one optimiser
         keys -= {"optimiser", LR, "warmup", "weight_decay"}
     return suite.recipe.model_dump(include=keys, exclude_defaults=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
@@ -27,6 +28,14 @@ class Settings(BaseModel):
     """A `Path` among them is an input: cache keys and records hold its name and content, never its place."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object, about: ValidationInfo) -> object:
+        kind = cls.model_fields[str(about.field_name)].annotation
+        if isinstance(value, str) and get_origin(kind) is Literal and value.lower() in get_args(kind):
+            return value.lower()
+        return value
 
     @field_validator("*")
     @classmethod

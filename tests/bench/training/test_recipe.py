@@ -69,7 +69,7 @@ def test_each_setting_changes_each_method_s_views(name, setting):
 
 
 def test_a_method_s_own_optimiser_keeps_its_own_rate_and_labels_the_row():
-    spec = specify(METHODS.get("moco-v2"), SMALL, {"optimiser": "own"})
+    spec = specify(METHODS.get("moco-v2"), SMALL, {"optimiser": "Own"})
     assert (spec.config.learning_rate, spec.config.symmetries, spec.variant) == (
         0.03,
         True,
