@@ -79,6 +79,11 @@ def test_an_edit_of_a_file_that_it_imports_retrains():
     assert len(found) == 2
 
 
+@pytest.fixture(autouse=True)
+def no_helper_of_an_earlier_test():
+    sys.modules.pop("sizes", None)
+
+
 def with_helper(name, area):
     Path(name).mkdir()
     file = bench.new_method(name).rename(f"{name}/{name}.py")
