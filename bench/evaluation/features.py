@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from bench.backbones import channels_last
+from bench.evaluation.products import QuickLinearLayers
 from bench.interfaces.encoder import Encoder
 from bench.progress import note, progress
 from bench.training.hardware import Hardware, tf32
@@ -39,7 +40,9 @@ class NotFinite(ValueError):
 def inference(encoder: Encoder, device: str) -> Iterator[Encoder]:
     """The encoder on the device in its quickest form, with true fp32 in place of CUDA's TF32."""
     with torch.no_grad(), tf32(allowed=False):
-        yield folded(encoder.to(device).eval())
+        quick = folded(encoder.to(device).eval())
+        with QuickLinearLayers() if device == "cpu" else nullcontext():
+            yield quick
 
 
 def extract_features(

@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from bench.evaluation.products import linear
+
 TOLERANCE = 1e-10
 """It stops when a further step promises less than this fraction of the loss."""
 MOST_STEPS, MOST_PRODUCTS, MOST_HALVINGS = 200, 200, 30
 RESIDUAL = 0.1
 """A direction is good enough when its residual has shrunk to this fraction."""
 EXACT_TILES = 4096
-CACHED_VALUES = 2**19
+CACHED_VALUES = 2**18
 """A CPU takes so many inputs through both halves of a product while they are in its cache."""
 BAND = 192
-SLOW = 16
+SLOW = 30
 """After a direction that took more products, the preconditioner is made anew."""
 
 
@@ -93,8 +95,8 @@ class SoftmaxRegression:
         while size > RESIDUAL**2 * abs(first) and products < MOST_PRODUCTS:
             curved = penalties * search
             for block, guessed, counted in blocks:
-                moved = guessed * (search @ block.T).mul_(counted)
-                curved.addmm_(moved - guessed * moved.sum(dim=0), block, alpha=1 / len(self.inputs))
+                moved = guessed * linear(search, block).mul_(counted)
+                curved.add_(linear(moved - guessed * moved.sum(dim=0), block.T), alpha=1 / len(self.inputs))
             length = size / float((search * curved).sum())
             direction, residual = direction + length * search, residual - length * curved
             solved = preconditioned(residual)
@@ -114,11 +116,11 @@ class SoftmaxRegression:
             largest, rows = of_class.topk(min(count, max(EXACT_TILES, 4 * width)))
             rest = (of_class.sum() - largest.sum()).clamp(min=0)
             roots = largest.clamp(min=1e-20).sqrt().to(self.fast)
-            weighted = self.fast.index_select(0, rows).mul_(roots[:, None])
+            weighted = self.fast.index_select(0, rows).mul_(roots[:, None]).T.contiguous()  # (D, tiles)
             block = self.inputs.new_zeros(width, width)
             for start in range(0, width, BAND):  # the lower half, which is all that Cholesky's method reads
                 end = start + BAND
-                block[start:end, :end] = weighted[:, start:end].T @ weighted[:, :end]
+                block[start:end, :end] = linear(weighted[start:end], weighted[:end])
             block.diagonal().mul_(1 + 1e-4).add_(rest * self.squares + penalty)  # definite despite fp32
             inverses.append(torch.cholesky_inverse(torch.linalg.cholesky(block)).to(self.fast))
         return torch.stack(inverses)
