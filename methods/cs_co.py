@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
@@ -42,7 +42,7 @@ class CSCO(Method):
     class Config(TwoViewRecipe):
         cross_stain_weight: NonNegativeFloat = 10.0
         perturbation: NonNegativeFloat = 0.05
-        learning_rate: PositiveFloat = 1e-3
+        learning_rate: NonNegativeFloat = 1e-3
         warmup: ProperFraction = 0  # of each stage
         weight_decay: NonNegativeFloat = 1e-6  # in the contrastive stage; the first has none
         checkpoint: Path | None = None

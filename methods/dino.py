@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import ClassVar
 
 import torch
 from lightly.loss import DINOLoss
 from lightly.models.modules import DINOProjectionHead
 from lightly.models.utils import update_momentum
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -20,10 +21,10 @@ from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
 from bench.training.optim import warmup_cosine
 from bench.training.recipe import TwoViewRecipe
 from bench.training.sharing import Collector
-from bench.transforms.blur import random_blur
-from bench.transforms.colour import Jitter, random_grey, random_jitter, random_solarise
 from bench.transforms.geometry import random_resized_crop
 from bench.transforms.preprocess import IMAGENET, Preprocess, to_float
+
+from .byol_parts import distort
 
 
 @register("dino")
@@ -37,7 +38,7 @@ class DINO(Method):
         student_temperature: PositiveFloat = 0.1
         momentum: ProperFraction = 0.996  # at the start; it rises to 1
         longest_memory: PositiveFloat = LONGEST_MEMORY
-        learning_rate: PositiveFloat = 5e-4  # at batch 256; scaled linearly
+        learning_rate: NonNegativeFloat = 5e-4  # at batch 256; scaled linearly
         warmup: ProperFraction = 0.1
         weight_decay: PositiveFloat = 0.04
         final_weight_decay: PositiveFloat = 0.4
@@ -45,6 +46,9 @@ class DINO(Method):
         frozen_prototypes: ProperFraction = 0.01  # of the run
 
     config: Config
+    smallest_large_crop: ClassVar[float] = 0.4
+    """As a fraction of the tile's area. Local crops lie below it."""
+    head_type: ClassVar[type[nn.Module]] = DINOProjectionHead
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -62,27 +66,27 @@ class DINO(Method):
         backbone = vit(self.setup, learned_positions=True, dynamic_img_size=True, drop_path_rate=drop_path)
         width = self.setup.vit.width
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # lightly's older weight_norm
-            head = DINOProjectionHead(width, min(2048, 4 * width), 256, self.config.prototypes)
+            head = self.head_type(width, min(2048, 4 * width), 256, self.config.prototypes)
         # The head scales this to unit length, which for zeros in fp16 is 0 / 0.
-        head.layers.register_forward_hook(lambda layers, inputs, output: output.float())
+        head.get_submodule("layers").register_forward_hook(lambda layers, inputs, output: output.float())
         return nn.Sequential(backbone, head)
 
     def views(self, batch: Batch) -> Sequence[Tensor]:
         """Two large crops, then the local ones: 96 px at 224, in whole patches."""
         recipe, images, patch = self.config, to_float(batch.tiles), self.setup.vit.patch
-        side = recipe.view_size or self.setup.tile_size
+        side, area = recipe.view_size or self.setup.tile_size, self.smallest_large_crop
         large, local = (patch * max(1, round(side * pixels / 224 / patch)) for pixels in (224, 96))
 
         def view(crops: Tensor, blur: float, solarise: float = 0) -> Tensor:
-            own = partial(distort, blur=blur, solarise=solarise, scale=large / 224)
+            own = partial(distort, blur=blur, solarise=solarise, side=large)
             return self.preprocess.normalise(recipe.recolour(recipe.flip(crops), own))
 
         views = [
-            view(recipe.crop(images, large, smallest=0.4), blur=1.0),
-            view(recipe.crop(images, large, smallest=0.4), blur=0.1, solarise=0.2),
+            view(recipe.crop(images, large, smallest=area), blur=1.0),
+            view(recipe.crop(images, large, smallest=area), blur=0.1, solarise=0.2),
         ]
         if count := recipe.local_crops:
-            crops = random_resized_crop(images.repeat(count, 1, 1, 1), local, area=(0.05, 0.4))
+            crops = random_resized_crop(images.repeat(count, 1, 1, 1), local, area=(0.05, area))
             views += view(crops, blur=0.5).chunk(count)
         return views
 
@@ -95,15 +99,18 @@ class DINO(Method):
             return {"distillation": self.loss(teacher, student)}
 
     def before_step(self, optimiser: Optimizer, progress: float) -> None:
-        for name, parameter in self.student.named_parameters():
-            if "last_layer" in name and progress < self.config.frozen_prototypes:
-                parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad *= (self.config.longest_gradient / (parameter.grad.norm() + 1e-6)).clamp(max=1)
+        if progress < self.config.frozen_prototypes:
+            self.student[1].get_submodule("last_layer").zero_grad()
+        self.clip_gradients()
         decay = along_cosine(self.config.weight_decay, self.config.final_weight_decay, progress)
         for group in optimiser.param_groups:
             if group["weight_decay"]:  # biases and norms have none
                 group["weight_decay"] = decay
+
+    def clip_gradients(self) -> None:
+        for parameter in self.student.parameters():
+            if parameter.grad is not None:
+                parameter.grad *= (self.config.longest_gradient / (parameter.grad.norm() + 1e-6)).clamp(max=1)
 
     def after_step(self, progress: float) -> None:
         self.loss.move_centre()
@@ -137,12 +144,6 @@ class Distillation(DINOLoss):  # type: ignore[misc]
 
     def move_centre(self) -> None:
         self.center.lerp_(self.latest.take()[0].mean(dim=0), 1 - self.center_momentum)
-
-
-def distort(images: Tensor, blur: float, solarise: float, scale: float) -> Tensor:
-    images = random_grey(random_jitter(images, Jitter(0.4, 0.4, 0.2, 0.1), 0.8), 0.2)
-    images = random_blur(images, blur, scale)
-    return random_solarise(images, solarise) if solarise else images
 
 
 def along_cosine(start: float, end: float, progress: float) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
@@ -34,7 +34,7 @@ class MAE(Method):
         mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.5
         standardise_targets: bool = True
         learned_positions: bool = False
-        learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+        learning_rate: NonNegativeFloat = 1e-3  # at batch 256; scaled linearly
         warmup: ProperFraction = 0.5
         weight_decay: NonNegativeFloat = 0.05
         checkpoint: Path | None = None

@@ -38,7 +38,7 @@ class MoCoV1(Method):
         momentum: ProperFraction = 0.999
         longest_memory: PositiveFloat = LONGEST_MEMORY
         batch_norm_groups: PositiveInt = 8
-        learning_rate: PositiveFloat = 0.03  # at batch 256; scaled linearly
+        learning_rate: NonNegativeFloat = 0.03  # at batch 256; scaled linearly
         warmup: ProperFraction = 0
         weight_decay: NonNegativeFloat = 1e-4
         checkpoint: Path | None = None

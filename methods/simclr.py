@@ -29,7 +29,9 @@ class SimCLR(Method):
     class Config(TwoViewRecipe):
         temperature: PositiveFloat = 0.1
         head_layers: Annotated[int, Field(ge=2)] = 3
-        learning_rate: PositiveFloat = 0.075  # times the root of the batch size, the rule for small batches
+        learning_rate: NonNegativeFloat = (
+            0.075  # times the root of the batch size, as for small batches
+        )
         warmup: ProperFraction = 0.1
         weight_decay: NonNegativeFloat = 1e-4
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat
 from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -23,7 +23,7 @@ from bench.transforms.preprocess import Preprocess, to_float
 class Supervised(Method):
     class Config(Recipe):
         label_smoothing: ProperFraction = 0.1
-        learning_rate: PositiveFloat = 1e-3  # at batch 256; scaled linearly
+        learning_rate: NonNegativeFloat = 1e-3  # at batch 256; scaled linearly
         warmup: ProperFraction = 0.1
         weight_decay: NonNegativeFloat = 0.05
 

@@ -34,7 +34,7 @@ class TransPath(Method):
         """The GCMAE paper says that it ran TransPath with ResNet-50; `resnet` takes that at its word."""
         momentum: ProperFraction = 0.99
         longest_memory: PositiveFloat = LONGEST_MEMORY
-        learning_rate: PositiveFloat = 0.003
+        learning_rate: NonNegativeFloat = 0.003
         warmup: ProperFraction = 0
         weight_decay: NonNegativeFloat = 1e-4
         checkpoint: Path | None = None

@@ -9,7 +9,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
     ValidationInfo,
@@ -115,7 +114,7 @@ class RecipeSettings(Settings):
     """No view but a local crop shows less of the tile's area."""
     optimiser: Literal["own", "adamw"] = "own"
     """With "adamw", warm-up and a cosine replace the method's schedule, and the rate is that of batch 256."""
-    learning_rate: PositiveFloat | None = None
+    learning_rate: NonNegativeFloat | None = None
     warmup: ProperFraction | None = None
     weight_decay: NonNegativeFloat | None = None
     """A suite's values for these three hold only under "adamw"."""

@@ -1,7 +1,8 @@
 """Optimisers and schedules that several methods share."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -54,6 +55,20 @@ class LARS(Optimizer):
                     self.state[weight]["velocity"].mul_(group["momentum"]).add_(update, alpha=group["lr"])
                 )
         return loss
+
+
+def scale_rates(optimiser: Optimizer, factors: Mapping[nn.Parameter, float]) -> Optimizer:
+    """Splits its groups, so that each of these parameters learns at that multiple of its rate."""
+    groups, optimiser.param_groups = optimiser.param_groups, []
+    for group in groups:
+        group.pop("param_names", None)
+        alike = defaultdict(list)
+        for parameter in group["params"]:
+            alike[factors.get(parameter)].append(parameter)
+        for factor, parameters in alike.items():
+            lr = group["lr"] if factor is None else group["lr"] * factor
+            optimiser.add_param_group(group | {"params": parameters, "lr": lr})
+    return optimiser
 
 
 def warmup_cosine(progress: float, warmup: float) -> float:

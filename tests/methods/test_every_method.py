@@ -7,8 +7,10 @@ from bench.interfaces.settings import ResNetSize
 
 RESNET_50, VIT_B = 23_508_032, 85_798_656
 ENCODERS = {"transpath": 98_820_928, "cs-co": 47_003_520}
-ENCODERS |= dict.fromkeys(["mae", "gcmae", "gcmae-released", "vit-supervised", "dino"], VIT_B)
-ENCODERS |= dict.fromkeys(["moco-v1", "moco-v2", "simclr", "resnet-supervised"], RESNET_50)
+ENCODERS |= dict.fromkeys(
+    ["mae", "gcmae", "gcmae-released", "vit-supervised", "dino", "dinov2", "lejepa"], VIT_B
+)
+ENCODERS |= dict.fromkeys(["moco-v1", "moco-v2", "simclr", "resnet-supervised", "barlow-twins"], RESNET_50)
 PARTS = {
     "mae": lambda m: (toys.parameters(m), toys.parameters(m, trainable=True)) == (111_907_840, 111_655_680),
     "gcmae": lambda m: toys.parameters(m, trainable=True) == 111_655_680 + 197 * 768,
