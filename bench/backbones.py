@@ -1,11 +1,13 @@
 """The networks whose sizes a suite fixes, for any method to build on."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
+from bench.errors import BenchError
+from bench.interfaces.method import Setup
 from bench.interfaces.settings import Architecture, TransformerSize
 
 if TYPE_CHECKING:  # importing timm takes seconds, which a run that builds no network should not pay
@@ -16,10 +18,20 @@ LayerNorm: Any = partial(nn.LayerNorm, eps=1e-6)
 MARK = "is_suite_backbone"
 
 
+class Misfit(BenchError):
+    """A method cannot start from the encoder of `--init`."""
+
+
 def vit(sizes: Architecture, *, learned_positions: bool = False, **options: Any) -> "VisionTransformer":
-    """A plain timm ViT, initialised as in MAE. Its output is the class token after the last norm."""
+    """A plain timm ViT, initialised as in MAE. Its output is the class token after the last norm.
+
+    With `--init` it is that encoder's network, whose weights arrive once the method is built.
+    """
     from timm.models.vision_transformer import VisionTransformer
 
+    if (given := _from_init(sizes, "ViT", options)) is not None:
+        given.pos_embed.requires_grad_(learned_positions)
+        return cast(VisionTransformer, _marked(given))
     network = VisionTransformer(
         img_size=sizes.tile_size,
         patch_size=sizes.vit.patch,
@@ -44,10 +56,12 @@ def resnet(sizes: Architecture, **options: Any) -> "ResNet":
     """A plain timm ResNet, initialised as in torchvision. Its output is the pooled last stage.
 
     The usual 7x7 stem has 64 channels and would cost a narrow network more than all its blocks, so those
-    get the stem of three 3x3 convolutions, at their own width.
+    get the stem of three 3x3 convolutions, at their own width. With `--init` it is that encoder's network.
     """
     from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 
+    if (given := _from_init(sizes, "ResNet", options)) is not None:
+        return cast(ResNet, _marked(channels_last(given)))
     size = sizes.resnet
     network = ResNet(
         BasicBlock if size.block == "basic" else Bottleneck,  # type: ignore[arg-type]
@@ -60,6 +74,18 @@ def resnet(sizes: Architecture, **options: Any) -> "ResNet":
         **options,
     )
     return _marked(channels_last(network))
+
+
+def _from_init(sizes: Architecture, kind: str, options: dict[str, Any]) -> Any:
+    if not isinstance(sizes, Setup) or sizes.init is None:
+        return None
+    if sizes.init.kind != kind:
+        raise Misfit(f"it trains a {kind}, and that encoder is a {sizes.init.kind}")
+    return sizes.init.network.build(**options)
+
+
+def backbones_of(model: nn.Module) -> list[nn.Module]:
+    return list(filter(is_backbone, model.modules()))
 
 
 def is_backbone(network: nn.Module) -> bool:

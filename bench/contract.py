@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from bench.engine.plan import specify
+from bench.engine.method_spec import specify
 from bench.errors import some
 from bench.interfaces.method import Batch, Method, Setup, Stage, loss_scope
 from bench.progress import note

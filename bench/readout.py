@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench.backbones import is_backbone
+from bench.backbones import backbones_of, is_backbone
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.settings import Architecture, Readout
 
@@ -70,8 +70,7 @@ def read_out(encoder: Encoder, sizes: Architecture) -> Encoder:
 
 def readout_notes(encoder: Encoder, sizes: Architecture) -> list[str]:
     """For an encoder that is built on the suite's backbone and yet gives other features than its floor."""
-    backbones = filter(is_backbone, encoder.modules())
-    if all(joined(backbone, sizes.readout) is backbone for backbone in backbones):
+    if all(joined(backbone, sizes.readout) is backbone for backbone in backbones_of(encoder)):
         return []
     if isinstance(getattr(read_out(encoder.cpu(), sizes).network, "readout", None), Readout):
         return []

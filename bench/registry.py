@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib import import_module, metadata
+from os.path import normpath
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from bench import Dataset, Evaluator, Method, Protocol
 
 P = TypeVar("P", bound=Plugin)
+FOLDER = "export:"
+"""The family of methods that a bare folder stands for."""
 
 
 def register(name: str) -> Callable[[type[P]], type[P]]:
@@ -109,16 +112,12 @@ class Registry(Generic[P]):
         if wanted.endswith(".py"):
             return self._in_file(wanted)
         if wanted.lower() == "all":
-            return [plugin for name, plugin in self.installed.items() if ":" not in name]
+            return [one for name, one in self.installed.items() if ":" not in name and not one.on_request]
         name = self._registered_name(wanted)
         if (plugin := self._imported([name]).get(name)) is None:
             source = self._point(self.index.entries[name].module).name if name in self.index.entries else name
             raise ImportFailed(self.broken.get(source.replace("_", "-"), f"{name} was not registered."))
-        if ":" not in name:
-            return [plugin]
-        prefix, _, argument = wanted.partition(":")
-        body = {"name": f"{prefix.lower()}:{argument}", "__module__": plugin.__module__}
-        return [type(plugin.__name__, (plugin,), body)]
+        return [_member(plugin, wanted) if ":" in name else plugin]
 
     def get(self, wanted: str | type[P]) -> type[P]:
         first, *others = self.find(wanted)
@@ -224,6 +223,37 @@ class Registry(Generic[P]):
         return plugin
 
 
+def _member(family: type[P], wanted: str) -> type[P]:
+    prefix, _, argument = wanted.partition(":")
+    name = f"{prefix.lower()}:{argument}"
+    if not (typed := family.path_in(argument)):
+        return family.member(name)
+    path = Path(normpath(Path(typed).expanduser().absolute()))  # a link keeps its own name
+    if not path.exists():
+        raise BenchError(f"There is no {typed}. Check the path.")
+    # Records are shared, so a path outside the working folder keeps only its last two parts.
+    shown = path.relative_to(Path.cwd()) if Path.cwd() in path.parents else Path(path.parent.name, path.name)
+    return family.member(name.removesuffix(typed) + shown.as_posix(), path, name)
+
+
+class MethodRegistry(Registry["Method"]):
+    """Also takes the folder of an export. A method's name comes first, so `./NAME` is always the folder."""
+
+    def require_known(self, text: str) -> None:
+        super().require_known(self._spelt_out(text))
+
+    def find(self, wanted: "str | type[Method]") -> "list[type[Method]]":
+        return super().find(self._spelt_out(wanted) if isinstance(wanted, str) else wanted)
+
+    def _spelt_out(self, text: str) -> str:
+        place = Path(text).expanduser()
+        if (place / "config.json").is_file() and text.lower() not in (*self.names, "all"):
+            return FOLDER + text
+        if text.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt")) and place.is_file():
+            raise BenchError(f"{text} does not say which network it fills. Write timm:ARCHITECTURE@{text}.")
+        return text
+
+
 class DatasetRegistry(Registry["Dataset"]):
     """Also knows the user's own data. That keeps its name even if a plug-in of that name comes later."""
 
@@ -243,7 +273,7 @@ class DatasetRegistry(Registry["Dataset"]):
         return super().find(wanted)
 
 
-METHODS: "Registry[Method]" = Registry("method")
+METHODS = MethodRegistry("method")
 DATASETS = DatasetRegistry("dataset")
 PROTOCOLS: "Registry[Protocol]" = Registry("protocol")
 EVALUATORS: "Registry[Evaluator]" = Registry(

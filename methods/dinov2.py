@@ -67,11 +67,13 @@ class DINOv2(DINO):
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         masked, other, *local, places, weights = views
         large, tiles = torch.cat([masked, other]), len(masked)
-        teacher, student = self.teacher[0].forward_features(large), self.encode(large, places, weights > 0)
+        teacher_vit: Any = self.teacher[0]
+        student_vit: Any = self.student[0]
+        teacher, student = teacher_vit.forward_features(large), self.encode(large, places, weights > 0)
         class_tokens = student[:, 0]
         if local:
-            class_tokens = torch.cat([class_tokens, self.student[0].forward_features(torch.cat(local))[:, 0]])
-        patches = places + self.student[0].num_prefix_tokens
+            class_tokens = torch.cat([class_tokens, student_vit.forward_features(torch.cat(local))[:, 0]])
+        patches = places + student_vit.num_prefix_tokens
         wanted = self.teacher[1](teacher[:, 0]), self.teacher[1](pick(teacher[:tiles], patches))
         said = self.student[1](class_tokens), self.student[1](pick(student[:tiles], patches))
         with torch.autocast(large.device.type, enabled=False):

@@ -57,11 +57,12 @@ class Family(Frozen):
         class token follows the suite's `readout`."""
 
     config: Config
-    outside_data = "outside data"
+    outside_data = "unknown data"
 
     def complete(self, stated: Mapping[str, Any], why_unknown: str = "") -> dict[str, Any]:
         """Fills what the user left unset with what the model's authors state, and returns it all."""
-        given = {key: value for key, value in self.config if key != "folder" and value not in (None, "own")}
+        keys = Family.Config.model_fields.keys() - {"folder"}
+        given = {key: value for key, value in self.config if key in keys and value not in (None, "own")}
         used = {"crop": 1.0, "interpolation": "bilinear", "pooling": "own", **stated, **given}
         if self.config.pooling is None and used["pooling"] == "cls":
             used["pooling"] = self.setup.readout.vit

@@ -2,35 +2,58 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import timm
-from timm.models import SwinTransformer, swin_transformer
-from torch import Tensor
 
-from bench import BenchError, Setup, register
+from bench import BenchError, Setup
 from bench.errors import Unavailable
-from bench.weights.checkpoints import Mismatch, load_strictly, read_tensors
+from bench.weights.checkpoints import Mismatch, read_tensors
 from bench.weights.hub import WEIGHTS, fetch, fetch_if_present
 
-from .frozen import Family, preprocess_for
-from .known_models import OWN_PACKAGES, SWIGLU, Card, card_of
+from .frozen import Family, Interpolation, Pooling, preprocess_for
 from .timm_model import TimmFamily, stated_by_timm
+from .timm_network import timm_network
 from .transformers_model import TransformersTokens, has_cls_token, load_network, stated_by_processor
 
 SHARDED, PROCESSOR = "model.safetensors.index.json", "preprocessor_config.json"
 
 
-@register("hf:REPO")
+@dataclass(frozen=True)
+class Card:
+    """How a model's authors run it."""
+
+    statistics: tuple[tuple[float, float, float], tuple[float, float, float]]
+    interpolation: Interpolation | None = None
+    """`None` leaves it to the model's files."""
+    pooling: Pooling = "cls"
+    input_size: int = 224
+    crop: float = 1.0
+    timm_args: Mapping[str, Any] = field(default_factory=dict)
+    model_type: str | None = None
+    """The class of transformers that stands in for the repository's own code."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        mean, std = self.statistics
+        settings = {"input_size": self.input_size, "mean": mean, "std": std}
+        settings |= {"crop": self.crop, "pooling": self.pooling}
+        if self.interpolation:
+            settings["interpolation"] = self.interpolation
+        return settings
+
+
 class HubModel(TimmFamily):
-    """Any timm or transformers encoder on the Hugging Face hub, frozen: hf:facebook/dinov2-small."""
+    repository: ClassVar[str]
+    card: ClassVar[Card | None] = None
 
     def __init__(self, config: Family.Config, setup: Setup) -> None:
         super().__init__(config, setup)
         description, weights, *rest = self.downloads(config)
-        about, card = _json(description), card_of(self.argument())
+        about, card = _json(description), self.card
         if "architecture" in about:
             self._from_timm(about, weights, card)
         else:
@@ -41,12 +64,7 @@ class HubModel(TimmFamily):
     @classmethod
     def downloads(cls, config: Family.Config) -> Sequence[Path]:
         """The description, the weights, then the rest."""
-        repository = cls.argument()
-        if package := OWN_PACKAGES.get(repository.lower()):
-            raise BenchError(
-                f"{repository} loads only through its authors' package, {package}. "
-                "Call that from an adapter: see `bench new method`."
-            )
+        repository, card = cls.repository, cls.card
 
         def get(*names: str) -> Path:
             return fetch(repository, *names, folder=config.folder)
@@ -58,7 +76,7 @@ class HubModel(TimmFamily):
             raise Unavailable(f"{cls.name} needs the package transformers. Run `pip install transformers`.")
         weights = get(WEIGHTS[0], SHARDED, WEIGHTS[1])
         shards = set(_json(weights)["weight_map"].values()) if weights.name == SHARDED else ()
-        files, card = [description, weights, *map(get, sorted(shards))], card_of(repository)
+        files = [description, weights, *map(get, sorted(shards))]
         if card and card.interpolation:
             return files
         processor = fetch_if_present(repository, PROCESSOR, folder=config.folder)
@@ -69,11 +87,20 @@ class HubModel(TimmFamily):
         why_unknown = "its config.json does not give it"
         if card:
             stated |= card.settings
-        elif origin := _inherited_from(about, self.argument()):
+        elif origin := _inherited_from(about, self.repository):
             values = ", ".join(f"{key} {value}" for key, value in stated.items())
             why_unknown = f"its config.json only repeats that of other weights, timm's {origin} ({values})"
             stated = {}
-        self.use_timm(_timm_network(about, weights, card.timm_args if card else {}), stated, why_unknown)
+        if self.repository.lower().startswith("timm/"):  # any other upload only inherits these
+            self.credit(about.get("pretrained_cfg", about))
+        try:
+            network = timm_network(about, read_tensors(weights), card.timm_args if card else {})
+        except Mismatch as error:
+            raise BenchError(
+                f"{weights} does not fit the {about['architecture']} of its config.json: {error}. "
+                "If its model card gives timm further arguments, write an adapter with `bench new method`."
+            ) from error
+        self.use_timm(network, stated, why_unknown)
 
     def _from_transformers(
         self, about: Mapping[str, Any], folder: Path, has_processor: bool, card: Card | None
@@ -114,47 +141,3 @@ def _inherited_from(about: Mapping[str, Any], repository: str) -> str | None:
         return None
     theirs = timm.get_pretrained_cfg(origin) if origin in timm.list_pretrained() else None
     return origin if theirs and stated_by_timm(theirs.to_dict()) == stated_by_timm(written) else None
-
-
-def _timm_network(about: Mapping[str, Any], weights: Path, known_args: Mapping[str, Any]) -> Any:
-    architecture, written = about["architecture"], about.get("pretrained_cfg", about)
-    if not timm.is_model(architecture):
-        raise BenchError(f"timm has no architecture {architecture}. Upgrade timm.")
-    tensors = read_tensors(weights)
-    options = {key: about[key] for key in ("global_pool",) if key in about}
-    options |= {**known_args, **(about.get("model_args") or {})}
-    # timm builds the position embeddings for this size.
-    overlay = {"input_size": tuple(written["input_size"])} if written.get("input_size") else {}
-    options |= {"num_classes": 0, "pretrained": False, "checkpoint_path": None}
-
-    def build(more: Mapping[str, Any]) -> Any:
-        network: Any = timm.create_model(architecture, pretrained_cfg_overlay=overlay, **{**more, **options})
-        heads = written.get("classifier") or network.pretrained_cfg.get("classifier") or ()
-        unused = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
-        if isinstance(network, SwinTransformer):  # older versions of timm numbered its stages otherwise
-            load_strictly(network, swin_transformer.checkpoint_filter_fn(tensors, network), unused=unused)
-        else:
-            load_strictly(network, tensors, unused=unused)
-        return network
-
-    try:
-        try:
-            return build({})
-        except Mismatch:
-            if not (more := _unwritten_options(tensors)):
-                raise
-        return build(more)
-    except (Mismatch, TypeError, AssertionError) as error:
-        raise BenchError(
-            f"{weights} does not fit the {architecture} that its config.json describes: {error}. "
-            "If its model card passes further arguments to timm, write an adapter with `bench new method`."
-        ) from error
-
-
-def _unwritten_options(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Some ViTs leave layer scale and gated MLPs to their model cards. The tensors tell."""
-    options: dict[str, Any] = {"init_values": 1.0} if "blocks.0.ls1.gamma" in tensors else {}
-    first, second = (tensors.get(f"blocks.0.mlp.fc{n}.weight") for n in (1, 2))
-    if first is not None and second is not None and first.shape[0] == 2 * second.shape[1]:
-        options |= SWIGLU
-    return options

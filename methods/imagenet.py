@@ -1,13 +1,11 @@
 """The paper's two baselines with ImageNet weights."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 import timm
-import torch
 from pydantic import Field
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
@@ -19,6 +17,7 @@ from bench.weights.checkpoints import load_strictly, read_tensors
 from bench.weights.hub import WEIGHTS, fetch
 
 from .frozen import Frozen
+from .timm_layout import in_timm_layout
 
 
 class ImageNet(Frozen):
@@ -29,6 +28,7 @@ class ImageNet(Frozen):
 
     config: Config
     repository: ClassVar[str]
+    licence = "Apache-2.0"
 
     @classmethod
     def downloads(cls, config: Config) -> Sequence[Path]:
@@ -70,33 +70,3 @@ class ImageNetViT(ImageNet):
             tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [config.input_size // 16] * 2)
         load_strictly(self.network, tensors, unused=("classifier.", "pooler."))
         self.preprocess = Preprocess(config.input_size, mean=(0.5,) * 3, std=(0.5,) * 3)
-
-
-RENAMED = {
-    r"^vit\.": "",
-    r"^embeddings\.cls_token": "cls_token",
-    r"^embeddings\.position_embeddings": "pos_embed",
-    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
-    r"^encoder\.layer": "blocks",
-    r"^layernorm\.": "norm.",
-    r"layernorm_before": "norm1",
-    r"layernorm_after": "norm2",
-    r"attention\.attention": "attn",
-    r"attention\.output\.dense": "attn.proj",
-    r"intermediate\.dense": "mlp.fc1",
-    r"output\.dense": "mlp.fc2",
-}
-
-
-def in_timm_layout(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """From the layout of transformers' ViT, so that this baseline does not need that package."""
-    renamed = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in RENAMED.items():
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = tensor
-    for name in [name for name in renamed if ".query." in name]:
-        parts = [name.replace("query", part) for part in ("query", "key", "value")]
-        if all(part in renamed for part in parts):
-            renamed[name.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
-    return renamed

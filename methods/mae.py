@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import isqrt
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -82,13 +82,18 @@ class MAE(Method):
         return order[:, : self.visible], order[:, self.visible :]
 
     def encode(self, patches: Tensor, visible: Tensor) -> Tensor:
-        """(B, 1 + V, D): the class token, then the visible patches."""
-        pos_embed = self.vit.get_parameter("pos_embed").expand(len(patches), -1, -1)
-        kernel = self.vit.patch_embed.proj  # as a product, so that hidden patches cost nothing
+        """(B, 1 + V, D): the class token, then the visible patches. An outside ViT may add registers."""
+        vit: Any = self.vit
+        pos_embed, first_patch = (
+            vit.pos_embed.expand(len(patches), -1, -1),
+            vit.pos_embed.shape[1] - self.patches,
+        )
+        kernel = vit.patch_embed.proj  # as a product, so that hidden patches cost nothing
         embedded = F.linear(pick(patches, visible), kernel.weight.movedim(1, -1).flatten(1), kernel.bias)
-        first = self.vit.get_parameter("cls_token") + pos_embed[:, :1]
-        tokens = torch.cat([first, embedded + pick(pos_embed, visible + 1)], dim=1)
-        latent: Tensor = self.vit.norm(self.vit.blocks(tokens))
+        first = vit.cls_token if vit.reg_token is None else torch.cat([vit.cls_token, vit.reg_token], dim=1)
+        first = first + pos_embed[:, :first_patch] if first_patch else first.expand(len(patches), -1, -1)
+        tokens = torch.cat([first, embedded + pick(pos_embed, visible + first_patch)], dim=1)
+        latent: Tensor = vit.fc_norm(vit.norm(vit.blocks(vit.norm_pre(tokens))))
         return latent
 
     def optimiser(self) -> Optimizer:
@@ -140,7 +145,8 @@ class Decoder(nn.Module):
         Attention is blind to order, so each token gets its position and none is sorted back into place.
         """
         masks = self.mask_token.expand(*hidden.shape, -1)
-        places = torch.cat([torch.zeros_like(visible[:, :1]), visible + 1, hidden + 1], dim=1)
+        first = visible.new_zeros(len(visible), latent.shape[1] - visible.shape[1])
+        places = torch.cat([first, visible + 1, hidden + 1], dim=1)
         tokens = torch.cat([self.embed(latent).to(masks.dtype), masks], dim=1) + self.pos_embed[0, places]
         pixels: Tensor = self.pred(self.norm(self.blocks(tokens)[:, latent.shape[1] :]))
         return pixels

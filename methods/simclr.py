@@ -29,9 +29,7 @@ class SimCLR(Method):
     class Config(TwoViewRecipe):
         temperature: PositiveFloat = 0.1
         head_layers: Annotated[int, Field(ge=2)] = 3
-        learning_rate: NonNegativeFloat = (
-            0.075  # times the root of the batch size, as for small batches
-        )
+        learning_rate: NonNegativeFloat = 0.075  # times the root of the batch size, as for small batches
         warmup: ProperFraction = 0.1
         weight_decay: NonNegativeFloat = 1e-4
 
@@ -51,7 +49,7 @@ class SimCLR(Method):
     def views(self, batch: Batch) -> Sequence[Tensor]:
         size = self.config.view_size or self.setup.tile_size
         crops = self.config.crop(to_float(batch.tiles).repeat(2, 1, 1, 1), size, smallest=0.08)
-        return self.config.recolour(self.config.flip(crops), self.distort).chunk(2)
+        return self.preprocess.normalise(self.config.recolour(self.config.flip(crops), self.distort)).chunk(2)
 
     def distort(self, images: Tensor) -> Tensor:
         images = random_grey(random_jitter(images, Jitter(0.8, 0.8, 0.8, 0.2), 0.8), 0.2)

@@ -1,24 +1,47 @@
 """Any pretrained model of timm, frozen."""
 
+import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from timm.models import PretrainedCfg
+from timm.models import PretrainedCfg, VisionTransformer
 from torch import Tensor, nn
 
 from bench import BenchError, Setup, register
 from bench.readout import ClassAndMean, gives_class_token
-from bench.weights.checkpoints import read_tensors
+from bench.weights.checkpoints import Mismatch, read_tensors
 from bench.weights.hub import WEIGHTS, fetch
 
 from .frozen import Family, Pooling, pool, preprocess_for
+from .timm_network import prefix_of, timm_network, trained_size
+
+TRAINING_DATA = {
+    "in1k": "ImageNet-1k",
+    "in12k": "ImageNet-12k",
+    "in21k": "ImageNet-21k",
+    "in22k": "ImageNet-21k",
+}
+TRAINING_DATA |= {"lvd142m": "LVD-142M"}
+"""By the words of timm's tags."""
 
 
 class TimmFamily(Family):
+    def credit(self, about: Mapping[str, Any]) -> None:
+        """From the `pretrained_cfg` of timm's own weights. Only a plain tag is put into words."""
+        tag, licence = about.get("tag") or "", about.get("license")
+        if tag:
+            recipe, *data = tag.split("_")
+            is_plain = re.fullmatch(r"(a\dh?|ra\d?|tv2?|augreg|fb)", recipe) and len(data) == 1
+            known = TRAINING_DATA.get(data[0] if is_plain else tag)
+            self.outside_data = known or f"timm's {tag}"
+        if licence:
+            self.licence = "Apache-2.0" if licence == "apache-2.0" else licence
+
     def use_timm(self, network: Any, stated: Mapping[str, Any], why_unknown: str = "") -> None:
         """Sets up a network that has its weights and no classifier."""
         own_pooling = getattr(network, "global_pool", None)
@@ -52,11 +75,35 @@ class TimmFamily(Family):
 
 @register("timm:NAME")
 class TimmModel(TimmFamily):
-    """Any pretrained model of timm, frozen, with its own preprocessing: timm:resnet18.a1_in1k."""
+    """Any model of timm, frozen: timm:resnet18.a1_in1k or, with your own weights, timm:resnet18@FILE."""
 
-    def __init__(self, config: Family.Config, setup: Setup) -> None:
+    class Config(Family.Config):
+        prefix: str | None = None
+        """Of the network's tensors in a FILE that holds several, such as a student and a teacher."""
+
+    config: Config
+
+    def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        [file] = self.downloads(config)
+        [file], self.remarks = self.downloads(config), list[str]()
+        if self.member_path:
+            self._from_file(self.argument().partition("@")[0], file)
+        else:
+            self._from_hub(file)
+
+    @classmethod
+    def path_in(cls, argument: str) -> str:
+        return argument.partition("@")[2]
+
+    @classmethod
+    def downloads(cls, config: Config) -> Sequence[Path]:
+        if cls.member_path:
+            return [cls.member_path]
+        about = _describe(cls.argument())
+        names = [about.hf_hub_filename] if about.hf_hub_filename else WEIGHTS
+        return [fetch(str(about.hf_hub_id), *names, folder=config.folder)]
+
+    def _from_hub(self, file: Path) -> None:
         source = {"state_dict": read_tensors(file), "custom_load": False}
         try:  # with its classifier, since timm loads laxly when asked to leave that out
             network: Any = timm.create_model(self.argument(), pretrained=True, pretrained_cfg_overlay=source)
@@ -65,13 +112,45 @@ class TimmModel(TimmFamily):
         if hasattr(network, "reset_classifier"):
             network.reset_classifier(0)
         network.pretrained_cfg.pop("state_dict", None)
+        self.credit(network.pretrained_cfg)
         self.use_timm(network, stated_by_timm(network.pretrained_cfg))
 
-    @classmethod
-    def downloads(cls, config: Family.Config) -> Sequence[Path]:
-        about = _describe(cls.argument())
-        names = [about.hf_hub_filename] if about.hf_hub_filename else WEIGHTS
-        return [fetch(str(about.hf_hub_id), *names, folder=config.folder)]
+    def _from_file(self, architecture: str, file: Path) -> None:
+        architecture, known = architecture.lower(), [*timm.list_models(), *timm.list_pretrained()]
+        if architecture not in known:
+            nearest = "".join(
+                f" Did you mean {name}?" for name in get_close_matches(architecture, known, n=1)
+            )
+            raise BenchError(f"timm has no architecture '{architecture}'.{nearest} See `timm.list_models()`.")
+        saved, prefix = read_tensors(file), self.config.prefix
+        if prefix is None:
+            prefix = prefix_of(architecture, saved, f"{self.name}.prefix")
+        elif prefix:
+            prefix = prefix.removesuffix(".") + "."
+        tensors = {
+            name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)
+        }
+        if len(tensors) < len(saved):
+            self.remarks.append(f"only the tensors under {prefix.removesuffix('.')} are read")
+        size = trained_size(tensors)
+        try:
+            network = timm_network(
+                {"architecture": architecture}, tensors, {"img_size": size} if size else {}
+            )
+        except Mismatch as error:
+            raise BenchError(
+                f"{file} does not fit {architecture}: {error}. Name its own architecture."
+            ) from error
+        stated = stated_by_timm(network.pretrained_cfg) | ({"input_size": size} if size else {})
+        if not (self.config.mean and self.config.std):
+            self.remarks.append(
+                f"a file states no preprocessing, so it has timm's for {architecture} "
+                f"(mean {stated['mean']}, std {stated['std']}); set mean and std if it was trained otherwise"
+            )
+        self.use_timm(network, stated)
+
+    def notes(self) -> Sequence[str]:
+        return [*super().notes(), *self.remarks]
 
 
 def _describe(name: str) -> PretrainedCfg:
@@ -114,3 +193,11 @@ class TimmTokens(nn.Module):
         has_cls_token = _has_cls_token(self.network)
         first_patch = getattr(self.network, "num_prefix_tokens", int(has_cls_token))
         return pool(tokens[:, 0] if has_cls_token else None, tokens[:, first_patch:], self.pooling)
+
+    def as_timm(self) -> nn.Module | None:
+        """For `--init` and for exports, which check that it gives the same features."""
+        if not isinstance(self.network, VisionTransformer):
+            return None
+        network = copy(self.network)
+        network.global_pool = "avg" if self.pooling == "mean" else "token"
+        return network

@@ -5,15 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from bench import BenchError
 from bench.errors import some
+from bench.readout import ClassAndMean
 from bench.transforms.preprocess import UNCHANGED
+from bench.weights.checkpoints import Mismatch, load_strictly
 
 from .frozen import Pooling, pool, preprocess_for
+from .timm_layout import in_timm_layout
 
 ADAPTER = "A model with code of its own needs an adapter: see `bench new method`."
 
@@ -110,7 +114,7 @@ class TransformersTokens(nn.Module):
     def __init__(self, network: Any, pooling: Pooling, input_size: int) -> None:
         super().__init__()
         self.network, self.pooling, self.has_cls_token = network, pooling, has_cls_token(network)
-        self.options = {}
+        self.input_size, self.options = input_size, {}
         is_resized = getattr(network.config, "image_size", input_size) != input_size
         if is_resized and "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
             self.options["interpolate_pos_encoding"] = True
@@ -127,3 +131,48 @@ class TransformersTokens(nn.Module):
         # The class token and any registers come first.
         patches = tokens[:, -self.patches :] if self.patches else tokens[:, int(self.has_cls_token) :]
         return pool(tokens[:, 0] if self.has_cls_token else None, patches, self.pooling)
+
+    @torch.no_grad()
+    def as_timm(self) -> nn.Module | None:
+        """For `--init` and for exports, which check that it gives the same features."""
+        config, tensors = self.network.config, in_timm_layout(self.network.state_dict())
+        if config.model_type == "resnet":
+            widths = tuple(len(tensors[f"layer{n + 1}.0.conv1.weight"]) for n in range(len(config.depths)))
+            architecture = "resnet50" if config.layer_type == "bottleneck" else "resnet18"
+            sizes: dict[str, Any] = {"layers": config.depths, "channels": widths}
+        elif {"cls_token", "pos_embed", "blocks.0.mlp.fc1.weight"} <= tensors.keys():
+            is_gated = getattr(config, "use_swiglu_ffn", False)
+            architecture = "vit_giant_patch14_dinov2" if is_gated else "vit_base_patch16_224"
+            sizes = self._vit_sizes(tensors)
+        else:
+            return None
+        try:
+            network = timm.create_model(architecture, num_classes=0, **sizes)
+            load_strictly(network, tensors, unused=("embeddings.mask_token", "pooler."))
+        except (Mismatch, IndexError, ValueError):
+            return None
+        return ClassAndMean(network) if self.pooling == "cls+mean" else network
+
+    def _vit_sizes(self, tensors: dict[str, Tensor]) -> dict[str, Any]:
+        """It also brings the position embeddings to the input size, by the model's own interpolation."""
+        config, size, embeddings = self.network.config, self.input_size, self.network.embeddings
+        if tensors["pos_embed"].shape[1] != (tokens := 1 + (size // config.patch_size) ** 2):
+            like = torch.zeros(1, tokens, config.hidden_size)
+            tensors["pos_embed"] = embeddings.interpolate_pos_encoding(like, size, size)
+        sizes = {
+            "img_size": size,
+            "patch_size": config.patch_size,
+            "embed_dim": config.hidden_size,
+            "depth": config.num_hidden_layers,
+            "num_heads": config.num_attention_heads,
+            "mlp_ratio": (len(tensors["blocks.0.mlp.fc1.weight"]) + 0.5) / config.hidden_size,
+            "qkv_bias": "blocks.0.attn.qkv.bias" in tensors,
+            "init_values": float("blocks.0.ls1.gamma" in tensors),
+        }
+        if "reg_token" in tensors:  # which have no position
+            positions = tensors["pos_embed"]
+            tensors |= {"cls_token": tensors["cls_token"] + positions[:, :1], "pos_embed": positions[:, 1:]}
+            sizes |= {"reg_tokens": tensors["reg_token"].shape[1], "no_embed_class": True}
+        if self.pooling == "mean":
+            sizes |= {"global_pool": "avg", "fc_norm": False}
+        return sizes

@@ -127,6 +127,13 @@ def test_a_record_of_version_3_opens_whole_with_its_links():
     assert [np.bincount(groups).tolist() for groups in record.predictions.links.values()] == [[12, 12]]
 
 
+def test_records_of_version_4_open_whole_and_still_form_a_pair():
+    start, continued = sorted(bench.read_results(STORED / "v4/results"), key=lambda record: record.method)
+    for record, file in zip((start, continued), sorted(STORED.glob("v4/results/*.json")), strict=True):
+        assert within(json.loads(file.read_bytes()), record.to_json())
+    assert (continued.init.is_of(start), continued.licence) == (True, "unknown")
+
+
 def test_a_checkpoint_and_final_weights_load_into_their_method(expected):
     method = METHODS.get("gcmae")
     model = method(method.Config(), bench.Setup(**expected["setup"]))

@@ -12,7 +12,8 @@ import torch
 from bench.checking.metrics import metrics_of
 from bench.checking.references import Moved, Reference, References, listed_in, place_of
 from bench.engine.graph import Graph
-from bench.engine.plan import MethodSpec, Wanted, make_plan
+from bench.engine.method_spec import MethodSpec
+from bench.engine.plan import Wanted, make_plan
 from bench.engine.step import Context
 from bench.engine.study import Study
 from bench.errors import EXPECTED, BenchError, ImportFailed, some

@@ -9,7 +9,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import bench
-from bench.cli.options import Changes, Device, Names, Overwrite, Precision, Seed, Suite, parse_assignments
+from bench.cli.options import (
+    Changes,
+    Device,
+    Init,
+    Names,
+    Overwrite,
+    Precision,
+    RunSuite,
+    Seed,
+    parse_assignments,
+)
 
 SlideOption = partial(Option, rich_help_panel="Scale and tissue")
 MethodOption = partial(Option, rich_help_panel="For a network that is not plain timm")
@@ -30,7 +40,8 @@ MethodPaths = Annotated[Names, MethodOption("--set", metavar="method.KEY=PATH", 
 def export(
     method: Annotated[str, Option(metavar="NAME", help="A name or a Python file.")],
     out: Annotated[Path, Option(metavar="DIR", help="Gets model.safetensors and config.json.")],
-    suite: Suite = "demo",
+    suite: RunSuite = None,
+    init: Init = None,
     source: Annotated[str | None, Option(metavar="NAME", help="What it is pretrained on.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="Export a classifier of this dataset.")] = None,
     keep_out: Annotated[
@@ -52,6 +63,7 @@ def export(
             method,
             out,
             suite=suite,
+            init=init,
             source=source,
             target=target,
             keep_out=keep_out or None,

@@ -37,6 +37,18 @@ def suites(incomplete: str) -> list[str]:
 
 
 Suite = Annotated[str, Option(metavar="NAME", help="A built-in suite or a TOML file.", autocompletion=suites)]
+RunSuite = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A built-in suite or a TOML file. Default: demo or, with --init and --source, adapt.",
+        autocompletion=suites,
+    ),
+]
+Init = Annotated[
+    str | None,
+    Option(metavar="ENCODER", help="Continue from this frozen encoder.", autocompletion=names_of("methods")),
+]
 Changes = Annotated[
     Names,
     Option(

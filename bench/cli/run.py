@@ -11,7 +11,17 @@ import typer
 from typer import Option
 
 import bench
-from bench.cli.options import RESULTS, Changes, Device, Names, Precision, Suite, names_of, parse_assignments
+from bench.cli.options import (
+    RESULTS,
+    Changes,
+    Device,
+    Init,
+    Names,
+    Precision,
+    RunSuite,
+    names_of,
+    parse_assignments,
+)
 from bench.cli.output import Json, print_json, print_rows, stdout
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS
@@ -31,7 +41,8 @@ def command(
     protocol: Annotated[
         Names, Option(metavar="NAMES", help=PLUG_INS, autocompletion=names_of("protocols"))
     ] = None,
-    suite: Suite = "demo",
+    suite: RunSuite = None,
+    init: Init = None,
     source: Annotated[
         Names,
         Option(metavar="NAMES", help="Pretrain on these, not the suite's.", autocompletion=DATASET_NAMES),
@@ -76,13 +87,20 @@ def command(
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
     # Before torch is imported, so that a mistyped name is told at once.
-    for registry, names in ((METHODS, method), (PROTOCOLS, protocol), (DATASETS, source), (DATASETS, target)):
+    methods = [*(method or ()), init or ""]
+    for registry, names in (
+        (METHODS, methods),
+        (PROTOCOLS, protocol),
+        (DATASETS, source),
+        (DATASETS, target),
+    ):
         for name in filter(None, map(str.strip, ",".join(names or ()).split(","))):
             registry.require_known(name)
     request: dict[str, Any] = {
         "method": method or None,
         "protocol": protocol or None,
         "suite": suite,
+        "init": init,
         "source": source or None,
         "target": target or None,
         "evaluation": evaluation or None,

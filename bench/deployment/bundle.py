@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from PIL import Image
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from bench.cache import digest
-from bench.deployment.plain_timm import TimmRecipe, in_timm, timm_config
 from bench.errors import BenchError, some, unknown
 from bench.evaluation.classifier import linear_head, not_finite, stored_as
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.method import Method, Setup
+from bench.interfaces.network import Standardising, TimmRecipe
 from bench.interfaces.settings import Readout, Settings
 from bench.outputs import Outputs
 from bench.progress import note
@@ -28,12 +28,17 @@ from bench.registry import METHODS
 from bench.storage import Place, require_format
 from bench.suites.overrides import changed, keys_of, validated
 from bench.tiles.images import square
+from bench.training.continued import built
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
+from bench.weights.plain_timm import in_timm, pattern, standardising, timm_config
 
-FORMAT = 3
-"""Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout."""
+FORMAT = 4
+"""Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout, and
+version 4 more of timm's arguments, the encoder of `--init`, and what the weights were trained on."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
+TRAINING_TILES = "training_tiles"
+"""In the metadata of the weights: the hashes of the tiles' pixels."""
 TOLERATED_DRIFT = 0.01
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
@@ -45,16 +50,6 @@ class Scale(Settings):
     """The median short side."""
     mpp: float | None = None
     size_range: tuple[int, int] | None = None
-
-
-class Standardising(Settings):
-    """The arguments of `Preprocess`."""
-
-    size: int
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
-    margins: tuple[int, int]
-    mode: Literal["bilinear", "bicubic"]
 
 
 class About(Settings):
@@ -77,6 +72,10 @@ class About(Settings):
     synthetic: bool
     origin: dict[str, Any]
     """As in the provenance of its record, with the classifier's test scores."""
+    trained_on: tuple[str, ...] = ()
+    """The data that the encoder has seen, in order."""
+    licence: str | None = None
+    """Of outside weights in it."""
     pattern_features: tuple[float, ...] = ()
     """Of `pattern()`. They show whether today's code still builds the model that was exported."""
     head_digest: str = ""
@@ -91,6 +90,8 @@ class Model:
     head: nn.Linear | None
     folder: Path | None = None
     """Where it was loaded from."""
+    training_tiles: frozenset[str] = frozenset()
+    """The hashes of those tiles that bench trained the encoder on."""
 
     def tile(self, image: Image.Image) -> Tensor:
         """(3, S, S), as a tile store would hold the image."""
@@ -108,15 +109,6 @@ class Model:
             tiles = NORMALISERS[self.about.stain](tiles).tiles
         features: Tensor = self.encoder(tiles)
         return features
-
-
-def pattern(side: int) -> Tensor:
-    """(2, 3, side, side): fixed waves in the colours of H&E."""
-    y, x = torch.meshgrid(*[torch.linspace(0, 1, side, dtype=torch.float64)] * 2, indexing="ij")
-    waves = torch.stack([(40 * x * y).sin(), (23 * x + 9 * y).cos(), (31 * y * y).sin(), (17 * x).cos()])
-    stains = torch.tensor([[0.3, 0.4, 0.2], [0.05, 0.3, 0.2]])
-    density = (waves.view(2, 2, 1, side, side) + 1) * stains[..., None, None]
-    return (255 * (-density.sum(dim=1)).exp()).to(torch.uint8)
 
 
 def load_model(
@@ -138,6 +130,8 @@ def load_model(
         config = json.loads((path / CONFIG).read_bytes())
         require_format(path, config[KEY]["format"], FORMAT)
         model = assemble(config, load_file(path / WEIGHTS), method, settings or {})
+        with safe_open(path / WEIGHTS, "pt") as file:
+            seen = frozenset((file.metadata() or {}).get(TRAINING_TILES, "").split())
     except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise BenchError(
@@ -149,7 +143,7 @@ def load_model(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
             f"{model.about.method}, have changed. Export it again, or go back to that code."
         )
-    return replace(model, folder=path.resolve())
+    return replace(model, folder=path.resolve(), training_tiles=seen)
 
 
 @torch.no_grad()
@@ -200,30 +194,27 @@ def _by_method(about: About, given: Place | type[Method] | None, settings: Mappi
         raise unknown("--set key", key, known)
     config = validated(method.Config, about.settings, "in the export")
     changes = {key.removeprefix("method."): value for key, value in settings.items()}
-    return read_out(method(changed(config, changes, "method."), about.setup).encoder(), about.setup)
+    return read_out(built(method, changed(config, changes, "method."), about.setup).encoder(), about.setup)
 
 
 @torch.no_grad()
 def write_bundle(
     outputs: Outputs,
     folder: Path,
-    about: About,
-    encoder: Encoder,
-    head: nn.Linear | None,
+    model: Model,
     method: type[Method],
     paths: Mapping[str, object],
 ) -> None:
     """After checking that it opens again as the same model."""
+    about, encoder, head = model.about, model.encoder, model.head
     tiles, dtype = pattern(about.tile_size), DTYPES[about.dtype]
     config: dict[str, Any] = {}
     exact: dict[str, Tensor] = {}
     if found := in_timm(encoder, head, tiles):
-        preprocess = encoder.preprocess
-        assert isinstance(preprocess, Preprocess)
+        preprocess = standardising(encoder)
+        assert preprocess
         config, state = timm_config(found.recipe, found.network, preprocess, about.classes), found.state
-        arguments = {key: config["pretrained_cfg"][key] for key in ("mean", "std")}
-        arguments |= {key: getattr(preprocess, key) for key in ("size", "margins", "mode")}
-        about = about.model_copy(update={"preprocess": Standardising(**arguments), "readout": found.readout})
+        about = about.model_copy(update={"preprocess": preprocess, "readout": found.readout})
     else:
         state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
         exact = encoder.preprocess.state_dict(prefix="preprocess.")
@@ -242,7 +233,8 @@ def write_bundle(
         "pattern_features": pattern_features(reloaded).tolist(),
     }
     with outputs.writing(folder / WEIGHTS) as temporary:
-        temporary.write_bytes(save(stored, metadata={"format": "pt"}))
+        seen = " ".join(sorted(model.training_tiles))
+        temporary.write_bytes(save(stored, metadata={"format": "pt", TRAINING_TILES: seen}))
         outputs.write(folder / CONFIG, json.dumps(config, indent=1) + "\n")
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)

@@ -13,9 +13,11 @@ from torch import nn
 
 from bench.cache import NotCached, only_looking
 from bench.deployment.bundle import CONFIG, DTYPES, KEY, WEIGHTS, About, Scale, load_model, write_bundle
+from bench.deployment.bundle import Model as Exported
 from bench.deployment.scales import scale_of
 from bench.engine.graph import Graph
 from bench.engine.handles import Model, Target
+from bench.engine.method_spec import MethodSpec
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
 from bench.engine.step import Context
 from bench.engine.study import Study
@@ -29,6 +31,7 @@ from bench.outputs import Outputs, written_in
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.steps.evaluate import BestOfEach, FirstFold
+from bench.steps.origin import HASH_DIGITS
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
 from bench.storage import Place
@@ -47,7 +50,8 @@ def export_model(
     method: Wanted[Method],
     out: Place,
     *,
-    suite: Place = "demo",
+    suite: Place | None = None,
+    init: Wanted[Method] | None = None,
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
     keep_out: Wanted[Dataset] | None = None,
@@ -69,7 +73,16 @@ def export_model(
     if dtype not in DTYPES:
         raise unknown("--dtype", dtype, DTYPES)
     plan = make_plan(
-        method, Exporting, suite, source, target, settings, seed, evaluation, has_targets=target is not None
+        method,
+        Exporting,
+        suite,
+        source,
+        target,
+        settings,
+        seed,
+        evaluation,
+        init=init,
+        has_targets=target is not None,
     )
     _require_one_model(plan)
     require_added((*plan.sources, *plan.targets))
@@ -87,6 +100,7 @@ def export_model(
     model, tested = study.pretrain(study.sources[0]), next(iter(study.targets), None)
     weights = _pretrained(model, context)
     encoder, head, result = _classifier(study, model, tested) if tested else (weights.encoder(), None, {})
+    seen = _seen(study, model, tested)
     tile_size = weights.outcome.input_size or plan.suite.tile_size
     if tested:
         tile_size = context.get(tested.store_for(model)).tiles.shape[-1]
@@ -106,13 +120,34 @@ def export_model(
         classes=context.get(tested.tiles).manifest.classes if tested else (),
         scale=scale_of(open_dataset(fitted_on[0])) if fitted_on else Scale(),
         synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
+        trained_on=tuple(dict.fromkeys(filter(None, [weights.outcome.outside_data, *seen]))),
+        licence=weights.outcome.licence,
         origin={"suite": plan.suite_name, "source": model.source and model.source.name, "seed": seed}
         | {"changes": dict(plan.changes), "weights": weights.outcome.content}
+        | _init_of(study.spec)
         | result
         | {"commit": commit(), "packages": packages()},
     )
-    write_bundle(outputs, folder, about, encoder, head, study.spec.method, needed)
+    exported = Exported(about, encoder, head, training_tiles=weights.trained_on.union(*seen.values()))
+    write_bundle(outputs, folder, exported, study.spec.method, needed)
     return folder
+
+
+def _seen(study: Study, model: Model, target: Target | None) -> dict[str, list[str]]:
+    """By dataset, the hashes of the tiles that have shaped the encoder here."""
+    seen = {}
+    if model.source and model.took_steps:
+        tiles = study.context.get(model.source.training)
+        seen[model.source.name] = tiles.manifest.pixels[tiles.rows].tolist()
+    for evaluation in study.evaluate(model, target) if target else ():
+        if evaluation.evaluator.needs != "features":
+            splits, name = study.context.get(evaluation.target.folds[0]), evaluation.target.name
+            seen[name] = seen.get(name, []) + splits.manifest.pixels[splits.folds[0].train].tolist()
+    return {name: [pixels[:HASH_DIGITS] for pixels in tiles] for name, tiles in seen.items()}
+
+
+def _init_of(spec: MethodSpec) -> dict[str, Any]:
+    return {"init": {"method": spec.init.method.name, **spec.init.variant}} if spec.init else {}
 
 
 def _suites_targets(plan: Plan) -> list[type[Dataset]]:
@@ -182,8 +217,10 @@ def claim_export(folder: Path, plan: Plan, dtype: str, kept_out: Sequence[str], 
         "changes": dict(plan.changes),
         "target": plan.targets[0].name if plan.targets else None,
         "evaluation": plan.evaluators_of(plan.protocols[0])[0].name if plan.targets else None,
-    }
+    } | _init_of(spec)
     settings = {key: value for key, value in spec.config if key in spec.asked}
+    if spec.method.member_path:
+        settings["weights"] = spec.variant["weights"]
     job = [spec.method.name, settings, origin, dtype, sorted(kept_out)]
     is_earlier = CONFIG not in written_in(folder) and _is_export_of(folder, plan, dtype, origin)
     outputs = Outputs("export", job, overwrite, lambda path: is_earlier)
@@ -193,18 +230,16 @@ def claim_export(folder: Path, plan: Plan, dtype: str, kept_out: Sequence[str], 
 
 def _weights_read(plan: Plan) -> Iterator[Path]:
     """What the method's settings or its name point to: a checkpoint, or the folder of a model."""
-    spec = plan.methods[0]
-    paths = [value for _, value in spec.config if isinstance(value, Path)]
-    if ":" in spec.method.name:
-        paths.append(Path(spec.method.name.partition(":")[2].rpartition("@")[2]))
-    for path in map(Path.expanduser, paths):
-        yield from (path, path / CONFIG, path / WEIGHTS)
+    for spec in filter(None, [plan.methods[0], plan.methods[0].init]):
+        for path in (spec.method.member_path, *dict(spec.config).values()):
+            if isinstance(path, Path):
+                yield from (path, path / CONFIG, path / WEIGHTS)
 
 
 def _is_export_of(folder: Path, plan: Plan, dtype: str, origin: dict[str, Any]) -> bool:
     """Without a receipt, its config has to tell, and its weights must still be those of that config."""
     spec = plan.methods[0]
-    if any(isinstance(value, Path) for _, value in spec.config):
+    if any(_weights_read(plan)):
         return False  # the config does not say which file it was
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, BenchError):
         about = json.loads((folder / CONFIG).read_bytes())[KEY]
@@ -215,6 +250,7 @@ def _is_export_of(folder: Path, plan: Plan, dtype: str, origin: dict[str, Any]) 
                 del found["learning_rate"]
         if (
             (about["method"], about["dtype"]) == (spec.method.name, dtype)
+            and ("init" in about["origin"]) == ("init" in origin)
             and {key: about["origin"].get(key) for key in origin} == json.loads(json.dumps(origin))
             and found == {key: wanted.get(key) for key in found}
         ):

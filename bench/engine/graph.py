@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+import torch
+
+from bench.backbones import Misfit
 from bench.cache import NotCached
 from bench.engine.handles import Source, Target
-from bench.engine.plan import MethodSpec, Plan
+from bench.engine.method_spec import MethodSpec
+from bench.engine.plan import Plan
 from bench.engine.step import Context, Node, Step, reported, walk
 from bench.engine.study import Study
 from bench.errors import BenchError
 from bench.interfaces.dataset import Dataset
+from bench.interfaces.method import Setup
 from bench.interfaces.protocol import Protocol
-from bench.registry import DATASETS
+from bench.registry import DATASETS, METHODS
 from bench.results.boards import assignments
 from bench.steps.data import Overlaps, Select, TestTiles, TrainingTiles
 from bench.steps.record import Cell
@@ -53,6 +58,9 @@ class Graph:
             )
             self.sources.append(Source(tiles, suite, suite.stain, TrainingTiles(tiles, held_out)))
         self.experiments: list[Experiment] = []
+        self.misfits: dict[str, str] = {}
+        """The methods of `all` that cannot start from the encoder of `--init`, and why."""
+        self.specs = list(filter(self._can_start, plan.methods))
 
     @property
     def data(self) -> list[Node[Any]]:
@@ -85,12 +93,33 @@ class Graph:
     def add_protocols(self) -> None:
         for protocol in filter(self.plan.evaluators_of, self.plan.protocols):
             applies = False
-            for spec, seed in product(self.plan.methods, self.plan.seeds):
+            for spec, seed in product(self.specs, self.plan.seeds):
                 if applies or not spec.implied:  # or the floors would stand beside nothing
                     self.experiments.append(experiment := _planned(self.study(protocol, spec, seed)))
                     applies = applies or bool(experiment.cells or experiment.error)
         listed = (node for node in self.nodes if isinstance(node, Step) and node.verb)
         self.context.numbers = {step.id: number for number, step in enumerate(listed, start=1)}
+
+    def _can_start(self, spec: MethodSpec) -> bool:
+        """From the encoder of `--init`. If not, and the user named the method, the run ends here."""
+        if (start := self.study(self.plan.protocols[0], spec, self.plan.seeds[0]).start(0)) is None:
+            return True
+        size = self.plan.suite.batch_size
+        setup = Setup(**dict(self.plan.suite.architecture), tiles=size, classes=2, batch_size=size, steps=1)
+        try:
+            point = self.context.get(start)
+            with torch.random.fork_rng(devices=[]):
+                point.build(spec.method, start.fill_in(spec.config, self.context), setup)
+        except NotCached:  # a dry run downloads nothing
+            pass
+        except Misfit as error:
+            reason = f"{spec.name} cannot start from {start.model}: {error}."
+            if spec.optional:
+                self.misfits[spec.name] = reason
+                return False
+            fitting = point.fitting((kind for kind in METHODS.installed.values() if kind.stages), setup)
+            raise BenchError(f"{reason} These methods can: {', '.join(fitting)}.") from None
+        return True
 
     def lacking_evaluations(self) -> Iterator[tuple[str, str]]:
         """What `--eval` asks of a protocol in vain, and why."""

@@ -18,6 +18,7 @@ from bench.steps.score import Score
 from bench.steps.search import LrSearch
 from bench.steps.splits import HoldOut, Splits, SuiteSplits
 from bench.steps.stain import Normalise
+from bench.steps.start import Start
 from bench.suites.suite import Suite
 from bench.tiles.store import TileStore
 
@@ -64,6 +65,12 @@ class Tiles:
 @dataclass(frozen=True)
 class Source(Tiles):
     training: TrainingTiles
+    size: Node[int] | None = None
+    """In place of the suite's."""
+
+    @property
+    def store(self) -> Store | Normalise:
+        return self._store(self.size or self.suite.tile_size)
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ class Target(Tiles):
 
     def store_for(self, model: "Model") -> Store | Normalise:
         """At the size at which the model is evaluated."""
+        if model.init:
+            return self._store(NativeSize(model.init.model, self.tiles))
         if model.source or model.step.method.floor:
             return self.store
         return self._store(NativeSize(model.step, self.tiles))
@@ -136,14 +145,22 @@ class Model(Handle):
         return Snapshot(self.step, self.epoch)
 
     @property
+    def init(self) -> Start | None:
+        return self.step.init if isinstance(self.step, Pretrain) else None
+
+    @property
+    def took_steps(self) -> bool:
+        return isinstance(self.step, Pretrain) and self.step.epochs > 0 and self.epoch != 0
+
+    @property
     def has_learnt(self) -> bool:
-        if isinstance(self.step, Pretrain):
-            return self.step.epochs > 0 and self.epoch != 0
-        return not self.step.method.floor
+        """Here or elsewhere."""
+        start = self.init.model if self.init else self.step
+        return self.took_steps or not (isinstance(start, Pretrain) or start.method.floor)
 
     @property
     def cost(self) -> CountFlops | None:
-        return CountFlops(self.step) if isinstance(self.step, Pretrain) and self.has_learnt else None
+        return CountFlops(self.step) if isinstance(self.step, Pretrain) and self.took_steps else None
 
     def flops(self, context: Context) -> int | None:
         if self.cost is None:

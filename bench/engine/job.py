@@ -114,7 +114,7 @@ def _address(kind: type) -> dict[str, Any] | None:
     if issubclass(kind, Dataset) and kind.name in DATASETS.names:
         return {"dataset": kind.name}
     if issubclass(kind, Plugin) and found is kind.__base__ and kind.argument():
-        return address | {"name": kind.name}  # of a family
+        return address | {"member": kind.name, "file": kind.member_path and str(kind.member_path)}
     return None
 
 
@@ -162,8 +162,8 @@ def _decoded(value: Any, nodes: dict[str, Any]) -> Any:
             return DATASETS.get(name)
         case {"class": address, "code": code}:
             kind = pkgutil.resolve_name(address)
-            if "name" in value:
-                kind = type(kind.__name__, (kind,), {"name": value["name"], "__module__": kind.__module__})
+            if "member" in value:
+                kind = kind.member(value["member"], value["file"] and Path(value["file"]))
             if code and code != code_digest(kind):
                 raise _edited(getattr(kind, "name", kind.__qualname__))
             return kind

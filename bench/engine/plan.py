@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from bench.cache import digest
 from bench.codehash import code_digest
+from bench.engine.method_spec import WHOLE_MODELS, Configurable, MethodSpec, specify, suite_config
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.evaluation.metrics import FROM_LABELS
 from bench.interfaces.dataset import Dataset
@@ -19,54 +20,16 @@ from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.method import Method
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.protocol import Protocol
-from bench.interfaces.settings import Settings
 from bench.plugin_files import as_shared
 from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
-from bench.suites.overrides import changed, differences, flat, keys_of, validated
+from bench.suites.overrides import changed, differences, keys_of
 from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
 from bench.tiles.catalogue import never_added
-from bench.training.recipe import Recipe
 
-LR = "learning_rate"
-WHOLE_MODELS = ("checkpoint", "folder")
-"""Settings that hold the weights of one method."""
 P = TypeVar("P", bound=Plugin)
 Wanted = str | os.PathLike[str] | type[P] | Sequence[str | os.PathLike[str] | type[P]]
 """Names (also joined by commas), `all`, Python files or classes."""
-Configurable = type[Method] | type[Protocol] | type[Evaluator]
-
-
-@dataclass(frozen=True)
-class MethodSpec:
-    """A method with its settings."""
-
-    method: type[Method]
-    config: Settings
-    variant: Mapping[str, Any]
-    """The settings that are not the method's own defaults. They label its row."""
-    code: str
-    """A hash of the method's code."""
-    given: frozenset[str] = frozenset()
-    """The keys that the suite or the user set, even if to their defaults."""
-    asked: frozenset[str] = frozenset()
-    """Those that the user set."""
-    swept: frozenset[str] = frozenset()
-    """Those of `--sweep`."""
-    optional: bool = False
-    """It came with `all`, so it is skipped if it is unavailable."""
-    implied: bool = False
-    """A floor that nobody asked for."""
-
-    @property
-    def name(self) -> str:
-        """Tells it from the run's other methods."""
-        swept = [f"{key}={value}" for key, value in flat(self.config.model_dump()) if key in self.swept]
-        return f"{self.method.name} ({', '.join(swept)})" if swept else self.method.name
-
-    @property
-    def trains(self) -> bool:
-        return bool(self.method.stages) and getattr(self.config, "checkpoint", None) is None
 
 
 @dataclass(frozen=True)
@@ -104,7 +67,7 @@ class Plan:
 
     def changes_for(self, protocol: Protocol, evaluator: Evaluator) -> dict[str, Any]:
         keys = {*keys_of(Suite), *(f"{evaluator.name}.{key}" for key in keys_of(evaluator.Config))}
-        own = differences(_suite_config(type(protocol), self.suite.protocols, "protocols"), protocol.config)
+        own = differences(suite_config(type(protocol), self.suite.protocols, "protocols"), protocol.config)
         changes = {key: value for key, value in self.changes.items() if key in keys}
         return changes | {f"protocol.{key}": value for key, value in own.items()}
 
@@ -112,7 +75,7 @@ class Plan:
 def make_plan(
     method: Wanted[Method] | None,
     protocol: Wanted[Protocol] | None,
-    suite: str | os.PathLike[str],
+    suite: str | os.PathLike[str] | None,
     source: Wanted[Dataset] | None,
     target: Wanted[Dataset] | None,
     settings: Mapping[str, object] | None = None,
@@ -120,8 +83,11 @@ def make_plan(
     evaluation: Wanted[Evaluator] | None = None,
     *,
     sweep: Mapping[str, object] | None = None,
+    init: Wanted[Method] | None = None,
     has_targets: bool = True,
 ) -> Plan:
+    if suite is None:
+        suite = "adapt" if init and source else "demo"
     seeds, (name, original) = _seeds(seed), load_suite(os.fspath(suite))
     method = original.default_methods if method is None else method
     protocol = original.default_protocols if protocol is None else protocol
@@ -130,7 +96,12 @@ def make_plan(
     asked = _evaluators(evaluation, protocols) if evaluation else []
     defaults = ["probe", *(name for kind in protocols for name in kind.default_evaluations if not asked)]
     evaluators = list({kind.name: kind for kind in (*resolve(EVALUATORS, defaults), *asked)}.values())
-    settings, named = _split_by_name(settings or {}, [*methods, *protocols, *evaluators])
+    encoder = _encoder_of_init(init)
+    settings, of_init = _split_off_init(settings or {}, encoder)
+    if encoder and not encoder.stages:  # it has a row, and is configured as any other
+        methods = resolve(METHODS, [*methods, encoder])
+        encoder = next(kind for kind in methods if kind.name == encoder.name)
+    settings, named = _split_by_name(settings, [*methods, *protocols, *evaluators])
     _check_keys(settings, methods, protocols, evaluators, any_method_key=bool(broken))
     _check_tables(original, methods, protocols, evaluators)
     final = changed(original, {key: value for key, value in settings.items() if key in keys_of(Suite)})
@@ -138,7 +109,7 @@ def make_plan(
 
     configured_protocols = []
     for kind in protocols:
-        config = _suite_config(kind, final.protocols, "protocols")
+        config = suite_config(kind, final.protocols, "protocols")
         configured_protocols.append(
             kind(changed(config, _scoped(settings, "protocol") | named[kind], "protocol."))
         )
@@ -147,25 +118,36 @@ def make_plan(
         if evaluator.name in Suite.model_fields:
             config = getattr(final, evaluator.name)
         else:
-            usual = _suite_config(evaluator, final.evaluators, "evaluators")
+            usual = suite_config(evaluator, final.evaluators, "evaluators")
             config = changed(usual, named[evaluator], f"{evaluator.name}.")
             changes |= {f"{evaluator.name}.{key}": value for key, value in differences(usual, config).items()}
         configured[evaluator.name] = evaluator(config)
 
     typed = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
+    shared, start = _scoped(settings, "method"), None
+    if encoder:
+        if not encoder.stages:
+            methods.remove(encoder)
+            usable = {key: shared[key] for key in shared.keys() & keys_of(encoder.Config).keys()}
+            of_init = usable | named[encoder] | of_init
+        start = replace(specify(encoder, final, of_init), implied=True)
     specs, swept = [], _sweeps(sweep or {}, methods)
     for chosen in methods:
         optional = "all" in typed and chosen.name in METHODS.names and chosen.name not in typed
-        for spec in _swept(chosen, final, _scoped(settings, "method") | named[chosen], swept[chosen]):
+        for spec in _swept(chosen, final, shared | named[chosen], swept[chosen], start):
             specs.append(replace(spec, optional=optional))
+    if not final.pretraining:
+        specs = _finished(specs, name)
+    if start:
+        _require_continued(start, specs)
+        specs.append(start)
     from_checkpoint = any(getattr(spec.config, "checkpoint", None) for spec in specs)
     if from_checkpoint and "vit.width" in changes and "vit.heads" not in settings:
         raise BenchError(
             "No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads."
         )
-    specs += [
-        replace(specify(kind, final, {}), implied=True) for kind in METHODS.floors if kind not in methods
-    ]
+    floors = [kind for kind in _floors(final) if kind not in (*methods, encoder)]
+    specs += [replace(specify(kind, final, {}), implied=True) for kind in floors]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
@@ -184,7 +166,11 @@ def make_plan(
         sources = ()
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
-    targets = datasets(final.targets if target is None else target, "target") if has_targets else ()
+    targets = (
+        datasets((final.targets or named_sources) if target is None else target, "target")
+        if has_targets
+        else ()
+    )
     skipped = never_added(targets, sources)
     if target is not None or len(skipped) == len(targets):
         skipped = {}  # the run then stops, and names what is missing
@@ -209,6 +195,54 @@ def make_plan(
         broken=broken,
         flags=flags,
     )
+
+
+def _encoder_of_init(init: Wanted[Method] | None) -> type[Method] | None:
+    if init is None:
+        return None
+    encoder, *others = resolve(METHODS, init, "init")
+    if others:
+        raise BenchError("--init takes one encoder. Run again for each of the others.")
+    return encoder
+
+
+def _split_off_init(
+    settings: Mapping[str, object], encoder: type[Method] | None
+) -> tuple[dict[str, object], dict[str, object]]:
+    """The other settings, and those given as init.KEY."""
+    if encoder is None:
+        return dict(settings), {}
+    own, known = _scoped(settings, "init"), keys_of(encoder.Config)
+    for key in sorted(own.keys() - known.keys()):
+        raise unknown("--set key", f"init.{key}", (f"init.{key}" for key in known))
+    return {key: value for key, value in settings.items() if not key.startswith("init.")}, own
+
+
+def _require_continued(start: MethodSpec, specs: Sequence[MethodSpec]) -> None:
+    if start.trains:
+        hint = "Export it, and give that folder"
+        if "checkpoint" in keys_of(start.method.Config):
+            hint += ", or add --set init.checkpoint=FILE"
+        raise BenchError(f"--init needs a finished encoder, and {start.name} has yet to be trained. {hint}.")
+    if not any(spec.trains for spec in specs):
+        raise BenchError("--init needs a method that trains. Name one with --method.")
+
+
+def _finished(specs: Sequence[MethodSpec], suite: str) -> list[MethodSpec]:
+    """For a suite without pretraining."""
+    if asked := [spec.name for spec in specs if spec.trains and not spec.optional]:
+        raise BenchError(
+            f"The suite {suite} pretrains nothing, and {asked[0]} has to be trained. Use another suite, or "
+            "give the folder of its export as --method."
+        )
+    return [spec for spec in specs if not spec.trains]
+
+
+def _floors(suite: Suite) -> list[type[Method]]:
+    floors = {kind.name: kind for kind in METHODS.floors}
+    for name in sorted(set(suite.floors or ()) - set(METHODS.names)):
+        raise unknown("floor in the suite:", name, floors)
+    return [kind for name, kind in floors.items() if suite.floors is None or name in suite.floors]
 
 
 def _seeds(wanted: int | Iterable[int]) -> tuple[int, ...]:
@@ -264,7 +298,11 @@ def _sweeps(
 
 
 def _swept(
-    method: type[Method], suite: Suite, settings: Mapping[str, object], sweep: Mapping[str, object]
+    method: type[Method],
+    suite: Suite,
+    settings: Mapping[str, object],
+    sweep: Mapping[str, object],
+    init: MethodSpec | None,
 ) -> list[MethodSpec]:
     """One for each combination of the values."""
     lists = []
@@ -278,59 +316,9 @@ def _swept(
         lists.append(listed)
     specs = {}
     for combination in product(*lists):
-        spec = specify(method, suite, {**settings, **dict(zip(sweep, combination, strict=True))})
+        spec = specify(method, suite, {**settings, **dict(zip(sweep, combination, strict=True))}, init)
         specs[digest(spec.config)] = replace(spec, swept=frozenset(sweep))
     return list(specs.values())
-
-
-def specify(method: type[Method], suite: Suite, settings: Mapping[str, object]) -> MethodSpec:
-    table = _method_table(method, suite)
-    recipe = _recipe(method, suite, settings.get("optimiser", table.get("optimiser", suite.recipe.optimiser)))
-    config = changed(_suite_config(method, {method.name: recipe | table}, "methods"), settings, "method.")
-    if lacking := settings.keys() - keys_of(method.Config).keys():
-        note(f"{method.name} has no setting {', '.join(sorted(lacking))} and runs without it.")
-    given = frozenset({*settings, *table} - lacking)
-    # A given learning rate is not searched, so even the default makes another row.
-    shown = config.model_dump(mode="json", include={*method.always_shown, *given & {LR}})
-    variant = shown | differences(method.Config(**recipe), config)
-    if isinstance(config, Recipe) and config.optimiser != suite.recipe.optimiser:
-        variant["optimiser"] = config.optimiser
-    return MethodSpec(method, config, variant, code_digest(method), given, given.intersection(settings))
-
-
-def _recipe(method: type[Method], suite: Suite, optimiser: object) -> dict[str, Any]:
-    """The suite's, as far as the method takes it. These count as its defaults, and label no row."""
-    if not issubclass(method.Config, Recipe):
-        return {}
-    keys = set(method.Config.model_fields)
-    if parent := _parent(method):
-        keys = _inherited(method, parent)
-    if str(optimiser).lower() == "own" or LR not in keys:  # a learning rate suits one optimiser
-        keys -= {"optimiser", LR, "warmup", "weight_decay"}
-    return suite.recipe.model_dump(include=keys, exclude_defaults=True)
-
-
-def _method_table(method: type[Method], suite: Suite) -> dict[str, Any]:
-    """The suite's settings for it. A user's subclass inherits those whose defaults it has not changed."""
-    own = suite.methods.get(method.name, {})
-    if (parent := _parent(method)) is None:
-        return own
-    kept = _inherited(method, parent)
-    return {key: value for key, value in _method_table(parent, suite).items() if key in kept} | own
-
-
-def _parent(method: type[Method]) -> type[Method] | None:
-    """The registered method that a user's own extends."""
-    if method.__module__.startswith("bench."):
-        return None
-    return next(
-        (base for base in method.__mro__[1:] if issubclass(base, Method) and "name" in vars(base)), None
-    )
-
-
-def _inherited(method: type[Method], parent: type[Method]) -> set[str]:
-    ours, theirs = dict(method.Config()), dict(parent.Config())
-    return {key for key in ours.keys() & theirs.keys() if ours[key] == theirs[key]} - set(WHOLE_MODELS)
 
 
 def _parts(wanted: Wanted[P]) -> Iterator[str | type[P]]:
@@ -358,8 +346,14 @@ def resolve(
             broken[str(part)] = error
             continue
         for plugin in plugins:
-            if found.setdefault(plugin.name, plugin).__module__ != plugin.__module__:
+            earlier = found.setdefault(plugin.name, plugin)
+            if earlier.__module__ != plugin.__module__:
                 raise BenchError(f"Two {registry.kind}s are named '{plugin.name}'. Register another name.")
+            if earlier.member_path != plugin.member_path:
+                raise BenchError(
+                    f"{earlier.member_path} and {plugin.member_path} would both be named {plugin.name}. "
+                    "Run the command from a folder above both."
+                )
     if broken and not found:
         raise ImportFailed("\n".join(map(str, broken.values())))
     if not found:
@@ -375,7 +369,12 @@ def _split_by_name(
     settings: Mapping[str, object], plugins: Sequence[Configurable]
 ) -> tuple[dict[str, object], dict[Configurable, dict[str, object]]]:
     """The general settings, and by plug-in those given as NAME.KEY. A name may itself hold dots."""
-    owners = {f"{kind.name}.{key}".lower(): (kind, key) for kind in plugins for key in keys_of(kind.Config)}
+    owners = {
+        f"{name}.{key}".lower(): (kind, key)
+        for kind in plugins
+        for name in filter(None, [kind.name, kind.typed_name])
+        for key in keys_of(kind.Config)
+    }
     general: dict[str, object] = {}
     named: dict[Configurable, dict[str, object]] = {kind: {} for kind in plugins}
     for typed, value in settings.items():
@@ -385,11 +384,6 @@ def _split_by_name(
         else:
             general[typed] = value
     return general, named
-
-
-def _suite_config(plugin: Configurable, tables: Mapping[str, Any], section: str) -> Settings:
-    model: type[Settings] = plugin.Config
-    return validated(model, tables.get(plugin.name, {}), "in the suite", f"{section}.{plugin.name}.")
 
 
 def _check_keys(
@@ -405,6 +399,8 @@ def _check_keys(
         "description",
         "sources",
         "targets",
+        "floors",
+        "pretraining",
         "default_methods",
         "default_protocols",
     }

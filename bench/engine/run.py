@@ -58,7 +58,8 @@ def run(
     method: Wanted[Method] | None = None,
     protocol: Wanted[Protocol] | None = None,
     *,
-    suite: str | os.PathLike[str] = "demo",
+    suite: str | os.PathLike[str] | None = None,
+    init: Wanted[Method] | None = None,
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
     evaluation: Wanted[Evaluator] | None = None,
@@ -81,6 +82,9 @@ def run(
     the keys of `--set`. `sweep` gives a list of values for a method's key, and `seed` may be a list. Without
     `target`, a target of the suite that has not been added is skipped, and named in the results' `skipped`.
 
+    `init` is a frozen encoder that the methods continue from. The default suite is "demo" or, given both
+    `init` and `source`, "adapt".
+
     Each record is written under `out` as soon as it is known, plots under `out`/plots
     and loss curves under `out`/curves; with `out=None`, nothing is. Raises BenchError for a mistake in the
     request and RunFailed if a step fails. Of the processes that torchrun or srun start, rank 0 gets the
@@ -88,13 +92,15 @@ def run(
     """
     seed = list(seed) if isinstance(seed, Iterable) else seed
     asked = repr(
-        [method, protocol, suite, source, target, evaluation, settings, sweep, seed, device, precision]
+        [method, protocol, suite, init, source, target, evaluation, settings, sweep, seed, device, precision]
     )
     with on_rank_zero(digest(asked)) as is_rank_zero:
         if not is_rank_zero:
             return Results()
         hardware = wanted_hardware(device, precision, devices, accumulate, compile)
-        plan = make_plan(method, protocol, suite, source, target, settings, seed, evaluation, sweep=sweep)
+        plan = make_plan(
+            method, protocol, suite, source, target, settings, seed, evaluation, sweep=sweep, init=init
+        )
         _require_runnable(plan, hardware, executor, slurm or {})
         if executor:
             context = Context(hardware, Chip("", ""))  # the first job tells
@@ -121,7 +127,8 @@ def dry_run(
     method: Wanted[Method] | None = None,
     protocol: Wanted[Protocol] | None = None,
     *,
-    suite: str | os.PathLike[str] = "demo",
+    suite: str | os.PathLike[str] | None = None,
+    init: Wanted[Method] | None = None,
     source: Wanted[Dataset] | None = None,
     target: Wanted[Dataset] | None = None,
     evaluation: Wanted[Evaluator] | None = None,
@@ -141,7 +148,9 @@ def dry_run(
     The run would fail if a step's state is "missing" or "fails".
     """
     wanted = wanted_hardware(device, precision, devices, accumulate, compile)
-    plan = make_plan(method, protocol, suite, source, target, settings, seed, evaluation, sweep=sweep)
+    plan = make_plan(
+        method, protocol, suite, source, target, settings, seed, evaluation, sweep=sweep, init=init
+    )
     _require_runnable(plan, wanted, executor, slurm or {})
     try:
         context = Context.on(on_this_machine(wanted))
@@ -186,6 +195,7 @@ def _left_out(graph: Graph) -> Iterator[tuple[str, str]]:
     """What the run skips for all methods, and why."""
     for name, reason in graph.plan.skipped_targets.items():
         yield TARGET + name, reason
+    yield from graph.misfits.items()
     yield from graph.lacking_evaluations()
 
 

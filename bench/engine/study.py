@@ -10,11 +10,13 @@ import numpy as np
 
 from bench.cache import NotCached, digest
 from bench.engine.handles import Evaluation, Model, Source, Target
-from bench.engine.plan import LR, MethodSpec, Plan, specify
+from bench.engine.method_spec import LR, MethodSpec, specify
+from bench.engine.plan import Plan
 from bench.engine.step import Context, Node
 from bench.errors import BenchError, unknown
 from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.protocol import Protocol, Value
+from bench.interfaces.settings import Settings
 from bench.registry import METHODS
 from bench.results.boards import assignments
 from bench.results.files import file_stem
@@ -24,9 +26,11 @@ from bench.steps.features import Features
 from bench.steps.pretrain import Initialise, Pretrain, Trial
 from bench.steps.reconstruct import Reconstruct
 from bench.steps.record import Cell, Design
+from bench.steps.resolution import NativeSize
 from bench.steps.retest import Retest
 from bench.steps.search import LrSearch, NextFactor, TrainingPart, ValidationSplits
 from bench.steps.splits import FewerLabels, Fold, HoldOut, Splits, SuiteSplits
+from bench.steps.start import Start
 from bench.suites.overrides import changed, keys_of
 from bench.tiles.store import TileStore
 from bench.transforms.perturbation import Perturbation
@@ -55,11 +59,18 @@ class Study:
     @property
     def sources(self) -> Sequence[Source | None]:
         """A method that does not train has the one source `None`."""
-        return self.all_sources if self.spec.trains else [None]
+        if not self.spec.trains:
+            return [None]
+        if start := self.start(self.seed):
+            return [
+                replace(source, size=NativeSize(start.model, source.tiles)) for source in self.all_sources
+            ]
+        return self.all_sources
 
     @property
     def is_floor(self) -> bool:
-        return self.spec.method.floor
+        """So is the untouched encoder of `--init`."""
+        return self.spec.method.floor or any(spec.init is self.spec for spec in self.plan.methods)
 
     @property
     def epochs(self) -> int:
@@ -69,6 +80,14 @@ class Study:
     def trains_with(self, setting: str) -> bool:
         """Whether the method pretrains here, and has this setting."""
         return self.spec.trains and setting in type(self.spec.config).model_fields
+
+    def start(self, seed: int) -> Start | None:
+        """The encoder of `--init`."""
+        if (init := self.spec.init) is None:
+            return None
+        suite = self.plan.suite
+        fraction = suite.recipe.view_size / suite.tile_size if suite.recipe.view_size else None
+        return Start(self._frozen(init, init.config, seed, init.name), suite.continued, fraction)
 
     def skip(self, reason: str) -> None:
         """Tells the user why the method gets no record, or not all."""
@@ -111,7 +130,7 @@ class Study:
 
     def saw_labels(self, model: Model, target: Target) -> bool:
         """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
-        return self.spec.method.supervised and model.has_learnt and self._shares_labels(model, target)
+        return self.spec.method.supervised and model.took_steps and self._shares_labels(model, target)
 
     def evaluate(self, model: Model, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
         """Each evaluation that the run asks for.
@@ -177,7 +196,9 @@ class Study:
         data = {key[0]: self.designs[key].values() for key in designs}
         row = [self.protocol.name, self.spec.method.name, self.spec.variant, self.seed]
         place = digest([row, names[0][0], target.name, is_fixed, assignments(setting)])
-        return Cell(tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, data, place)
+        return Cell(
+            tuple(steps), self.plan, self.protocol, self.spec, evaluation, setting, data, self.seed, place
+        )
 
     def _evaluation(
         self, evaluator: Evaluator, model: Model, target: Target, fraction: float, *, fast: bool
@@ -254,7 +275,7 @@ class Study:
         )
         config, label = changed(self.spec.config, settings, "method."), self._label(source, shown)
         if source is None:
-            return Model(Initialise(method, config, suite.architecture, self.seed, label), None, settings)
+            return Model(self._frozen(self.spec, config, self.seed, label), None, settings)
         lr, notes = (None, []) if LR in settings else self._lr(source, reads_labels)
         search = lr if isinstance(lr, LrSearch) else None
         if isinstance(lr, float):
@@ -271,10 +292,17 @@ class Study:
             epochs=suite.epochs,
             batch_size=suite.batch_size,
             lr=search,
+            init=self.start(self.seed),
             snapshots=snapshots,
             curve=file_stem(self.plan.suite_name, method.name, source.name, *words, f"seed{self.seed}"),
         )
         return Model(step, source, settings, search, tuple(notes))
+
+    def _frozen(self, spec: MethodSpec, config: Settings, seed: int, label: str) -> Initialise:
+        """No seed changes weights from elsewhere, so all seeds share their features."""
+        if spec.method.outside_data or spec.method.stages:
+            seed, label = 0, label.removesuffix(f", seed {seed}")
+        return Initialise(spec.method, config, self.plan.suite.architecture, seed, label)
 
     def _lr(self, source: Source, reads_labels: bool) -> tuple[LrSearch | float | None, list[str]]:
         """`None` keeps the method's own. Without labels to judge the trials, the middle factor is taken."""
@@ -284,7 +312,7 @@ class Study:
         if LR not in type(spec.config).model_fields:
             return None, [f"{name} has no setting {LR}, so its learning rate was not searched."]
         shared = spec.method.shares_rate_with
-        tried = specify(METHODS.get(shared), suite, {}) if shared else spec
+        tried = specify(METHODS.get(shared), suite, {}, spec.init) if shared else spec
         if LR in tried.given:  # the suite fixes the learning rate that this method shares
             return float(getattr(tried.config, LR)), []
         lr, factors = float(getattr(spec.config, LR)), tuple(sorted(set(suite.search.factors)))
@@ -340,6 +368,7 @@ class Study:
             epochs=suite.epochs,
             batch_size=suite.batch_size,
             lr=beyond,
+            init=self.start(suite.split_seed),
             length=suite.search.length,
         )
         return Evaluate(

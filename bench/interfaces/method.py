@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from bench.interfaces.encoder import Encoder
+from bench.interfaces.network import Init
 from bench.interfaces.plugin import Plugin
 from bench.interfaces.settings import Architecture, Settings
 
@@ -30,11 +31,13 @@ class Setup(Architecture):
     mean: tuple[float, float, float] = (0.6790435, 0.5052883, 0.66902906)
     std: tuple[float, float, float] = (0.19158737, 0.2039779, 0.15648715)
     """Of the pretraining tiles' channels, on a scale of 0 to 1. Without a source: the paper's constants."""
+    init: Init | None = None
+    """With `--init`. The tile size, statistics, readout and ViT sizes above are then that encoder's."""
 
 
 class Batch(NamedTuple):
     tiles: Tensor
-    """(B, 3, S, S), uint8."""
+    """(B, 3, S, S), uint8. With `--init` they keep their own resolution, whatever `Setup.tile_size` is."""
     indices: Tensor
     """(B,): each tile's place among the `Setup.tiles` pretraining tiles, the same in every epoch."""
     labels: Tensor | None = None
@@ -72,8 +75,12 @@ class Method(Plugin, nn.Module):
     """A floor joins every run and every board."""
     shares_rate_with: ClassVar[str | None] = None
     """A method whose search, at its default settings, also decides this one's learning rate."""
-    outside_data: ClassVar[str | None] = None
+    outside_data: str | None = None
     """What its starting weights were trained on, if they come from elsewhere. Its rows say so."""
+    licence: str | None = None
+    """Of those weights."""
+    trained_on: frozenset[str] = frozenset()
+    """The hashes of tiles that those weights are known to have seen. It is never tested on them."""
     always_shown: ClassVar[tuple[str, ...]] = ()
     """Settings that label its rows even at their defaults."""
     checkpoint_sizes: ClassVar[tuple[Architecture, ...]] = (Architecture(),)

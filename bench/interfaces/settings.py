@@ -120,6 +120,17 @@ class RecipeSettings(Settings):
     """A suite's values for these three hold only under "adamw"."""
 
 
+class Protection(Settings):
+    """How a continued pretraining spares the weights that it starts from."""
+
+    backbone_rate: NonNegativeFloat = 0.03
+    """Its learning rate, as a fraction of the method's. The heads are new, and get all of that."""
+    layer_decay: PositiveFraction = 0.7
+    """Each layer learns at this fraction of the rate of the layer above it."""
+    heads_first: ProperFraction = 0.05
+    """For this fraction of a stage, only the heads learn."""
+
+
 class Architecture(Settings):
     """The defaults are the paper's: ViT-B/16 with an 8-block decoder, and ResNet-50, at 224 px."""
 

@@ -45,7 +45,7 @@ CSV_COLUMNS = f"""
     {RANKED_BY} low high optimistic repeats repeat_std seeds seed_std {" ".join(OTHER_METRICS)}
     floor supervised outside_data collapsed sampled parameters flops seconds rate_factors commands
     name main_metric score design seeded ties best_floor over_floor over_floor_low over_floor_high
-    over_floor_p beats_floor
+    over_floor_p beats_floor licence
 """.split()
 
 

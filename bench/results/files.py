@@ -64,7 +64,8 @@ class Results(list[Record]):
         plain = {"suite", "protocol", "protocol_version", "method", "variant", "source", "target", "relation"}
         return pd.DataFrame(
             record.model_dump(
-                include=plain | {"design", "floor", "supervised", "outside_data", "synthetic", "collapsed"}
+                include=plain
+                | {"design", "floor", "supervised", "outside_data", "licence", "synthetic", "collapsed"}
             )
             | {"seed": record.provenance.seed, "board": titles[experiment_of(record)]}
             | {"main_metric": record.main_metric, "validation": record.validation and record.validation.mean}

@@ -69,23 +69,28 @@ def cost_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
 
 
 def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
-    """A bar crosses the best floor's line exactly if its row cannot be told from that floor."""
+    """A bar crosses the mark of its floor exactly if its row cannot be told from that floor."""
     cells, style_of = _cells(board, setting), styles(board)
     height = 1.3 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
     title = f"{title}. {_about_bars(cells.values())} Rows that share a letter tie."
-    figure, places = _grid(title, board, len(cells), 6.2, height)
+    longest = max(len(row.name) for ranking in cells.values() for row in ranking.rows)
+    figure, places = _grid(title, board, len(cells), 6.2 + 0.07 * max(0, longest - 45), height)
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
         names, label = [], f"{_score_label(ranking.results[0].first)}\ndotted: best floor"
         for line, row in enumerate(ranking.rows):
             [result], estimate = row.results, _deciding(row, ranking)
             (score, margin), colour = _point(result, estimate), style_of[result.name]["color"]
             axes.errorbar(score, line, xerr=margin, fmt="o", capsize=3, color=colour)
+            if result.first.init and (start := ranking.floor_of(row)):
+                axes.plot(_point(start.results[0])[0], line, "|", color=FLOOR, markersize=12, zorder=3)
             if len(scores := [100 * score for score in result.by_seed.values()]) > 1:
                 axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
             names.append(f"{tagged(result)}{seed_mark([result.estimate])} [{ranking.letters.get(row, '-')}]")
         if ranking.floor:
             axes.axvline(_point(ranking.floor.results[0])[0], color=FLOOR, linestyle=":")
         name_lines(axes, list(map(plain, names)))
+        if any(result.first.init for result in ranking.results):
+            label += "; tick: its start, which is its floor"
         if several_seeds(ranking.results):
             label += "; crosses: seeds"
         if mark := seed_mark(row.estimate for row in ranking.rows):

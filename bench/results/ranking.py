@@ -88,19 +88,26 @@ class Ranking:
         rows = list(self.ranks)
         return dict(zip(rows, letters(rows, tie), strict=True))
 
+    def floor_of(self, row: RankedRow) -> RankedRow | None:
+        """The best floor or, for a continued pretraining, the encoder that it started from."""
+        if (init := row.results[0].first.init) is None:
+            return self.floor
+        return next((other for other in self.rows if any(map(init.is_of, other.results[0].records))), None)
+
     @cached_property
     def over_floor(self) -> dict[RankedRow, Estimate]:
-        """The difference of each other row from the best floor."""
-        gaps = {row: difference(row, self.floor) for row in self.rows if self.floor and row is not self.floor}
+        """The difference of each other row from its floor."""
+        floors = {row: self.floor_of(row) for row in self.rows}
+        gaps = {row: difference(row, floor) for row, floor in floors.items() if floor and row is not floor}
         return {row: gap for row, gap in gaps.items() if gap}
 
     def beats_floor(self, row: RankedRow) -> bool | None:
         """`None` for a floor, in a table without one, and for a higher score that cannot be tested."""
-        if self.floor is None or row.is_floor:
+        if (floor := self.floor_of(row)) is None or row.is_floor:
             return None
         if gap := self.over_floor.get(row):
             return gap.sign > 0
-        return None if (row.score or 0) > (self.floor.score or 0) else False
+        return None if (row.score or 0) > (floor.score or 0) else False
 
 
 class Cell(NamedTuple):

@@ -1,6 +1,6 @@
 """The result record."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache
 from statistics import fmean, stdev
 from typing import Annotated, Any, Literal, Self
@@ -19,8 +19,11 @@ from bench.interfaces.settings import Settings
 from bench.suites.overrides import flat
 from bench.suites.suite import Budget
 
-SCHEMA = 3
-"""Version 2 added `main_metric` and `validation`, and version 3 `design` and `interval.freedom`."""
+SCHEMA = 4
+"""Version 2 added `main_metric` and `validation`, version 3 `design` and `interval.freedom`, and version 4
+`init` and `licence`."""
+SIZES = {"tile_size", "vit", "resnet", "readout.resnet_stages"}
+"""The suite's keys that shape its own networks, and no encoder from elsewhere."""
 EVALUATIONS = ("probe", "knn", "finetune")
 """The built-in ones, which have a table in every suite. Any other has its table only in its own records."""
 RANKED_BY = "balanced_accuracy"
@@ -154,6 +157,19 @@ class Provenance(Described):
     precision: str
 
 
+class Untouched(Described):
+    """The row of the encoder that a continued pretraining started from."""
+
+    method: str
+    variant: dict[str, Any]
+    weights: str
+    """As in its provenance."""
+
+    def is_of(self, record: "Record") -> bool:
+        theirs = record.method, record.variant, record.provenance.weights
+        return theirs == (self.method, self.variant, self.weights)
+
+
 class Record(Described):
     """The scores of one encoder on one target in one setting."""
 
@@ -166,6 +182,7 @@ class Record(Described):
     method: str
     variant: dict[str, Any]
     """The method's settings that differ from its defaults, and those that it always shows."""
+    init: Untouched | None = None
     source: str | None
     target: str
     design: str | None = None
@@ -189,6 +206,8 @@ class Record(Described):
     """It was trained with the source's labels."""
     outside_data: str | None
     """What its starting weights had seen, if they came from elsewhere."""
+    licence: str | None = None
+    """Of those weights."""
     synthetic: bool
     feature_spread: float
     collapsed: bool
@@ -233,6 +252,8 @@ class Record(Described):
             later |= dict.fromkeys({"main_metric", "validation"} - self.model_fields_set, True)
         if self.schema_version < 3:
             later |= {"design": True, "interval": {"freedom"}}
+        if self.schema_version < 4:
+            later |= {"init": True, "licence": True}
         return self.model_dump(mode="json", by_alias=True, exclude=later)
 
     @property
@@ -334,20 +355,28 @@ def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[st
 
     The table of another evaluation cannot. With `None` for the evaluation, every table can.
     """
-    idle: set[str] = set()
+    idle = {"continued"}  # these label the rows that they shape
     if evaluation is not None:
         tables = {key.partition(".")[0] for key in settings if "." in key}
         outside = tables - {*suite, *Budget.model_fields, "protocol"}
-        idle = {name for name in (*EVALUATIONS, *outside) if name != evaluation}
+        idle |= {name for name in (*EVALUATIONS, *outside) if name != evaluation}
     if evaluation == "finetune":
         idle.add("fast_features")
         if suite.get("finetune", {}).get("start") == "probe":
             idle.discard("probe")
-    if suite.get("search", {}).get("factors"):
+    if not suite.get("pretraining", True):
+        idle |= {"epochs", "recipe", "search", "decoder", *SIZES}
+        if evaluation in ("probe", "knn"):
+            idle.add("batch_size")
+    elif suite.get("search", {}).get("factors"):
         idle.discard("probe")  # it judges the trials
     else:
         idle |= {"search.further", "search.length", "search.repeats"}
-    return {key: value for key, value in settings.items() if idle.isdisjoint({key, key.partition(".")[0]})}
+    return {key: value for key, value in settings.items() if not is_among(key, idle)}
+
+
+def is_among(key: str, keys_and_tables: Set[str]) -> bool:
+    return not keys_and_tables.isdisjoint({key, key.partition(".")[0]})
 
 
 def _evaluation(record: Record) -> Value:

@@ -29,7 +29,16 @@ def score_rows(board: Board) -> Iterator[dict[str, object]]:
 def _row(row: RankedRow) -> dict[str, object]:
     records, estimate = records_of(row.results), row.estimate
     first, (low, high) = records[0], estimate.bounds() if estimate else (None, None)
-    plain = {"suite", "protocol", "protocol_version", "method", "floor", "supervised", "outside_data"}
+    plain = {
+        "suite",
+        "protocol",
+        "protocol_version",
+        "method",
+        "floor",
+        "supervised",
+        "outside_data",
+        "licence",
+    }
     return first.model_dump(include=plain) | {
         **dict.fromkeys(["table", "rank", "source", "target", "design"]),
         "variant": row_label(first),
@@ -54,7 +63,7 @@ def _standing(row: RankedRow, ranking: Ranking) -> dict[str, object]:
     return {
         "rank": ranking.ranks.get(row),
         "ties": ranking.letters.get(row),
-        "best_floor": ranking.floor.name if ranking.floor else None,
+        "best_floor": floor.name if (floor := ranking.floor_of(row)) else None,
         "over_floor": gap.score if gap else None,
         "over_floor_low": low,
         "over_floor_high": high,

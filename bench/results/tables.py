@@ -31,6 +31,7 @@ WHY_ONE_SEED = (
     "verdicts that rest on it. Add seeds with --seed 0,1,2."
 )
 OVER_FLOOR = "Over floor (95% CI)"
+HELPED = {1: "yes", 0: "cannot tell", -1: "no, it harmed"}
 ROW_HEADER = ("Method", "Pretrained on")
 METRIC_NAMES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "macro_f1": "Macro F1"}
 
@@ -178,6 +179,7 @@ def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
         if wide and board[0].is_ranked:
             summaries = list(map(overall_table, rankings.overall))
         tables = summaries + [cell_table(cell, ranking, wide) for cell, ranking in rankings.cells.items()]
+        tables += continued_tables(rankings)
     notes = sorted({note for record in board for note in record.notes})
     return Page(title, tables, [*_legend(board, tables, custom), *_warnings(board), *notes], len(summaries))
 
@@ -188,22 +190,24 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     suite = board[0].provenance.config["suite"]
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
     repeats = f"mean ± std over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
+    is_pretrained = suite.get("pretraining", True)
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     rows, headings = pool_seeds(board), [heading for table in tables for heading in table.header]
     texts = [cell for table in tables for row in table.rows for cell in row.cells]
     if board[0].is_ranked and not custom:
-        yield (
-            f"Percent on test tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder. "
-            f"Time, which grows on a busy machine, is its {pretraining}"
-        )
+        text = f"Percent on test tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder."
+        yield f"{text} Time, which grows on a busy machine, is its {pretraining}" if is_pretrained else text
         yield (
             "Rank is the place by score. Rows that share a letter under Ties cannot be told apart: the 95% "
             "interval of their difference, over test groups and seeds, holds zero. Over floor is that "
             "difference from the best floor. 95% CI is of a row's own score, and decides nothing: a hard "
             "slide is hard for all rows, so two of these can overlap where the difference is clear."
         )
+        if any(record.init for record in board):
+            yield "The floor of a row with init= is the encoder that it started from, and not the best floor."
     else:
-        yield f"Balanced accuracy in percent on test tiles, {repeats}, after {pretraining}"
+        text = f"Balanced accuracy in percent on test tiles, {repeats}"
+        yield f"{text}, after {pretraining}" if is_pretrained else f"{text}."
     if any(record.main_metric != RANKED_BY for record in board):
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
     if any(labels_of(row.first) for row in rows):
@@ -260,6 +264,9 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
         yield from ((headings.get(name, name), percent(result.metric(name))) for name in others)
         cost = result.first.cost
         yield "Params", _count(cost.parameters)
+        yield from _origins(result.first, records)
+        if not result.first.provenance.config["suite"].get("pretraining", True):
+            return
         if wide:
             yield "TFLOP", f"{cost.flops / 1e12:,.1f}" if cost.flops else "-"
         yield "Time", _time(fmean(r.cost.seconds for r in result.records)) if result.first.source else "-"
@@ -281,6 +288,8 @@ def overall_table(overall: Overall) -> Table:
         if not ranking.over_floor:
             yield f"95% CI{mark}", interval(row.estimate)
         yield from _verdicts(row, ranking, mark)
+        if origins := list(_origins(row.results[0].first, records_of(ranking.results))):
+            yield from [("Params", _count(row.results[0].first.cost.parameters)), *origins]
 
     header = [heading for heading, _ in columns(ranking.rows[0])] if ranked else ["Rank", "Method", "Mean"]
     for name in (*ranked, *sorted(overall.rows.keys() - ranked.keys())):
@@ -303,6 +312,26 @@ def overall_table(overall: Overall) -> Table:
         "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
     )
     return Table(title, [*header, "Seeds"], _outside_apart(rows), note=note)
+
+
+def continued_tables(rankings: Rankings) -> Iterator[Table]:
+    """For each setting, every continued pretraining against its start: in the mean, then in each cell."""
+    for setting, cells in grouped(rankings.cells, lambda cell: cell.setting).items():
+        places = [("Mean", overall.ranking) for overall in rankings.overall if overall.setting == setting]
+        places += [(cell.route, rankings.cells[cell]) for cell in cells]
+        sections, results = defaultdict(list), list[Pooled]()
+        for place, ranking in places:
+            for row in (row for row in ranking.rows if row.results[0].first.init):
+                if (start := ranking.floor_of(row)) and (gap := ranking.over_floor.get(row)):
+                    scores = [points(start.score), points(row.score), _gap(gap), HELPED[gap.sign]]
+                    sections[row.name].append(Row([row.name, place, *scores], records_of(row.results)))
+                    results += row.results
+        if sections:
+            change = f"Change (95% CI){optimism_mark(results)}"
+            title = table_title("Did continued pretraining help?", setting, records_of(results))
+            yield Table(
+                title, ["Method", "Cell", "Start", "After", change, "Helped"], list(sections.values())
+            )
 
 
 def sweep_tables(panel: Panel) -> Iterator[Table]:
@@ -376,10 +405,19 @@ def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
 def _verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str, str]]:
     yield "Ties", ranking.letters.get(row, "-")
     if gap := ranking.over_floor.get(row):
-        text = f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))})"
-        yield OVER_FLOOR + mark, text + seed_mark([gap])
+        yield OVER_FLOOR + mark, _gap(gap)
     elif ranking.over_floor:
         yield OVER_FLOOR + mark, "-"
+
+
+def _gap(gap: Estimate) -> str:
+    return f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
+
+
+def _origins(record: Record, beside: Iterable[Record]) -> Iterator[tuple[str, str]]:
+    if any(other.licence for other in beside):
+        yield "Trained on", ", ".join(filter(None, [record.outside_data, record.source])) or "-"
+        yield "Licence", record.licence or "-"
 
 
 def _outside_apart(rows: Sequence[Row]) -> list[list[Row]]:

@@ -23,11 +23,12 @@ from bench.interfaces.settings import Architecture, Settings
 from bench.progress import note
 from bench.readout import read_out, readout_notes
 from bench.side_files import read_in
-from bench.steps.resolution import own_input_size
+from bench.steps.origin import Origin
 from bench.steps.watching import watching, with_side_files
 from bench.storage import content_hash, flush
 from bench.suites.overrides import differences
 from bench.training.checkpoint import load_weights, save_weights
+from bench.training.continued import built
 from bench.training.loader import Loader
 from bench.training.loop import History, reseed, train
 from bench.training.sharing import rank
@@ -36,10 +37,11 @@ from bench.weights.checkpoints import Mismatch, read_tensors
 if TYPE_CHECKING:
     from bench.interfaces.encoder import Encoder
     from bench.steps.search import LrChoice
+    from bench.steps.start import Start
     from bench.tiles.manifest import Subset
     from bench.tiles.store import TileStore
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS, TRAINED_ON = "weights.safetensors", "trained-on.txt"
 
 
 class Outcome(Settings):
@@ -59,6 +61,8 @@ class Outcome(Settings):
     """Those that the method filled in as it was built."""
     input_size: int | None = None
     """Set for an encoder that gets tiles at their own resolution."""
+    outside_data: str | None = None
+    licence: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +91,13 @@ class Weights:
         """The entries that training logged, in order."""
         return list(map(json.loads, self.file.with_name("log.jsonl").read_bytes().splitlines()))
 
+    @property
+    def trained_on(self) -> frozenset[str]:
+        """The hashes of tiles that its starting weights had seen."""
+        return frozenset(self.file.with_name(TRAINED_ON).read_text().split())
+
     def load(self) -> Method:
-        model = self.method(self.config, self.outcome.setup)
+        model = built(self.method, self.config, self.outcome.setup)
         load_weights(self.file, model)
         return model
 
@@ -117,12 +126,14 @@ class Initialise(Step[Weights]):
     def final_config(self, context: Context) -> Settings:
         return self.config
 
+    def build(self) -> Method:
+        reseed(self.seed)
+        return _loaded(self.method, self.config, Setup(**dict(self.sizes)))
+
     def run(self, context: Context, folder: Path) -> None:
         with watching(self.method, self.config, folder):
-            reseed(self.seed)
-            model = _built(self.method, self.config, Setup(**dict(self.sizes)))
-            input_size = own_input_size(model, self.sizes.tile_size)
-            self._save(context, folder, model, History(), input_size)
+            model = self.build()
+            self._save(context, folder, model, History(), Origin.of(model, self.sizes.tile_size))
 
     def load(self, context: Context, folder: Path) -> Weights:
         outcome = Outcome.model_validate_json((folder / "outcome.json").read_bytes())
@@ -133,9 +144,7 @@ class Initialise(Step[Weights]):
     def content(self, context: Context) -> object:
         return context.get(self).key
 
-    def _save(
-        self, context: Context, folder: Path, model: Method, history: History, input_size: int | None = None
-    ) -> None:
+    def _save(self, context: Context, folder: Path, model: Method, history: History, origin: Origin) -> None:
         config, device = self.final_config(context), context.hardware.description
         if context.fabric:
             device += f", {context.hardware.devices} processes"
@@ -149,7 +158,9 @@ class Initialise(Step[Weights]):
             final_loss=history.final_loss if history.log else None,
             chance=model.chance() if history.log else None,
             settings=differences(config, model.config) if isinstance(model.config, type(config)) else {},
-            input_size=input_size,
+            input_size=origin.input_size,
+            outside_data=origin.outside_data,
+            licence=origin.licence,
         )
         if own_packages(self.method):
             # So that the files which the encoder reads are noticed. If it fails, a later step will say so.
@@ -157,6 +168,7 @@ class Initialise(Step[Weights]):
             with suppress(Exception), torch.no_grad():
                 model.encoder().cpu().eval()(torch.zeros(2, 3, size, size, dtype=torch.uint8))
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
+        (folder / TRAINED_ON).write_text(" ".join(sorted(origin.trained_on)))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
 
     def __str__(self) -> str:
@@ -173,6 +185,7 @@ class Pretrain(Initialise):
     epochs: int
     batch_size: int
     lr: Node[LrChoice] | None = None
+    init: Start | None = None
     length: float = 1.0
     """As a fraction of the epochs."""
     snapshots: tuple[int, ...] = ()
@@ -184,9 +197,10 @@ class Pretrain(Initialise):
         return context.hardware.key
 
     def final_config(self, context: Context) -> Settings:
+        config = self.init.fill_in(self.config, context) if self.init else self.config
         if self.lr is None:
-            return self.config
-        return self.config.model_copy(update={"learning_rate": context.get(self.lr).lr})
+            return config
+        return config.model_copy(update={"learning_rate": context.get(self.lr).lr})
 
     def run(self, context: Context, folder: Path) -> None:
         loader, title = self._loader(context), context.title(self, "Pretraining")
@@ -217,7 +231,8 @@ class Pretrain(Initialise):
         config, steps = self.final_config(context), 0
         if self.epochs:
             steps = max(len(self.method.stages), round(self.length * self.epochs * loader.steps_per_epoch))
-        mean, std = loader.statistics()
+        start = context.get(self.init) if self.init else None
+        mean, std = (start.replaces["mean"], start.replaces["std"]) if start else loader.statistics()
         setup = Setup(
             **dict(self.sizes),
             tiles=len(loader.rows),
@@ -235,7 +250,8 @@ class Pretrain(Initialise):
 
         with watching(self.method, config, folder):
             reseed(self.seed)
-            model, history = self.method(config, setup), History()
+            model = start.build(self.method, config, setup) if start else self.method(config, setup)
+            history = History()
             after_epoch(0)
             if steps:
                 history = train(
@@ -250,7 +266,7 @@ class Pretrain(Initialise):
                     after_epoch=after_epoch,
                 )
             if not rank():
-                self._save(context, folder, model, history)
+                self._save(context, folder, model, history, start.origin if start else Origin.of(model))
 
     def _loader(self, context: Context) -> Loader:
         store, rows = context.get(self.store), context.get(self.tiles).rows
@@ -306,7 +322,7 @@ class Snapshot(Node[Weights]):
         return f"{self.pretraining} at epoch {self.epoch}"
 
 
-def _built(method: type[Method], config: Settings, setup: Setup) -> Method:
+def _loaded(method: type[Method], config: Settings, setup: Setup) -> Method:
     if (path := getattr(config, "checkpoint", None)) is None:
         return method(config, setup)
     tensors, mismatches = read_tensors(path), []

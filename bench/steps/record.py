@@ -9,15 +9,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.step import Context, Node
+from bench.errors import Skipped
 from bench.evaluation.metrics import METRICS
+from bench.interfaces.settings import Settings
 from bench.plugin_files import as_shared
-from bench.results.record import Cost, Interval, Metric, Provenance, Record, Relation, bearing_on
+from bench.results.record import (
+    SIZES,
+    Cost,
+    Interval,
+    Metric,
+    Provenance,
+    Record,
+    Relation,
+    Untouched,
+    bearing_on,
+    is_among,
+)
 from bench.side_files import read_in
+from bench.steps.data import SHARED_BY_CHANCE
 from bench.steps.links import Links
+from bench.steps.origin import HASH_DIGITS
 from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
@@ -25,9 +41,10 @@ from bench.training.spread import COLLAPSED_BELOW
 
 if TYPE_CHECKING:
     from bench.engine.handles import Evaluation
-    from bench.engine.plan import MethodSpec, Plan
+    from bench.engine.method_spec import MethodSpec
+    from bench.engine.plan import Plan
     from bench.interfaces.protocol import Protocol, Value
-    from bench.steps.pretrain import Outcome
+    from bench.steps.pretrain import Outcome, Weights
 
 Design = tuple[Node[Any], ...]
 """For each fold, its splits or its training tiles."""
@@ -46,6 +63,7 @@ class Cell(Node[Record]):
     setting: Mapping[str, Value] = field(compare=False)
     data: Mapping[Any, Collection[Design]] = field(compare=False, repr=False)
     """For the source and the target, each design that the protocol has of it."""
+    seed: int = field(compare=False)
     place: str
     """Tells it from the run's other records."""
 
@@ -58,9 +76,8 @@ class Cell(Node[Record]):
         predictions = replace(predictions, links={name: groups[tested] for name, groups in links.items()})
         outputs = [context.get(fold) for fold in evaluation.folds]
         spread = min(fold.feature_spread for fold in outputs)
-        variant = {key: value for key, value in self.spec.variant.items() if key not in model.settings}
-        if weights.outcome.input_size:
-            variant["tiles"] = "native"
+        self._require_unseen(weights, context.get(target.tiles).manifest.pixels[tested])
+        variant = self._variant(self.spec, weights)
         provenance = self._provenance(context)
         validation = Metric.of([repeat.validation for repeat in scores.repeats])
         record = Record(
@@ -68,7 +85,8 @@ class Cell(Node[Record]):
             protocol=self.protocol.name,
             protocol_version=self.protocol.version,
             method=method.name,
-            variant=variant,
+            variant={key: value for key, value in variant.items() if key not in model.settings},
+            init=self._init(context),
             source=source.name if source else None,
             target=target.name,
             design=context.get(target.folds[0]).design or None,
@@ -83,7 +101,8 @@ class Cell(Node[Record]):
             chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
             floor=method.floor,
             supervised=method.supervised and weights.steps > 0,
-            outside_data="a checkpoint" if method.stages and not self.spec.trains else method.outside_data,
+            outside_data=weights.outcome.outside_data,
+            licence=weights.outcome.licence,
             synthetic=target.info.synthetic or bool(source and source.info.synthetic),
             feature_spread=spread,
             collapsed=spread < COLLAPSED_BELOW,
@@ -100,6 +119,36 @@ class Cell(Node[Record]):
         )
         return record.with_predictions(predictions)
 
+    def _require_unseen(self, weights: Weights, tested: NDArray[np.str_]) -> None:
+        seen, name = (
+            len(weights.trained_on.intersection(tested.astype(f"U{HASH_DIGITS}").tolist())),
+            self.evaluation.target.name,
+        )
+        if seen > SHARED_BY_CHANCE * len(tested):
+            raise Skipped(
+                f"Its weights were trained on {seen:,} of the {len(tested):,} test tiles of {name}, "
+                f"so it gets no score. If {name} was their source, --source {name} keeps that test part."
+            )
+
+    def _variant(self, spec: MethodSpec, weights: Weights) -> dict[str, Any]:
+        variant = dict(spec.variant)
+        if weights.outcome.input_size:
+            variant["tiles"] = "native"
+        return variant | self._own_sizes(spec, weights, self.plan.changes)
+
+    def _own_sizes(self, spec: MethodSpec, weights: Weights, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A suite without pretraining has no budget. Its sizes belong to the rows that are built by them."""
+        if self.plan.suite.pretraining or (weights.outcome.input_size and not spec.method.stages):
+            return {}
+        return {key: value for key, value in settings.items() if is_among(key, SIZES)}
+
+    def _init(self, context: Context) -> Untouched | None:
+        if not (self.spec.init and (start := self.evaluation.models[0].init)):
+            return None
+        weights = context.get(start.model)
+        variant = self._variant(self.spec.init, weights)
+        return Untouched(method=weights.method.name, variant=variant, weights=weights.outcome.content)
+
     def _provenance(self, context: Context) -> Provenance:
         plan, evaluator, model = self.plan, self.evaluation.evaluator, self.evaluation.models[0]
         every = [context.get(one.weights) for one in self.evaluation.models]
@@ -111,10 +160,17 @@ class Cell(Node[Record]):
         if evaluator.name not in budget:  # an edit of a plug-in's evaluator makes another board
             folders = (context.get(fold).folder for fold in self.evaluation.folds)
             read = {content for folder in folders if folder for content in read_in(folder).values()}
-            code = digest([plan.evaluator_code[evaluator.name], sorted(read)])[:8]
-            budget[evaluator.name] = evaluator.config.model_dump(mode="json") | {"code": code}
+            its_code = digest([plan.evaluator_code[evaluator.name], sorted(read)])[:8]
+            budget[evaluator.name] = evaluator.config.model_dump(mode="json") | {"code": its_code}
         changes = plan.changes_for(self.protocol, evaluator)
-        step_code = code_digest(Pretrain) if model.source else None
+        code: list[object] = [
+            self.spec.code,
+            code_digest(Pretrain) if model.source else None,
+            weights.side_files,
+        ]
+        if self.spec.init and model.init:
+            code += [self.spec.init.code, context.get(model.init.model).side_files]
+        code += self._own_sizes(self.spec, weights, dict(flat(budget))).items()
         return Provenance(
             command=self._command(context, changes),
             config={
@@ -125,8 +181,8 @@ class Cell(Node[Record]):
             changes=bearing_on(self.setting["evaluation"], changes, budget),
             search=context.get(model.search).search if model.search else None,
             data={role: _fingerprint(designs, context) for role, designs in self.data.items()},
-            seed=model.step.seed,
-            code=digest([self.spec.code, step_code, weights.side_files]),
+            seed=self.seed,
+            code=digest(code),
             weights=contents[0] if len(contents) == 1 else digest(contents),
             commit=commit(),
             packages=packages(),
@@ -172,14 +228,17 @@ class Cell(Node[Record]):
         flags = {"method": as_shared(spec.method), "protocol": as_shared(type(protocol)), **plan.flags}
         if plan.evaluations:
             flags["eval"] = ",".join(as_shared(type(one)) for one in plan.evaluators_of(protocol))
-        if seed := self.evaluation.models[0].step.seed:
-            flags["seed"] = str(seed)
+        if spec.init:
+            flags["init"] = as_shared(spec.init.method)
+        if self.seed:
+            flags["seed"] = str(self.seed)
         if context.hardware.precision != context.chip.fastest_precision:
             flags["precision"] = context.hardware.precision
         values = dict(flat(plan.suite.model_dump()))
         for scope, config in [
             ("protocol", protocol.config),
             ("method", spec.config),
+            ("init", spec.init.config if spec.init else Settings()),
             (evaluator.name, evaluator.config),
         ]:
             values |= {
@@ -188,7 +247,10 @@ class Cell(Node[Record]):
                 if key in keys_of(type(config))
             }
         words = [word for flag, value in flags.items() for word in (f"--{flag}", value)]
-        for key in sorted({*changes, *(f"method.{key}" for key in spec.asked)} & values.keys()):
+        asked = {f"method.{key}" for key in spec.asked}
+        if spec.init:
+            asked |= {f"init.{key}" for key in spec.init.asked}
+        for key in sorted({*changes, *asked} & values.keys()):
             words += ["--set", f"{key}={_text(values[key])}"]
         return shlex.join(["bench", "run", *words])
 

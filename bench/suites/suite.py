@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from bench import limits
 from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
-from bench.interfaces.settings import Architecture, PositiveFraction, RecipeSettings, Settings
+from bench.interfaces.settings import Architecture, PositiveFraction, Protection, RecipeSettings, Settings
 from bench.suites.overrides import merged, validated
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -42,6 +42,8 @@ class SuiteRecipe(RecipeSettings):
 class Budget(Architecture):
     """The part of a suite on which rows must agree to share a board."""
 
+    pretraining: bool = True
+    """Without it the suite compares finished encoders, and has no budget for them."""
     epochs: NonNegativeInt = 80
     """Zero scores each method's own backbone untrained."""
     batch_size: Annotated[int, Field(ge=2)] = 128
@@ -72,6 +74,11 @@ class Suite(Budget):
     description: str = ""
     sources: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
+    """Without any, the sources."""
+    floors: tuple[str, ...] | None = None
+    """Those that join every run. By default, all."""
+    continued: Protection = Protection()
+    """For the rows of `--init`, which it labels."""
     default_methods: tuple[str, ...] = ()
     default_protocols: tuple[str, ...] = ()
     """What runs if the command names none."""

@@ -10,6 +10,7 @@ from bench.errors import BenchError
 from bench.interfaces.method import Batch, Method, loss_scope
 from bench.progress import note
 from bench.training.batch_norm import has_batch_norm
+from bench.training.continued import Guard
 from bench.training.hardware import Hardware, tf32
 from bench.training.sharing import Collector, local_batch, processes, rank
 
@@ -32,6 +33,8 @@ class TrainStep:
     def __init__(self, method: Method, fabric: "Fabric", hardware: Hardware) -> None:
         self.method, self.fabric = method, fabric
         self.optimiser = method.optimiser()
+        init = method.setup.init
+        self.guard = Guard(method, self.optimiser, init.protection) if init else None
         self.peak_lrs = [group["lr"] for group in self.optimiser.param_groups]
         self.model, self.scaling_optimiser = fabric.setup(method, self.optimiser)
         self.local_size = method.setup.batch_size // processes()
@@ -41,6 +44,8 @@ class TrainStep:
         """This process's losses. Nothing in it waits for the device."""
         for group, peak in zip(self.optimiser.param_groups, self.peak_lrs, strict=True):
             group["lr"] = peak * self.method.schedule(progress)
+        if self.guard:
+            self.guard.before_forward(progress)
         with torch.no_grad():
             views = self.method.views(batch)
         with tf32(allowed=True):

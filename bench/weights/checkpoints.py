@@ -39,7 +39,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
                 "Where you trust the file, save its tensors alone, and give that copy."
             ) from None
         raise BenchError(f"{path} is damaged or is no checkpoint. Copy or download it again.") from error
-    for wrapper in ("model", "state_dict"):
+    for wrapper in ("teacher", "model", "state_dict", "model_state_dict"):
         if isinstance(saved, dict) and isinstance(inner := saved.get(wrapper), dict):
             saved = inner
     entries = saved.items() if isinstance(saved, dict) else ()

@@ -17,7 +17,7 @@ from torchvision.transforms import InterpolationMode
 import bench
 import toys
 from bench.interfaces.settings import Readout
-from bench.methods.known_models import CARDS
+from bench.methods.known_models import KNOWN
 from bench.registry import METHODS
 from bench.steps.pretrain import Initialise
 from bench.suites.suite import load_suite
@@ -223,7 +223,7 @@ def test_a_model_whose_output_is_more_than_a_class_token_or_has_none_keeps_it(ar
 
 def test_the_manual_lists_every_known_model():
     page = (Path(__file__).parents[2] / "docs/methods.md").read_text("utf-8")
-    assert [name for name in CARDS if f"`{name}`" not in page] == []
+    assert [model for model in KNOWN.values() if f"`{model.name}` | `{model.repository}`" not in page] == []
 
 
 OWN = {"input_size": 64, "mean": LUNIT[0], "std": LUNIT[1], "crop": 0.8, "interpolation": "bilinear"}

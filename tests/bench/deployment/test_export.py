@@ -72,10 +72,11 @@ def test_a_timm_vit_with_joined_tokens_needs_only_timm(export):
     np.testing.assert_allclose(bench.embed(folder, "tile.png", device="cpu").features, wanted, atol=1e-4)
 
 
-def test_a_stored_export_of_version_3_predicts_as_it_did():
+@pytest.mark.parametrize("version", ["v3", "v4"])
+def test_a_stored_export_predicts_as_it_did(version):
     stored = ROOT / "tests/stored"
-    table = bench.predict(stored / "v3/model", stored / "v1/images")
-    expected = json.loads((stored / "v3/model-predictions.json").read_bytes())
+    table = bench.predict(stored / version / "model", stored / "v1/images")
+    expected = json.loads((stored / version / "model-predictions.json").read_bytes())
     assert table.select_dtypes(float).to_numpy() == pytest.approx(np.array(expected), abs=1e-3)
 
 

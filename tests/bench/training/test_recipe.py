@@ -7,7 +7,7 @@ import torch
 
 import bench
 import toys
-from bench.engine.plan import specify
+from bench.engine.method_spec import specify
 from bench.registry import METHODS
 from bench.suites.suite import load_suite
 from bench.transforms.colour import HED, hed_jitter, random_hed_jitter
