@@ -251,6 +251,10 @@ class MethodRegistry(Registry["Method"]):
             return FOLDER + text
         if text.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt")) and place.is_file():
             raise BenchError(f"{text} does not say which network it fills. Write timm:ARCHITECTURE@{text}.")
+        if "/" in text and ":" not in text and not text.endswith(".py"):
+            raise BenchError(
+                f"{text} is no folder of `bench export`. Check the path or, for the hub, write hf:{text}."
+            )
         return text
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from bench import BenchError, Encoder, Method, Settings, Setup, load_model, register
+from bench.interfaces.method import Seen
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import resize
+from bench.weights.exposure import seen_by
 from bench.weights.hub import fetch
 
 
@@ -38,8 +40,7 @@ class Exported(Method):
         self.outside_data = ", ".join(about.trained_on) or "nothing"
         if about.format < 4:
             self.outside_data = about.origin.get("source") or "unknown"
-        self.licence, self.trained_on = about.licence, model.training_tiles
-        self.made_by = about.method
+        self.licence, self.made_by = about.licence, about.method
 
     @classmethod
     def path_in(cls, argument: str) -> str:
@@ -49,6 +50,10 @@ class Exported(Method):
     def downloads(cls, config: Config) -> Sequence[Path]:
         names = "config.json", "model.safetensors"
         return [fetch("an export", name, folder=cls.member_path) for name in names]
+
+    @classmethod
+    def seen(cls, config: Config) -> Sequence[Seen]:
+        return seen_by(cls.downloads(config)[1])
 
     def encoder(self) -> Encoder:
         return self.exported

@@ -11,7 +11,9 @@ import timm
 
 from bench import BenchError, Setup
 from bench.errors import Unavailable
+from bench.interfaces.method import Seen
 from bench.weights.checkpoints import Mismatch, read_tensors
+from bench.weights.exposure import seen_by
 from bench.weights.hub import WEIGHTS, fetch, fetch_if_present
 
 from .frozen import Family, Interpolation, Pooling, preprocess_for
@@ -81,6 +83,12 @@ class HubModel(TimmFamily):
             return files
         processor = fetch_if_present(repository, PROCESSOR, folder=config.folder)
         return [*files, processor] if processor else files
+
+    @classmethod
+    def seen(cls, config: Family.Config) -> Sequence[Seen]:
+        """The folder may be an export's."""
+        file = config.folder and config.folder / WEIGHTS[0]
+        return seen_by(file) if file and file.is_file() else ()
 
     def _from_timm(self, about: Mapping[str, Any], weights: Path, card: Card | None) -> None:
         stated = stated_by_timm(about.get("pretrained_cfg", about))

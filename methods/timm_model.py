@@ -13,12 +13,14 @@ from timm.models import PretrainedCfg, VisionTransformer
 from torch import Tensor, nn
 
 from bench import BenchError, Setup, register
+from bench.interfaces.method import Seen
 from bench.readout import ClassAndMean, gives_class_token
-from bench.weights.checkpoints import Mismatch, read_tensors
+from bench.weights.checkpoints import Mismatch, read_all_tensors, read_tensors
+from bench.weights.exposure import seen_by
 from bench.weights.hub import WEIGHTS, fetch
 
 from .frozen import Family, Pooling, pool, preprocess_for
-from .timm_network import prefix_of, timm_network, trained_size
+from .timm_network import at_its_trained_size, prefix_of
 
 TRAINING_DATA = {
     "in1k": "ImageNet-1k",
@@ -79,7 +81,7 @@ class TimmModel(TimmFamily):
 
     class Config(Family.Config):
         prefix: str | None = None
-        """Of the network's tensors in a FILE that holds several, such as a student and a teacher."""
+        """Tells the network from others in its FILE, as `teacher` does."""
 
     config: Config
 
@@ -103,6 +105,11 @@ class TimmModel(TimmFamily):
         names = [about.hf_hub_filename] if about.hf_hub_filename else WEIGHTS
         return [fetch(str(about.hf_hub_id), *names, folder=config.folder)]
 
+    @classmethod
+    def seen(cls, config: Config) -> Sequence[Seen]:
+        """The file may be an export's."""
+        return seen_by(cls.member_path) if cls.member_path and cls.member_path.is_file() else ()
+
     def _from_hub(self, file: Path) -> None:
         source = {"state_dict": read_tensors(file), "custom_load": False}
         try:  # with its classifier, since timm loads laxly when asked to leave that out
@@ -122,26 +129,20 @@ class TimmModel(TimmFamily):
                 f" Did you mean {name}?" for name in get_close_matches(architecture, known, n=1)
             )
             raise BenchError(f"timm has no architecture '{architecture}'.{nearest} See `timm.list_models()`.")
-        saved, prefix = read_tensors(file), self.config.prefix
-        if prefix is None:
-            prefix = prefix_of(architecture, saved, f"{self.name}.prefix")
-        elif prefix:
-            prefix = prefix.removesuffix(".") + "."
+        saved = read_all_tensors(file)
+        prefix = prefix_of(architecture, saved, self.config.prefix, f"{self.name}.prefix")
         tensors = {
             name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)
         }
         if len(tensors) < len(saved):
             self.remarks.append(f"only the tensors under {prefix.removesuffix('.')} are read")
-        size = trained_size(tensors)
         try:
-            network = timm_network(
-                {"architecture": architecture}, tensors, {"img_size": size} if size else {}
-            )
+            network = at_its_trained_size(architecture, tensors)
         except Mismatch as error:
             raise BenchError(
                 f"{file} does not fit {architecture}: {error}. Name its own architecture."
             ) from error
-        stated = stated_by_timm(network.pretrained_cfg) | ({"input_size": size} if size else {})
+        stated = stated_by_timm(network.pretrained_cfg)
         if not (self.config.mean and self.config.std):
             self.remarks.append(
                 f"a file states no preprocessing, so it has timm's for {architecture} "

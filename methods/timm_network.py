@@ -64,19 +64,33 @@ def _unwritten_options(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     return options
 
 
-def trained_size(tensors: Mapping[str, Tensor]) -> int | None:
-    """The input side that a ViT's position embeddings are for."""
-    positions, kernel = tensors.get("pos_embed"), tensors.get("patch_embed.proj.weight")
-    if positions is None or kernel is None or positions.ndim != 3:
-        return None
-    return isqrt(positions.shape[1]) * kernel.shape[-1]  # a class token and registers add less than a row
+def at_its_trained_size(architecture: str, tensors: Mapping[str, Tensor]) -> Any:
+    """The architecture's usual one, or else the one that a ViT's position embeddings are for."""
+    try:
+        return timm_network({"architecture": architecture}, tensors, {})
+    except Mismatch:
+        positions, kernel = tensors.get("pos_embed"), tensors.get("patch_embed.proj.weight")
+        if positions is None or kernel is None or positions.ndim != 3:
+            raise
+    size = isqrt(positions.shape[1]) * kernel.shape[-1]  # a class token and registers add less than a row
+    return timm_network(
+        {"architecture": architecture, "input_size": (3, size, size)}, tensors, {"img_size": size}
+    )
 
 
-def prefix_of(architecture: str, tensors: Mapping[str, Tensor], setting: str) -> str:
+def prefix_of(architecture: str, tensors: Mapping[str, Tensor], start: str | None, setting: str) -> str:
     """What a trainer has put before the names of the network's tensors, such as `backbone.`."""
     with torch.device("meta"):
         names = list(timm.create_model(architecture, num_classes=0).state_dict())
     candidates = {name.removesuffix(names[0]) for name in tensors if f".{name}".endswith(f".{names[0]}")}
+    if start is not None:
+        exact = f"{start.removesuffix('.')}." if start else ""
+        chosen = {exact} & candidates or {one for one in candidates if f".{exact}" in f".{one}"}
+        if not chosen:
+            raise BenchError(
+                f"The file has no {architecture} under {start}. Choose one of {some(sorted(candidates))}"
+            )
+        candidates = chosen
     found = {prefix: sum(prefix + name in tensors for name in names) for prefix in candidates}
     best = sorted(prefix for prefix, count in found.items() if count == max(found.values()))
     if len(best) > 1:

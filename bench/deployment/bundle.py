@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from PIL import Image
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
@@ -18,7 +18,7 @@ from bench.cache import digest
 from bench.errors import BenchError, some, unknown
 from bench.evaluation.classifier import linear_head, not_finite, stored_as
 from bench.interfaces.encoder import Encoder
-from bench.interfaces.method import Method, Setup
+from bench.interfaces.method import Method, Seen, Setup
 from bench.interfaces.network import Standardising, TimmRecipe
 from bench.interfaces.settings import Readout, Settings
 from bench.outputs import Outputs
@@ -31,14 +31,13 @@ from bench.tiles.images import square
 from bench.training.continued import built
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
+from bench.weights.exposure import as_metadata
 from bench.weights.plain_timm import in_timm, pattern, standardising, timm_config
 
 FORMAT = 4
 """Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout, and
 version 4 more of timm's arguments, the encoder of `--init`, and what the weights were trained on."""
 CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
-TRAINING_TILES = "training_tiles"
-"""In the metadata of the weights: the hashes of the tiles' pixels."""
 TOLERATED_DRIFT = 0.01
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
@@ -90,8 +89,6 @@ class Model:
     head: nn.Linear | None
     folder: Path | None = None
     """Where it was loaded from."""
-    training_tiles: frozenset[str] = frozenset()
-    """The hashes of those tiles that bench trained the encoder on."""
 
     def tile(self, image: Image.Image) -> Tensor:
         """(3, S, S), as a tile store would hold the image."""
@@ -130,8 +127,6 @@ def load_model(
         config = json.loads((path / CONFIG).read_bytes())
         require_format(path, config[KEY]["format"], FORMAT)
         model = assemble(config, load_file(path / WEIGHTS), method, settings or {})
-        with safe_open(path / WEIGHTS, "pt") as file:
-            seen = frozenset((file.metadata() or {}).get(TRAINING_TILES, "").split())
     except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise BenchError(
@@ -143,7 +138,7 @@ def load_model(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
             f"{model.about.method}, have changed. Export it again, or go back to that code."
         )
-    return replace(model, folder=path.resolve(), training_tiles=seen)
+    return replace(model, folder=path.resolve())
 
 
 @torch.no_grad()
@@ -193,6 +188,11 @@ def _by_method(about: About, given: Place | type[Method] | None, settings: Mappi
     for key in settings.keys() - known:
         raise unknown("--set key", key, known)
     config = validated(method.Config, about.settings, "in the export")
+    for key in sorted(about.settings):
+        if isinstance(getattr(config, key), Path):  # it could name a file of code
+            raise BenchError(
+                f"The export sets {key} to a path, which `bench export` never does. Export it again."
+            )
     changes = {key.removeprefix("method."): value for key, value in settings.items()}
     return read_out(built(method, changed(config, changes, "method."), about.setup).encoder(), about.setup)
 
@@ -204,6 +204,7 @@ def write_bundle(
     model: Model,
     method: type[Method],
     paths: Mapping[str, object],
+    seen: Sequence[Seen],
 ) -> None:
     """After checking that it opens again as the same model."""
     about, encoder, head = model.about, model.encoder, model.head
@@ -215,6 +216,11 @@ def write_bundle(
         assert preprocess
         config, state = timm_config(found.recipe, found.network, preprocess, about.classes), found.state
         about = about.model_copy(update={"preprocess": preprocess, "readout": found.readout})
+    elif method.member_path:
+        raise BenchError(
+            f"{about.method} is not plain timm, so a new export would still need that path. "
+            "Export from the method that made it."
+        )
     else:
         state = encoder.state_dict() | (head.state_dict(prefix="classifier.") if head else {})
         exact = encoder.preprocess.state_dict(prefix="preprocess.")
@@ -233,8 +239,7 @@ def write_bundle(
         "pattern_features": pattern_features(reloaded).tolist(),
     }
     with outputs.writing(folder / WEIGHTS) as temporary:
-        seen = " ".join(sorted(model.training_tiles))
-        temporary.write_bytes(save(stored, metadata={"format": "pt", TRAINING_TILES: seen}))
+        temporary.write_bytes(save(stored, metadata={"format": "pt"} | as_metadata(seen)))
         outputs.write(folder / CONFIG, json.dumps(config, indent=1) + "\n")
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)

@@ -16,7 +16,7 @@ from bench.deployment.bundle import CONFIG, DTYPES, KEY, WEIGHTS, About, Scale, 
 from bench.deployment.bundle import Model as Exported
 from bench.deployment.scales import scale_of
 from bench.engine.graph import Graph
-from bench.engine.handles import Model, Target
+from bench.engine.handles import Model, Target, Tiles
 from bench.engine.method_spec import MethodSpec
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
 from bench.engine.step import Context
@@ -25,19 +25,20 @@ from bench.errors import BenchError, Skipped, unknown
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.evaluator import Evaluator
-from bench.interfaces.method import Method
+from bench.interfaces.method import Method, Seen
 from bench.interfaces.protocol import Protocol
 from bench.outputs import Outputs, written_in
 from bench.progress import note
 from bench.registry import DATASETS
 from bench.steps.evaluate import BestOfEach, FirstFold
-from bench.steps.origin import HASH_DIGITS
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
 from bench.storage import Place
 from bench.tiles.catalogue import never_added, open_dataset, require_added
+from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.registrations import dataset_files
 from bench.training.hardware import choose_hardware
+from bench.weights.exposure import HASH_DIGITS
 
 
 class Exporting(Protocol):
@@ -98,9 +99,12 @@ def export_model(
         context.get(node)
     study = graph.study(plan.protocols[0], plan.methods[0], plan.seeds[0])
     model, tested = study.pretrain(study.sources[0]), next(iter(study.targets), None)
+    if tested:
+        _require_score(study, model, tested)
     weights = _pretrained(model, context)
     encoder, head, result = _classifier(study, model, tested) if tested else (weights.encoder(), None, {})
-    seen = _seen(study, model, tested)
+    seen = list(_seen(study, model, tested))
+    data = [weights.outcome.outside_data, *(one.dataset + (" labels" if one.labels else "") for one in seen)]
     tile_size = weights.outcome.input_size or plan.suite.tile_size
     if tested:
         tile_size = context.get(tested.store_for(model)).tiles.shape[-1]
@@ -120,7 +124,7 @@ def export_model(
         classes=context.get(tested.tiles).manifest.classes if tested else (),
         scale=scale_of(open_dataset(fitted_on[0])) if fitted_on else Scale(),
         synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
-        trained_on=tuple(dict.fromkeys(filter(None, [weights.outcome.outside_data, *seen]))),
+        trained_on=tuple(dict.fromkeys(filter(None, data))),
         licence=weights.outcome.licence,
         origin={"suite": plan.suite_name, "source": model.source and model.source.name, "seed": seed}
         | {"changes": dict(plan.changes), "weights": weights.outcome.content}
@@ -128,22 +132,26 @@ def export_model(
         | result
         | {"commit": commit(), "packages": packages()},
     )
-    exported = Exported(about, encoder, head, training_tiles=weights.trained_on.union(*seen.values()))
-    write_bundle(outputs, folder, exported, study.spec.method, needed)
+    write_bundle(
+        outputs, folder, Exported(about, encoder, head), study.spec.method, needed, [*study.spec.seen, *seen]
+    )
     return folder
 
 
-def _seen(study: Study, model: Model, target: Target | None) -> dict[str, list[str]]:
-    """By dataset, the hashes of the tiles that have shaped the encoder here."""
-    seen = {}
+def _seen(study: Study, model: Model, target: Target | None) -> Iterator[Seen]:
+    """What has shaped the encoder here."""
+
+    def of(tiles: Tiles, manifest: Manifest, rows: Rows, *, labels: bool) -> Seen:
+        hashes = sorted({pixels[:HASH_DIGITS] for pixels in manifest.pixels[rows].tolist()})
+        return Seen(dataset=tiles.name, cohort=tiles.info.cohort, labels=labels, tiles=tuple(hashes))
+
     if model.source and model.took_steps:
-        tiles = study.context.get(model.source.training)
-        seen[model.source.name] = tiles.manifest.pixels[tiles.rows].tolist()
+        training = study.context.get(model.source.training)
+        yield of(model.source, training.manifest, training.rows, labels=study.spec.method.supervised)
     for evaluation in study.evaluate(model, target) if target else ():
         if evaluation.evaluator.needs != "features":
-            splits, name = study.context.get(evaluation.target.folds[0]), evaluation.target.name
-            seen[name] = seen.get(name, []) + splits.manifest.pixels[splits.folds[0].train].tolist()
-    return {name: [pixels[:HASH_DIGITS] for pixels in tiles] for name, tiles in seen.items()}
+            splits = study.context.get(evaluation.target.folds[0])
+            yield of(evaluation.target, splits.manifest, splits.folds[0].labelled, labels=True)
 
 
 def _init_of(spec: MethodSpec) -> dict[str, Any]:
@@ -192,6 +200,13 @@ def _require_one_model(plan: Plan) -> None:
     [evaluator] = plan.evaluators_of(plan.protocols[0])
     if type(evaluator).restore is Evaluator.restore:
         raise BenchError(f"{evaluator.name} leaves no classifier to export. Use --eval probe or finetune.")
+
+
+def _require_score(study: Study, model: Model, target: Target) -> None:
+    """A classifier comes with its test scores."""
+    leaks = [study.leak_in(evaluation) for evaluation in study.evaluate(model, target)]
+    if reason := next(filter(None, [*study.skipped, *leaks]), None):
+        raise BenchError(f"{study.spec.name} cannot be scored on {target.name}. {reason}")
 
 
 def _classifier(study: Study, model: Model, target: Target) -> tuple[Encoder, nn.Linear, dict[str, Any]]:

@@ -174,6 +174,9 @@ def _planned(study: Study) -> Experiment:
                 raise BenchError(
                     f"The protocol gives a {type(cell).__name__}. Yield what study.record returns."
                 )
+            if leak := study.leak_in(cell.evaluation):
+                study.skip(leak)
+                continue
             places[cell.place] += 1
             if places[cell.place] > 1:
                 is_same = any(cell.id == earlier.id for earlier in experiment.cells)

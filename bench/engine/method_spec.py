@@ -1,15 +1,15 @@
 """A method's settings: its defaults, under the suite's recipe and table, under what the user set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bench.cache import digest
 from bench.codehash import code_digest
 from bench.interfaces.evaluator import Evaluator
-from bench.interfaces.method import Method
+from bench.interfaces.method import Method, Seen
 from bench.interfaces.protocol import Protocol
-from bench.interfaces.settings import Protection, Settings
+from bench.interfaces.settings import Continued, Settings
 from bench.progress import note
 from bench.storage import content_hash
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
@@ -52,6 +52,11 @@ class MethodSpec:
         return f"{self.method.name} ({', '.join(swept)})" if swept else self.method.name
 
     @property
+    def seen(self) -> Sequence[Seen]:
+        """By the weights that it starts from."""
+        return self.init.seen if self.init else self.method.seen(self.config)
+
+    @property
     def trains(self) -> bool:
         return bool(self.method.stages) and getattr(self.config, "checkpoint", None) is None
 
@@ -79,7 +84,7 @@ def specify(
         variant["weights"] = digest(list(map(content_hash, method.downloads(config))))[:6]
     if init:
         variant |= {"init": init.method.name, **dict(flat(init.variant, "init."))}
-        variant |= dict(flat(differences(Protection(), suite.continued), "continued."))
+        variant |= dict(flat(differences(Continued(), suite.continued), "continued."))
     asked = given.intersection(settings)
     return MethodSpec(method, config, variant, code_digest(method), given, asked, init=init)
 

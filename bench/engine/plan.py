@@ -138,6 +138,10 @@ def make_plan(
             specs.append(replace(spec, optional=optional))
     if not final.pretraining:
         specs = _finished(specs, name)
+    if start and "recipe.view_size" in changes:
+        raise BenchError(
+            "With --init, the suite's views follow the encoder's size. Use --set method.view_size."
+        )
     if start:
         _require_continued(start, specs)
         specs.append(start)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -15,13 +16,15 @@ from bench.engine.plan import Plan
 from bench.engine.step import Context, Node
 from bench.errors import BenchError, unknown
 from bench.interfaces.evaluator import Evaluator
+from bench.interfaces.method import Seen
 from bench.interfaces.protocol import Protocol, Value
 from bench.interfaces.settings import Settings
-from bench.registry import METHODS
+from bench.registry import DATASETS, METHODS
 from bench.results.boards import assignments
 from bench.results.files import file_stem
 from bench.steps.data import ID_COLUMNS, SharesTiles, TestTiles
 from bench.steps.evaluate import BestOfEach, Evaluate, Outputs, Train
+from bench.steps.exposure import Exposure, Met
 from bench.steps.features import Features
 from bench.steps.pretrain import Initialise, Pretrain, Trial
 from bench.steps.reconstruct import Reconstruct
@@ -32,6 +35,7 @@ from bench.steps.search import LrSearch, NextFactor, TrainingPart, ValidationSpl
 from bench.steps.splits import FewerLabels, Fold, HoldOut, Splits, SuiteSplits
 from bench.steps.start import Start
 from bench.suites.overrides import changed, keys_of
+from bench.tiles.catalogue import is_ready
 from bench.tiles.store import TileStore
 from bench.transforms.perturbation import Perturbation
 
@@ -86,8 +90,7 @@ class Study:
         if (init := self.spec.init) is None:
             return None
         suite = self.plan.suite
-        fraction = suite.recipe.view_size / suite.tile_size if suite.recipe.view_size else None
-        return Start(self._frozen(init, init.config, seed, init.name), suite.continued, fraction)
+        return Start(self._frozen(init, init.config, seed, init.name), suite.continued)
 
     def skip(self, reason: str) -> None:
         """Tells the user why the method gets no record, or not all."""
@@ -130,7 +133,20 @@ class Study:
 
     def saw_labels(self, model: Model, target: Target) -> bool:
         """Whether the encoder was trained on labels of this target's tiles, or of its cohort."""
+        if any(seen.labels and met.any_tile for seen, met in self._exposures(target)):
+            return True
         return self.spec.method.supervised and model.took_steps and self._shares_labels(model, target)
+
+    def leak_in(self, evaluation: Evaluation) -> str | None:
+        """Why it may have no score: the weights that the method starts from have met the test tiles."""
+        for seen, met in self._exposures(evaluation.target):
+            if met.test_tiles and not self.plan.suite.tuning:  # where pretraining may see the scored tiles
+                return (
+                    f"Its weights were trained on {seen.dataset}, and may have met tiles or patients that "
+                    f"{evaluation.target.name} tests on here. To test on what a source kept out, add that "
+                    f"dataset and name it, as in --source {seen.dataset} --target {seen.dataset}."
+                )
+        return None
 
     def evaluate(self, model: Model, target: Target, fraction: float = 1) -> Iterator[Evaluation]:
         """Each evaluation that the run asks for.
@@ -381,6 +397,23 @@ class Study:
         if model.source.tiles.shares_cohort_with(target.tiles):
             return True
         return any(self._fact(SharesTiles(model.source.training, splits)) for splits in target.folds)
+
+    def _exposures(self, target: Target) -> Iterator[tuple[Seen, Met]]:
+        for seen in self._seen:
+            known = [*self.plan.named_sources, *self.plan.targets]
+            if seen.dataset in DATASETS.names:
+                known += filter(is_ready, DATASETS.find(seen.dataset))
+            kind = next((kind for kind in known if kind.name == seen.dataset), None)
+            dataset = replace(target.tiles, dataset=kind, fixed_test=seen.fixed_test) if kind else None
+            if dataset and self._fact(dataset) is None:
+                dataset = None
+            for splits in target.folds:
+                with suppress(NotCached):  # a dry run opens no new dataset
+                    yield seen, self.context.get(Exposure(seen, dataset, target.tiles, splits))
+
+    @cached_property
+    def _seen(self) -> Sequence[Seen]:
+        return self.spec.seen
 
     def _fact(self, node: Node[T]) -> T | None:
         """`None` where the data is missing or wrong. The steps that need it then say so."""

@@ -35,6 +35,19 @@ class Setup(Architecture):
     """With `--init`. The tile size, statistics, readout and ViT sizes above are then that encoder's."""
 
 
+class Seen(Settings):
+    """Tiles of one dataset that shaped an encoder."""
+
+    dataset: str
+    cohort: str | None = None
+    labels: bool
+    """It learnt from their labels too."""
+    tiles: tuple[str, ...] | None = None
+    """The start of each one's hash. `None` stands for all but a test part."""
+    fixed_test: bool = True
+    """Whether the dataset kept the test part that it has as a source."""
+
+
 class Batch(NamedTuple):
     tiles: Tensor
     """(B, 3, S, S), uint8. With `--init` they keep their own resolution, whatever `Setup.tile_size` is."""
@@ -79,8 +92,6 @@ class Method(Plugin, nn.Module):
     """What its starting weights were trained on, if they come from elsewhere. Its rows say so."""
     licence: str | None = None
     """Of those weights."""
-    trained_on: frozenset[str] = frozenset()
-    """The hashes of tiles that those weights are known to have seen. It is never tested on them."""
     always_shown: ClassVar[tuple[str, ...]] = ()
     """Settings that label its rows even at their defaults."""
     checkpoint_sizes: ClassVar[tuple[Architecture, ...]] = (Architecture(),)
@@ -94,6 +105,11 @@ class Method(Plugin, nn.Module):
     @classmethod
     def downloads(cls, config: Any) -> Sequence[Path]:
         """Fetches the files that the method starts from. Their content joins the cache key."""
+        return ()
+
+    @classmethod
+    def seen(cls, config: Any) -> Sequence[Seen]:
+        """What those weights are known to have been trained on. They are never tested on its patients."""
         return ()
 
     def views(self, batch: Batch) -> Sequence[Tensor]:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from bench.errors import BenchError
-from bench.interfaces.settings import Protection, Settings
+from bench.interfaces.settings import Continued, Settings
 
 
 class ModelArguments(Settings):
@@ -57,4 +57,4 @@ class Init(Settings):
     kind: Literal["ViT", "ResNet"]
     network: TimmRecipe
     preprocess: Standardising
-    protection: Protection
+    continued: Continued

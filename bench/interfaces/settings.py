@@ -120,8 +120,8 @@ class RecipeSettings(Settings):
     """A suite's values for these three hold only under "adamw"."""
 
 
-class Protection(Settings):
-    """How a continued pretraining spares the weights that it starts from."""
+class Continued(Settings):
+    """Pretraining from a finished encoder. The defaults spare its weights."""
 
     backbone_rate: NonNegativeFloat = 0.03
     """Its learning rate, as a fraction of the method's. The heads are new, and get all of that."""
@@ -129,6 +129,8 @@ class Protection(Settings):
     """Each layer learns at this fraction of the rate of the layer above it."""
     heads_first: ProperFraction = 0.05
     """For this fraction of a stage, only the heads learn."""
+    view_fraction: PositiveFraction = 0.5
+    """The side of a two-view method's views over that of the encoder's input, unless it has a `view_size`."""
 
 
 class Architecture(Settings):

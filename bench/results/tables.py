@@ -203,11 +203,11 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
             "difference from the best floor. 95% CI is of a row's own score, and decides nothing: a hard "
             "slide is hard for all rows, so two of these can overlap where the difference is clear."
         )
-        if any(record.init for record in board):
-            yield "The floor of a row with init= is the encoder that it started from, and not the best floor."
     else:
         text = f"Balanced accuracy in percent on test tiles, {repeats}"
         yield f"{text}, after {pretraining}" if is_pretrained else f"{text}."
+    if any(record.init for record in board):
+        yield "For a row with init=, the encoder that it started from stands in place of the best floor."
     if any(record.main_metric != RANKED_BY for record in board):
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
     if any(labels_of(row.first) for row in rows):
@@ -346,7 +346,10 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     def text(row: Curve, kind: Value, value: Value) -> str:
         if (cell := panel.cell(row, kind, value)) is None:
             return "-"
-        beside = filter(None, (panel.cell(floor, kind, value) for floor in floors))
+        its_floors = floors
+        if init := cell.first.init:
+            its_floors = [other for other in panel.rows if any(map(init.is_of, records_of(other)))]
+        beside = filter(None, (panel.cell(floor, kind, value) for floor in its_floors))
         shown = percent(cell.main) + collapse_mark([cell])
         if not cell.first.floor and any((cell.score or 0) <= (floor.score or 0) for floor in beside):
             return f"{shown} {UNDER_FLOOR}"

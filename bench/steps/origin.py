@@ -6,9 +6,6 @@ from typing import Self
 from bench.interfaces.method import Method
 from bench.steps.resolution import own_input_size
 
-HASH_DIGITS = 16
-"""Of a tile's hash, as far as `trained_on` holds it."""
-
 
 @dataclass(frozen=True)
 class Origin:
@@ -16,7 +13,6 @@ class Origin:
 
     outside_data: str | None = None
     licence: str | None = None
-    trained_on: frozenset[str] = frozenset()
     input_size: int | None = None
     """Set for an encoder that gets tiles at their own resolution."""
 
@@ -28,6 +24,5 @@ class Origin:
         return cls(
             outside_data=outside_data,
             licence=(model.licence or "unknown") if outside_data else None,
-            trained_on=model.trained_on,
             input_size=own_input_size(model, suite_size) if suite_size else None,
         )

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from bench.tiles.manifest import Subset
     from bench.tiles.store import TileStore
 
-WEIGHTS, TRAINED_ON = "weights.safetensors", "trained-on.txt"
+WEIGHTS = "weights.safetensors"
 
 
 class Outcome(Settings):
@@ -90,11 +90,6 @@ class Weights:
     def log(self) -> list[dict[str, Any]]:
         """The entries that training logged, in order."""
         return list(map(json.loads, self.file.with_name("log.jsonl").read_bytes().splitlines()))
-
-    @property
-    def trained_on(self) -> frozenset[str]:
-        """The hashes of tiles that its starting weights had seen."""
-        return frozenset(self.file.with_name(TRAINED_ON).read_text().split())
 
     def load(self) -> Method:
         model = built(self.method, self.config, self.outcome.setup)
@@ -168,7 +163,6 @@ class Initialise(Step[Weights]):
             with suppress(Exception), torch.no_grad():
                 model.encoder().cpu().eval()(torch.zeros(2, 3, size, size, dtype=torch.uint8))
         (folder / "outcome.json").write_text(outcome.model_dump_json(indent=1))
-        (folder / TRAINED_ON).write_text(" ".join(sorted(origin.trained_on)))
         (folder / "log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in history.log))
 
     def __str__(self) -> str:

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.step import Context, Node
-from bench.errors import Skipped
 from bench.evaluation.metrics import METRICS
 from bench.interfaces.settings import Settings
 from bench.plugin_files import as_shared
@@ -31,9 +29,7 @@ from bench.results.record import (
     is_among,
 )
 from bench.side_files import read_in
-from bench.steps.data import SHARED_BY_CHANCE
 from bench.steps.links import Links
-from bench.steps.origin import HASH_DIGITS
 from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
@@ -76,7 +72,6 @@ class Cell(Node[Record]):
         predictions = replace(predictions, links={name: groups[tested] for name, groups in links.items()})
         outputs = [context.get(fold) for fold in evaluation.folds]
         spread = min(fold.feature_spread for fold in outputs)
-        self._require_unseen(weights, context.get(target.tiles).manifest.pixels[tested])
         variant = self._variant(self.spec, weights)
         provenance = self._provenance(context)
         validation = Metric.of([repeat.validation for repeat in scores.repeats])
@@ -118,17 +113,6 @@ class Cell(Node[Record]):
             **outputs[0].fields,
         )
         return record.with_predictions(predictions)
-
-    def _require_unseen(self, weights: Weights, tested: NDArray[np.str_]) -> None:
-        seen, name = (
-            len(weights.trained_on.intersection(tested.astype(f"U{HASH_DIGITS}").tolist())),
-            self.evaluation.target.name,
-        )
-        if seen > SHARED_BY_CHANCE * len(tested):
-            raise Skipped(
-                f"Its weights were trained on {seen:,} of the {len(tested):,} test tiles of {name}, "
-                f"so it gets no score. If {name} was their source, --source {name} keeps that test part."
-            )
 
     def _variant(self, spec: MethodSpec, weights: Weights) -> dict[str, Any]:
         variant = dict(spec.variant)

@@ -16,7 +16,7 @@ from bench.engine.step import Context, Node
 from bench.errors import BenchError
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.network import Init
-from bench.interfaces.settings import Protection, Readout, Settings, VitSize
+from bench.interfaces.settings import Continued, Readout, Settings, VitSize
 from bench.readout import read_out
 from bench.steps.origin import Origin
 from bench.training.continued import built
@@ -69,9 +69,7 @@ class Start(Node[StartingPoint]):
     """It builds the encoder anew and reads no cache, so that a dry run can tell a misfit too."""
 
     model: Initialise
-    protection: Protection
-    view_fraction: float | None
-    """The side of a view in training, over that of the encoder's input."""
+    continued: Continued
 
     @torch.no_grad()
     def compute(self, context: Context) -> StartingPoint:
@@ -94,7 +92,7 @@ class Start(Node[StartingPoint]):
                 update={"patch": gcd(suite_vit.patch, preprocess.size // 2, preprocess.size)}
             )
         init = Init.model_validate(
-            {"kind": kind, "network": found.recipe, "preprocess": preprocess, "protection": self.protection}
+            {"kind": kind, "network": found.recipe, "preprocess": preprocess, "continued": self.continued}
         )
         replaces = {
             "init": init,
@@ -112,9 +110,11 @@ class Start(Node[StartingPoint]):
 
     def fill_in(self, config: Settings, context: Context) -> Settings:
         """With the side of the views, unless that was given."""
-        if self.view_fraction is None or getattr(config, "view_size", 0) is not None:
+        if getattr(config, "view_size", 0) is not None:
             return config
-        return config.model_copy(update={"view_size": round(self.view_fraction * context.get(self).size)})
+        return config.model_copy(
+            update={"view_size": round(self.continued.view_fraction * context.get(self).size)}
+        )
 
 
 def _kind(network: Any, size: int) -> str | None:

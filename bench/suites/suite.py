@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from bench import limits
 from bench.errors import BenchError, unknown
 from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
-from bench.interfaces.settings import Architecture, PositiveFraction, Protection, RecipeSettings, Settings
+from bench.interfaces.settings import Architecture, Continued, PositiveFraction, RecipeSettings, Settings
 from bench.suites.overrides import merged, validated
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -77,7 +77,7 @@ class Suite(Budget):
     """Without any, the sources."""
     floors: tuple[str, ...] | None = None
     """Those that join every run. By default, all."""
-    continued: Protection = Protection()
+    continued: Continued = Continued()
     """For the rows of `--init`, which it labels."""
     default_methods: tuple[str, ...] = ()
     default_protocols: tuple[str, ...] = ()

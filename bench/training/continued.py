@@ -6,7 +6,7 @@ from torch.optim import Optimizer
 
 from bench.backbones import backbones_of
 from bench.interfaces.method import Method, Setup
-from bench.interfaces.settings import Protection, Settings
+from bench.interfaces.settings import Continued, Settings
 from bench.training.layers import depth_below_head
 from bench.training.optim import scale_rates
 from bench.transforms.preprocess import Preprocess
@@ -29,11 +29,11 @@ class Guard:
     BatchNorm keeps the statistics that it came with, so that a rate of zero changes nothing.
     """
 
-    def __init__(self, method: Method, optimiser: Optimizer, protection: Protection) -> None:
-        self.optimiser, self.protection = optimiser, protection
+    def __init__(self, method: Method, optimiser: Optimizer, continued: Continued) -> None:
+        self.optimiser, self.continued = optimiser, continued
         backbones = backbones_of(method)
         self.factors: dict[nn.Parameter, float] = {
-            weight: protection.backbone_rate * protection.layer_decay**depth
+            weight: continued.backbone_rate * continued.layer_decay**depth
             for backbone in backbones
             for weight, depth in depth_below_head(backbone).items()
         }
@@ -44,7 +44,7 @@ class Guard:
         """Once the schedule has set the step's learning rates."""
         for norm in self.norms:
             norm.eval()
-        if progress < self.protection.heads_first:
+        if progress < self.continued.heads_first:
             for group in self.optimiser.param_groups:
                 if group["params"][0] in self.factors:
                     group["lr"] = 0.0

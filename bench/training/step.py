@@ -34,7 +34,7 @@ class TrainStep:
         self.method, self.fabric = method, fabric
         self.optimiser = method.optimiser()
         init = method.setup.init
-        self.guard = Guard(method, self.optimiser, init.protection) if init else None
+        self.guard = Guard(method, self.optimiser, init.continued) if init else None
         self.peak_lrs = [group["lr"] for group in self.optimiser.param_groups]
         self.model, self.scaling_optimiser = fabric.setup(method, self.optimiser)
         self.local_size = method.setup.batch_size // processes()

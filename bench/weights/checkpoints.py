@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from bench.errors import BenchError, some
+from bench.suites.overrides import flat
 
 
 class Mismatch(BenchError):
@@ -20,7 +21,7 @@ class Mismatch(BenchError):
         self.count = sum(map(len, problems.values()))
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def _read(path: Path) -> object:
     """From safetensors, or a torch file of tensors and plain values. No object in it is ever run."""
     if path.is_dir() or not path.stat().st_size:
         raise BenchError(
@@ -39,7 +40,20 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
                 "Where you trust the file, save its tensors alone, and give that copy."
             ) from None
         raise BenchError(f"{path} is damaged or is no checkpoint. Copy or download it again.") from error
-    for wrapper in ("teacher", "model", "state_dict", "model_state_dict"):
+    return saved
+
+
+def read_all_tensors(path: Path) -> dict[str, Tensor]:
+    """At any depth, by their dotted names."""
+    saved = _read(path)
+    entries = flat(saved) if isinstance(saved, dict) else ()
+    return {name: value for name, value in entries if isinstance(value, Tensor)}
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Those at its top, or under `model` or `state_dict`. No object in the file is ever run."""
+    saved = _read(path)
+    for wrapper in ("model", "state_dict"):
         if isinstance(saved, dict) and isinstance(inner := saved.get(wrapper), dict):
             saved = inner
     entries = saved.items() if isinstance(saved, dict) else ()

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import bench
 import encoders
 import toys
-from bench.registry import METHODS
+from bench.registry import DATASETS, METHODS
 
 TILES = toys.batch(3, side=40).tiles
 NAME = "timm:test_resnet@w.safetensors"
@@ -45,10 +45,14 @@ def test_a_trainers_prefix_is_found_and_two_networks_are_asked_about():
     tensors = student.state_dict(prefix="module.backbone.") | {"module.head.weight": torch.zeros(1)}
     torch.save({"state_dict": tensors, "epoch": 3}, "last.ckpt")
     assert_gives("timm:test_resnet@last.ckpt", student)
-    torch.save(tensors | teacher.state_dict(prefix="ema."), "last.ckpt")
+    states = {"state": {0: {"exp_avg": torch.zeros(1)}}}
+    torch.save(
+        {"student": tensors, "ema": teacher.state_dict(prefix="net."), "optimizer": states}, "last.ckpt"
+    )
     with pytest.raises(bench.BenchError, match="several networks"):
         toys.build("timm:test_resnet@last.ckpt")
     assert_gives("timm:test_resnet@last.ckpt", teacher, prefix="ema")
+    assert_gives("timm:test_resnet@last.ckpt", student, prefix="student")
 
 
 @pytest.mark.parametrize(
@@ -72,6 +76,7 @@ def test_every_tensor_must_fit(change, named):
     [
         ("timm:test_resnett@w.safetensors", "Did you mean test_resnet"),
         ("timm:test_resnet@x.safetensors", "There is no x.safetensors"),
+        ("./modle", "no folder of"),
         ("w.safetensors", "timm:ARCHITECTURE@w.safetensors"),
     ],
 )
@@ -114,21 +119,80 @@ def test_a_name_comes_before_a_folder():
     ]
 
 
-def test_an_export_is_never_tested_on_tiles_that_it_was_trained_on():
-    lab = toys.dataset("lab", toys.samples(tested=0))
-    bench.export_model("simclr", "model", suite=toys.SUITE, source=lab, precision="fp32")
+LAB = toys.dataset("lab", toys.samples(tested=0), cohort="ours")
+
+
+def exported(method="simclr", version=4, **options):
+    options = {"source": LAB, "precision": "fp32"} | options
+    bench.export_model(method, "model", suite=toys.SUITE, **options)
+    if version < 4:  # which lists no tiles
+        save_file(load_file("model/model.safetensors"), "model/model.safetensors")
+
+
+def scored(method="model", **options):
+    return [cell.evaluation.target.name for cell in toys.graph(method, **options).experiments[0].cells]
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_an_export_is_never_tested_on_its_tiles_or_their_patients(version, monkeypatch):
+    exported(version=version)
+    toys.install(monkeypatch, DATASETS, LAB)
+    same_patients = toys.dataset("same", toys.samples(seed=4, tested=0), cohort="ours")
     other = toys.dataset("other", toys.samples(seed=5))
-    results = toys.run("model", source=other, target=[lab, other])
-    assert [(r.target, r.outside_data) for r in results if not r.floor] == [("other", "lab")]
-    assert "--source lab" in results.skipped["export:model under transfer"]
-    ours, theirs = (toys.run(method, source=lab, target=lab)[0] for method in ("model", "simclr"))
+    assert scored(source=other, target=[LAB, other]) == ["other"]
+    assert scored(source=other, target=same_patients) == []
+    assert scored("simclr", init="model", source=other, target=[LAB, other]) == ["other"]
+    assert scored("timm:resnet18@model/model.safetensors", source=other, target=LAB) == []
+    assert scored(source=LAB, target=LAB) == ["lab"]
+    with pytest.raises(bench.BenchError, match="--source lab"):
+        bench.export_model("model", "classifier", suite=toys.SUITE, target=LAB)
+
+
+def test_patients_of_its_cohort_that_cannot_be_looked_up_count_as_seen():
+    exported()
+    assert scored(target=toys.dataset("same", toys.samples(seed=4), cohort="ours")) == []
+
+
+def test_on_its_own_test_part_an_export_predicts_as_its_method():
+    exported()
+    ours, theirs = (toys.run(method, source=LAB, target=LAB)[0] for method in ("model", "simclr"))
     assert np.array_equal(ours.predictions.predicted, theirs.predictions.predicted)
+    assert ours.outside_data == "lab"
 
 
-def test_a_fine_tuned_export_has_seen_its_targets_labels():
-    lab = toys.dataset("lab", toys.samples(tested=0))
-    bench.export_model("resnet-random", "model", suite=toys.SUITE, target=lab, evaluation="finetune")
-    assert not toys.run("model", target=lab)
+@pytest.mark.parametrize("version", [3, 4])
+def test_an_export_that_learnt_labels_gets_no_cell_with_fewer(version):
+    exported("resnet-supervised", version)
+    options = {"source": LAB, "target": LAB, "protocol": "data-fraction"}
+    assert scored(**options) == []
+    assert scored(**options | {"target": toys.dataset("other", toys.samples(seed=5))})
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_fine_tuned_export_has_seen_its_target(version):
+    exported("resnet-random", version, source=None, target=LAB, evaluation="finetune")
+    assert scored(target=LAB) == scored(source=LAB, target=LAB) == []
+
+
+def test_an_export_never_decides_which_file_is_run():
+    exported("vit-random")
+    Path("mine.py").write_text("open('ran', 'w')")
+    config = json.loads(Path("model/config.json").read_text())
+    config["gcmae_bench"] |= {
+        "method": "export:model",
+        "preprocess": None,
+        "settings": {"adapter": "mine.py"},
+    }
+    Path("model/config.json").write_text(json.dumps(config))
+    with pytest.raises(bench.BenchError, match="to a path"):
+        bench.load_model("model")
+    assert not Path("ran").exists()
+
+
+def test_an_export_that_would_need_another_is_refused():
+    exported("vit-random", settings={"stain": "reinhard"})
+    with pytest.raises(bench.BenchError, match="still need that path"):
+        bench.export_model("model", "second", suite=toys.SUITE)
 
 
 def test_an_export_of_the_first_release_joins_a_run():

@@ -102,17 +102,19 @@ def test_mae_sees_an_outside_vit_as_that_sees_itself():
 
 
 def test_the_trials_start_from_it_too_and_views_follow_its_size():
-    search = {"search.factors": (1, 2), "recipe.view_size": 16, "continued.backbone_rate": 0}
+    search = {"search.factors": (1, 2), "continued.backbone_rate": 0}
     graph = planned("simclr", "resnet", search)
     trial, _ = toys.steps(graph, Trial)
     assert_untouched(graph, trial)
-    assert graph.context.get(trial).config.view_size == 24  # half of 48, as 16 is of the suite's 32
+    assert graph.context.get(trial).config.view_size == 24  # half of 48
+    with pytest.raises(bench.BenchError, match=r"method\.view_size"):
+        planned("simclr", "resnet", {"recipe.view_size": 48})
 
 
 def test_the_heads_learn_first_and_then_each_layer_more_slowly_than_the_one_above():
     graph = planned("lejepa", "dinov2", {"epochs": 0, "method.learning_rate": 256 / 24})
     model = graph.context.get(toys.steps(graph, Pretrain)[0]).load()
-    guard, vit = Guard(model, model.optimiser(), model.setup.init.protection), model.backbone
+    guard, vit = Guard(model, model.optimiser(), model.setup.init.continued), model.backbone
     weights = [model.head.layers[0], vit.norm, *(b.mlp.fc1 for b in vit.blocks[::-1]), vit.patch_embed.proj]
 
     def rates(progress):
@@ -120,7 +122,7 @@ def test_the_heads_learn_first_and_then_each_layer_more_slowly_than_the_one_abov
         found = {weight: group["lr"] for group in guard.optimiser.param_groups for weight in group["params"]}
         return [found[layer.weight] for layer in weights]
 
-    slow = guard.protection.backbone_rate
+    slow = guard.continued.backbone_rate
     assert rates(0.06) == pytest.approx([1, slow, slow * 0.7, slow * 0.49, slow * 0.343])
     assert rates(0.04) == pytest.approx([1, 0, 0, 0, 0])
 
