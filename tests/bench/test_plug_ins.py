@@ -193,7 +193,7 @@ def test_what_is_out_of_reach_is_skipped_under_all_and_fails_by_name(monkeypatch
 
     remote = toys.spy("remote", downloads=staticmethod(downloads))[0]
     toys.install(monkeypatch, METHODS, toys.Linear, remote, alone=True)
-    monkeypatch.setattr(METHODS, "broken", {"dino": "named by the suite"})
+    monkeypatch.setattr(METHODS, "broken", dict.fromkeys(["dino", "dinov2"], "named by the suite"))
     results = toys.run("all")
     assert ([record.method for record in results], results.skipped) == (["linear"], {"remote": "no network"})
     with pytest.raises(bench.RunFailed, match="no network"):

@@ -164,7 +164,7 @@ def test_the_row_keeps_the_name_and_says_that_it_saw_outside_data(vit_folder):
     page = lay_out("", results)
     [name] = [row.cells[1] for row in page.tables[0].rows if row.cells[1].startswith("hf:Lab/ViT")]
     assert "‡" in name
-    assert any(note.startswith("‡") and note.endswith(": outside data.") for note in page.notes)
+    assert any(note.startswith("‡") and note.endswith(": unknown data.") for note in page.notes)
     assert str(vit_folder) not in json.dumps([record.to_json() for record in results])
 
 

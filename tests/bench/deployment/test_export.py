@@ -182,7 +182,7 @@ def edit(folder, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config["gcmae_bench"].update(format=4), "Upgrade"),
+        (lambda config: config["gcmae_bench"].update(format=99), "Upgrade"),
         (lambda config: config.pop("gcmae_bench"), "not from `bench export`"),
         (lambda config: config["model_args"].update(checkpoint_path="x"), "damaged"),
         (lambda config: config["model_args"].update(num_heads=4), "no longer gives"),

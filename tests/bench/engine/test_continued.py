@@ -183,7 +183,7 @@ def test_the_untouched_encoder_is_the_rows_floor_with_a_paired_verdict():
     command = next(record for record in results if record.init).provenance.command
     for part in (f"--init {start}", "--set init.input_size=32", "--set continued.backbone_rate=9"):
         assert part in command
-    # Another protection is another row on the same board.
+    # Other settings of it are another row on the same board.
     both = bench.Results([*results, *toys.run("simclr", init=start, settings=settings)])
     assert len({row["board"] for row in both.pooled()}) == 1
     assert len({row["name"] for row in both.pooled() if row["method"] == "simclr"}) == 2

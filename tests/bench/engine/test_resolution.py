@@ -139,6 +139,7 @@ def test_the_record_holds_the_values_that_were_used(resnet):
     used = record.provenance.config["method"]
     assert used | {"folder": None} == {
         "folder": None,
+        "prefix": None,
         "input_size": 160,
         "mean": [0.5, 0.5, 0.5],
         "std": [0.1, 0.2, 0.3],

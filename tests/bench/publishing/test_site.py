@@ -173,7 +173,7 @@ def cut(path):
 
 DAMAGE = {
     "cut short": (cut, "is not a result record"),
-    "newer": (edited(schema=4), "Upgrade"),
+    "newer": (edited(schema=99), "Upgrade"),
     "no score": (edited(metrics={}), "metrics lacks balanced_accuracy"),
     "raised mean": (
         edited(metrics={"balanced_accuracy": {"mean": 1, "std": 0, "values": [0.7]}}),
@@ -232,8 +232,8 @@ def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(c
     assert not bench.stale_pages()
 
     [bundle] = Path("leaderboard/records").glob("*.gz")
-    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 4}\n'))
-    assert f"{bundle}, line 4, has format version 4" in cli("leaderboard").err
+    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 99}\n'))
+    assert f"{bundle}, line 4, has format version 99" in cli("leaderboard").err
     cut(bundle)
     assert f"{bundle} is damaged" in cli("leaderboard").err
 

@@ -78,7 +78,7 @@ def test_a_name_stays_text_in_file_names(results):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"schema": 4}, "Upgrade"),
+        ({"schema": 99}, "Upgrade"),
         ({"cost": None}, "damaged record"),
         ({"metrics": OTHER}, "different scores"),
     ],

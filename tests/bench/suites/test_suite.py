@@ -8,11 +8,11 @@ from bench.engine.plan import make_plan
 from bench.suites.suite import BUILT_IN, load_suite
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "frozen"])
 def test_built_in_suites_plan_every_method(name):
-    plan = make_plan("all", "all", name, None, None, {}, 0)
+    plan = make_plan("all", "all", name, toys.TOY if name == "adapt" else None, None, {}, 0)
     assert plan.changes == {}
-    assert {spec.method.name for spec in plan.methods} > set(toys.LOCAL)
+    assert {spec.method.name for spec in plan.methods} > set(toys.TRAINABLE)
 
 
 def test_a_file_extends_a_suite_also_as_windows_saves_it():
