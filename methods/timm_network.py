@@ -5,7 +5,6 @@ from math import isqrt
 from typing import Any
 
 import timm
-import torch
 from timm.layers import SwiGLUPacked
 from timm.models import SwinTransformer, swin_transformer
 from torch import Tensor, nn
@@ -80,8 +79,7 @@ def at_its_trained_size(architecture: str, tensors: Mapping[str, Tensor]) -> Any
 
 def prefix_of(architecture: str, tensors: Mapping[str, Tensor], start: str | None, setting: str) -> str:
     """What a trainer has put before the names of the network's tensors, such as `backbone.`."""
-    with torch.device("meta"):
-        names = list(timm.create_model(architecture, num_classes=0).state_dict())
+    names = list(timm.create_model(architecture, num_classes=0).state_dict())
     candidates = {name.removesuffix(names[0]) for name in tensors if f".{name}".endswith(f".{names[0]}")}
     if start is not None:
         exact = f"{start.removesuffix('.')}." if start else ""

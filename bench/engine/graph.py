@@ -12,7 +12,7 @@ import torch
 from bench.backbones import Misfit
 from bench.cache import NotCached
 from bench.engine.handles import Source, Target
-from bench.engine.method_spec import MethodSpec
+from bench.engine.method_spec import MethodSpec, specify
 from bench.engine.plan import Plan
 from bench.engine.step import Context, Node, Step, reported, walk
 from bench.engine.study import Study
@@ -117,7 +117,8 @@ class Graph:
             if spec.optional:
                 self.misfits[spec.name] = reason
                 return False
-            fitting = point.fitting((kind for kind in METHODS.installed.values() if kind.stages), setup)
+            trainable = (kind for kind in METHODS.installed.values() if kind.stages)
+            fitting = point.fitting((kind, specify(kind, self.plan.suite, {}).config) for kind in trainable)
             raise BenchError(f"{reason} These methods can: {', '.join(fitting)}.") from None
         return True
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from math import gcd
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from bench.backbones import Misfit, backbones_of
+from bench.backbones import Misfit, backbones_of, resnet, vit
 from bench.engine.step import Context, Node
 from bench.errors import BenchError
 from bench.interfaces.method import Method, Setup
 from bench.interfaces.network import Init
-from bench.interfaces.settings import Continued, Readout, Settings, VitSize
+from bench.interfaces.settings import Continued, Readout, ResNetSize, Settings, TransformerSize, VitSize
 from bench.readout import read_out
 from bench.steps.origin import Origin
 from bench.training.continued import built
@@ -24,6 +24,16 @@ from bench.weights.plain_timm import alike, in_timm, pattern, standardising
 
 if TYPE_CHECKING:
     from bench.steps.pretrain import Initialise
+
+SMALL = Setup(
+    tile_size=32,
+    vit=VitSize(patch=8, width=16, depth=1, heads=1),
+    decoder=TransformerSize(width=16, depth=1, heads=1),
+    resnet=ResNetSize(block="basic", depths=(1, 1, 1, 1), width=8),
+    tiles=16,
+    classes=2,
+    batch_size=8,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,24 +54,28 @@ class StartingPoint:
     def build(self, method: type[Method], config: Settings, setup: Setup) -> Method:
         """Every backbone of the method gets the weights, its teacher's too."""
         model = built(method, config, setup.model_copy(update=self.replaces))
-        for backbone in self._backbones(model):
+        if not _has_only(model, self.state):
+            raise Misfit("it trains a network of its own")
+        for backbone in backbones_of(model):
             backbone.load_state_dict(self.state)
         if not alike(read_out(model.encoder(), model.setup)(pattern(self.size)), self.features):
             raise Misfit("its encoder is more than the backbone behind the method's own Preprocess")
         return model.train()
 
-    def fitting(self, methods: Iterable[type[Method]], setup: Setup) -> Iterator[str]:
-        for method in methods:
-            with suppress(Exception), torch.device("meta"):  # a plug-in may need real tensors
-                self._backbones(method(method.Config(), setup.model_copy(update=self.replaces)))
-                yield method.name
+    def fitting(self, specs: Iterable[tuple[type[Method], Settings]]) -> Iterator[str]:
+        """The methods that train its kind of backbone. A small one tells, however large the encoder is."""
+        state = (vit if self.replaces["init"].kind == "ViT" else resnet)(SMALL).state_dict()
+        for method, config in specs:
+            with suppress(Exception):  # a plug-in that cannot be built so is not named
+                if _has_only(method(config, SMALL), state):
+                    yield method.name
 
-    def _backbones(self, model: Method) -> list[nn.Module]:
-        backbones, wanted = backbones_of(model), {name: value.shape for name, value in self.state.items()}
-        shapes = [{name: value.shape for name, value in one.state_dict().items()} for one in backbones]
-        if not backbones or any(found != wanted for found in shapes):
-            raise Misfit("it trains a network of its own")
-        return backbones
+
+def _has_only(model: Method, state: Mapping[str, Tensor]) -> bool:
+    """Whether it has backbones, and these tensors would fill each."""
+    wanted = {name: value.shape for name, value in state.items()}
+    found = [{name: value.shape for name, value in one.state_dict().items()} for one in backbones_of(model)]
+    return bool(found) and all(shapes == wanted for shapes in found)
 
 
 @dataclass(frozen=True)
@@ -86,9 +100,9 @@ class Start(Node[StartingPoint]):
         network, suite_vit = found.network, self.model.sizes.vit
         if kind == "ViT":
             patch, heads = network.patch_embed.patch_size[0], network.blocks[0].attn.num_heads
-            vit = VitSize(patch=patch, width=network.embed_dim, depth=len(network.blocks), heads=heads)
+            size = VitSize(patch=patch, width=network.embed_dim, depth=len(network.blocks), heads=heads)
         else:  # unused, but a Setup's patches must divide its tiles
-            vit = suite_vit.model_copy(
+            size = suite_vit.model_copy(
                 update={"patch": gcd(suite_vit.patch, preprocess.size // 2, preprocess.size)}
             )
         init = Init.model_validate(
@@ -100,7 +114,7 @@ class Start(Node[StartingPoint]):
             "mean": preprocess.mean,
             "std": preprocess.std,
         }
-        replaces |= {"vit": vit, "readout": found.readout or Readout()}
+        replaces |= {"vit": size, "readout": found.readout or Readout()}
         return StartingPoint(
             Origin.of(model, self.model.sizes.tile_size),
             replaces,

@@ -88,11 +88,16 @@ def in_timm(encoder: Encoder, head: nn.Linear | None, tiles: Tensor) -> InTimm |
 def _guesses(network: Any, size: int) -> Iterator[TimmRecipe]:
     from timm.models import VisionTransformer
 
-    if name := getattr(network, "pretrained_cfg", {}).get("architecture"):
+    name = getattr(network, "pretrained_cfg", {}).get("architecture")
+    if isinstance(network, VisionTransformer):  # first, since its name may stand for a far larger network
+        with suppress(AttributeError):  # a hybrid, or blocks of another kind
+            recipe = _vit_recipe(network, size)
+            if name:
+                yield recipe.model_copy(update={"architecture": name})
+            yield recipe
+    if name:
         yield TimmRecipe(architecture=name)
         yield TimmRecipe(architecture=name, model_args=ModelArguments(img_size=size))
-    if isinstance(network, VisionTransformer):
-        yield _vit_recipe(network, size)
     if all(isinstance(getattr(network, stage, None), nn.Sequential) for stage in STAGES):
         with suppress(AttributeError):  # the name of a ResNet's stages, and other blocks
             yield _resnet_recipe(network)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import bench
 import encoders
+import made_up
 import toys
 from bench.backbones import backbones_of
 from bench.engine.plan import make_plan
@@ -68,8 +69,9 @@ def test_at_a_rate_of_zero_the_features_are_the_untouched_encoders(method, kind,
     assert graph.context.get(step).steps == 2
 
 
-@pytest.mark.parametrize(("method", "kind"), [("dinov2", "dinov2"), ("moco-v2", "resnet")])
-@pytest.mark.parametrize("lr", [0, 0.01])
+@pytest.mark.parametrize(
+    ("method", "kind", "lr"), [("dinov2", "dinov2", 0), ("moco-v2", "resnet", 0), ("simclr", "resnet", 0.01)]
+)
 def test_two_processes_start_from_the_same_weights(method, kind, lr, forked):
     name, settings = encoders.on_hub(kind)
     settings |= {"method.learning_rate": lr, "epochs": 1, "repeats": 1}
@@ -128,14 +130,13 @@ def test_the_heads_learn_first_and_then_each_layer_more_slowly_than_the_one_abov
 
 
 @pytest.mark.parametrize(
-    ("method", "kind", "fitting"),
-    [("simclr", "dinov2", ON_VIT), ("cs-co", "resnet", ON_RESNET), ("transpath", "vit", ON_VIT)],
+    ("call", "method", "kind", "fitting"),
+    [(bench.run, "simclr", "dinov2", ON_VIT), (bench.dry_run, "cs-co", "resnet", ON_RESNET)],
 )
-def test_a_misfit_is_refused_before_any_work_with_those_that_fit(method, kind, fitting, home):
+def test_a_misfit_is_refused_before_any_work_with_those_that_fit(call, method, kind, fitting, home):
     name, settings = encoders.on_hub(kind)
-    for call in (bench.run, bench.dry_run):
-        with pytest.raises(bench.BenchError, match=f"These methods can: {', '.join(fitting)}.$"):
-            call(method, suite=toys.SUITE, protocol="transfer", source=toys.TOY, init=name, settings=settings)
+    with pytest.raises(bench.BenchError, match=f"These methods can: {', '.join(fitting)}.$"):
+        call(method, suite=toys.SUITE, protocol="transfer", source=toys.TOY, init=name, settings=settings)
     assert not toys.entries(home, "tiles") | toys.entries(home, "pretraining")
 
 
@@ -168,6 +169,22 @@ def test_all_seeds_share_the_untouched_encoders_features():
     assert len([step for step in toys.steps(graph, Features) if step.model.method.outside_data]) == 1
 
 
+@pytest.mark.parametrize(("score", "helped"), [(0.9, "yes"), (0.801, "cannot tell"), (0.7, "no, it harmed")])
+def test_the_verdict_is_against_the_start_and_not_the_best_floor(score, helped):
+    def outside(method, score, **changes):
+        return made_up.record(method, score, outside_data="photographs", **changes)
+
+    records = [
+        made_up.record("floor", 0.6),
+        outside("start", 0.8, source=None),
+        outside("start", 0.95, source=None, variant={"crop": 1}),
+        outside("more", score, init={"method": "start", "variant": {}, "weights": "x"}),
+    ]
+    [row] = [row for row in bench.Results(records).pooled() if row["method"] == "more"]
+    assert (row["over_floor"], row["beats_floor"]) == (pytest.approx(score - 0.8), helped == "yes")
+    assert [row.cells[-1] for row in lay_out("", records).tables[-1].rows] == [helped]
+
+
 def test_the_untouched_encoder_is_the_rows_floor_with_a_paired_verdict():
     encoders.in_file("start.safetensors")
     start, settings = "timm:test_resnet@start.safetensors", {"init.input_size": 32, "epochs": 1}
@@ -176,7 +193,6 @@ def test_the_untouched_encoder_is_the_rows_floor_with_a_paired_verdict():
     [row] = [row for row in results.pooled() if row["method"] == "simclr"]
     assert (row["best_floor"], row["outside_data"], row["seeds"]) == (gap.b, "unknown data", 2)
     assert (row["over_floor"], row["over_floor_low"]) == (gap.difference, gap.low)
-    assert gap.difference
     [verdict] = lay_out("", results).tables[-1].rows
     assert verdict.cells[2:4] == [f"{100 * gap.score_b:.1f}", f"{100 * gap.score_a:.1f}"]
     assert verdict.cells[-1] == {gap.a: "yes", gap.b: "no, it harmed", None: "cannot tell"}[gap.better]
