@@ -123,7 +123,6 @@ def make_plan(
             changes |= {f"{evaluator.name}.{key}": value for key, value in differences(usual, config).items()}
         configured[evaluator.name] = evaluator(config)
 
-    typed = {(part if isinstance(part, str) else part.name).lower() for part in _parts(method)}
     shared, start = _scoped(settings, "method"), None
     if encoder:
         if not encoder.stages:
@@ -133,17 +132,12 @@ def make_plan(
         start = replace(specify(encoder, final, of_init), implied=True)
     specs, swept = [], _sweeps(sweep or {}, methods)
     for chosen in methods:
-        optional = "all" in typed and chosen.name in METHODS.names and chosen.name not in typed
         for spec in _swept(chosen, final, shared | named[chosen], swept[chosen], start):
-            specs.append(replace(spec, optional=optional))
+            specs.append(replace(spec, optional=_came_with_all(chosen, method)))
     if not final.pretraining:
         specs = _finished(specs, name)
-    if start and "recipe.view_size" in changes:
-        raise BenchError(
-            "With --init, the suite's views follow the encoder's size. Use --set method.view_size."
-        )
     if start:
-        _require_continued(start, specs)
+        _require_continued(start, specs, changes)
         specs.append(start)
     from_checkpoint = any(getattr(spec.config, "checkpoint", None) for spec in specs)
     if from_checkpoint and "vit.width" in changes and "vit.heads" not in settings:
@@ -170,11 +164,9 @@ def make_plan(
         sources = ()
     elif not sources:
         raise BenchError("No source is given. Name one with --source.")
-    targets = (
-        datasets((final.targets or named_sources) if target is None else target, "target")
-        if has_targets
-        else ()
-    )
+    targets: tuple[type[Dataset], ...] = ()
+    if has_targets:
+        targets = datasets((final.targets or named_sources) if target is None else target, "target")
     skipped = never_added(targets, sources)
     if target is not None or len(skipped) == len(targets):
         skipped = {}  # the run then stops, and names what is missing
@@ -222,7 +214,7 @@ def _split_off_init(
     return {key: value for key, value in settings.items() if not key.startswith("init.")}, own
 
 
-def _require_continued(start: MethodSpec, specs: Sequence[MethodSpec]) -> None:
+def _require_continued(start: MethodSpec, specs: Sequence[MethodSpec], changes: Mapping[str, Any]) -> None:
     if start.trains:
         hint = "Export it, and give that folder"
         if "checkpoint" in keys_of(start.method.Config):
@@ -230,6 +222,13 @@ def _require_continued(start: MethodSpec, specs: Sequence[MethodSpec]) -> None:
         raise BenchError(f"--init needs a finished encoder, and {start.name} has yet to be trained. {hint}.")
     if not any(spec.trains for spec in specs):
         raise BenchError("--init needs a method that trains. Name one with --method.")
+    if "recipe.view_size" in changes:
+        raise BenchError("With --init, views follow the encoder's size. Use --set method.view_size.")
+
+
+def _came_with_all(method: type[Method], wanted: Wanted[Method]) -> bool:
+    typed = {(part if isinstance(part, str) else part.name).lower() for part in _parts(wanted)}
+    return "all" in typed and method.name in METHODS.names and method.name not in typed
 
 
 def _finished(specs: Sequence[MethodSpec], suite: str) -> list[MethodSpec]:
