@@ -74,7 +74,8 @@ def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figur
     height = 1.3 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
     title = f"{title}. {_about_bars(cells.values())} Rows that share a letter tie."
     longest = max(len(row.name) for ranking in cells.values() for row in ranking.rows)
-    figure, places = _grid(title, board, len(cells), 6.2 + 0.07 * max(0, longest - 45), height)
+    width = 6.2 if longest <= 45 else 5 + 0.07 * longest  # inches
+    figure, places = _grid(title, board, len(cells), width, height)
     for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
         names, label = [], f"{_score_label(ranking.results[0].first)}\ndotted: best floor"
         for line, row in enumerate(ranking.rows):

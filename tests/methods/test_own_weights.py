@@ -40,6 +40,11 @@ def test_a_vit_keeps_the_size_that_it_was_trained_at():
     assert_gives("timm:test_vit@v.safetensors", network, size=48)
 
 
+def test_a_hybrid_keeps_its_usual_size():
+    network = encoders.in_file("h.safetensors", "vit_tiny_r_s16_p8_224")
+    assert_gives("timm:vit_tiny_r_s16_p8_224@h.safetensors", network, size=224)
+
+
 def test_a_trainers_prefix_is_found_and_two_networks_are_asked_about():
     student, teacher = encoders.in_file("w.safetensors"), encoders.in_file("w.safetensors")
     tensors = student.state_dict(prefix="module.backbone.") | {"module.head.weight": torch.zeros(1)}
