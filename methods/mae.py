@@ -84,10 +84,8 @@ class MAE(Method):
     def encode(self, patches: Tensor, visible: Tensor) -> Tensor:
         """(B, 1 + V, D): the class token, then the visible patches. An outside ViT may add registers."""
         vit: Any = self.vit
-        pos_embed, first_patch = (
-            vit.pos_embed.expand(len(patches), -1, -1),
-            vit.pos_embed.shape[1] - self.patches,
-        )
+        pos_embed = vit.pos_embed.expand(len(patches), -1, -1)
+        first_patch = pos_embed.shape[1] - self.patches
         kernel = vit.patch_embed.proj  # as a product, so that hidden patches cost nothing
         embedded = F.linear(pick(patches, visible), kernel.weight.movedim(1, -1).flatten(1), kernel.bias)
         first = vit.cls_token if vit.reg_token is None else torch.cat([vit.cls_token, vit.reg_token], dim=1)

@@ -27,8 +27,8 @@ TRAINING_DATA = {
     "in12k": "ImageNet-12k",
     "in21k": "ImageNet-21k",
     "in22k": "ImageNet-21k",
+    "lvd142m": "LVD-142M",
 }
-TRAINING_DATA |= {"lvd142m": "LVD-142M"}
 """By the words of timm's tags."""
 
 

@@ -32,7 +32,7 @@ from bench.training.continued import built
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
 from bench.weights.exposure import as_metadata
-from bench.weights.plain_timm import in_timm, pattern, standardising, timm_config
+from bench.weights.plain_timm import alike, in_timm, pattern, timm_config
 
 FORMAT = 4
 """Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout, and
@@ -132,7 +132,7 @@ def load_model(
         raise BenchError(
             f"{path} is damaged, or not from `bench export` ({cause}). Export it again."
         ) from error
-    same = agree(pattern_features(model), torch.tensor(model.about.pattern_features))
+    same = alike(pattern_features(model), torch.tensor(model.about.pattern_features), TOLERATED_DRIFT)
     if not same or head_digest(model.head) != model.about.head_digest:
         raise BenchError(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
@@ -149,10 +149,6 @@ def pattern_features(model: Model) -> Tensor:
 
 def head_digest(head: nn.Linear | None) -> str:
     return digest([tensor.tolist() for tensor in head.parameters()]) if head else ""
-
-
-def agree(found: Tensor, wanted: Tensor) -> bool:
-    return found.shape == wanted.shape and bool((found - wanted).norm() <= TOLERATED_DRIFT * wanted.norm())
 
 
 def assemble(
@@ -212,10 +208,8 @@ def write_bundle(
     config: dict[str, Any] = {}
     exact: dict[str, Tensor] = {}
     if found := in_timm(encoder, head, tiles):
-        preprocess = standardising(encoder)
-        assert preprocess
-        config, state = timm_config(found.recipe, found.network, preprocess, about.classes), found.state
-        about = about.model_copy(update={"preprocess": preprocess, "readout": found.readout})
+        config, state = timm_config(found.recipe, found.network, found.preprocess, about.classes), found.state
+        about = about.model_copy(update={"preprocess": found.preprocess, "readout": found.readout})
     elif method.member_path:
         raise BenchError(
             f"{about.method} is not plain timm, so a new export would still need that path. "
@@ -226,7 +220,8 @@ def write_bundle(
         exact = encoder.preprocess.state_dict(prefix="preprocess.")
     config[KEY] = about.model_dump(mode="json")
 
-    if not agree(pattern_features(assemble(config, state, method, paths)), encoder(tiles).flatten()):
+    rebuilt = pattern_features(assemble(config, state, method, paths))
+    if not alike(rebuilt, encoder(tiles).flatten(), TOLERATED_DRIFT):
         raise BenchError(
             f"{about.method} does not build the same encoder again from its state_dict. Mend that."
         )

@@ -21,6 +21,7 @@ TOLERANCE = 1e-3
 class InTimm(NamedTuple):
     recipe: TimmRecipe
     network: Any
+    preprocess: Standardising
     readout: Readout | None
     """Set if the features join more than the network's own output."""
     state: dict[str, Tensor]
@@ -37,8 +38,8 @@ def pattern(side: int) -> Tensor:
     return (255 * (-density.sum(dim=1)).exp()).to(torch.uint8)
 
 
-def alike(found: Tensor, wanted: Tensor) -> bool:
-    return found.shape == wanted.shape and bool((found - wanted).norm() <= TOLERANCE * wanted.norm())
+def alike(found: Tensor, wanted: Tensor, tolerance: float = TOLERANCE) -> bool:
+    return found.shape == wanted.shape and bool((found - wanted).norm() <= tolerance * wanted.norm())
 
 
 def standardising(encoder: Encoder) -> Standardising | None:
@@ -81,7 +82,7 @@ def in_timm(encoder: Encoder, head: nn.Linear | None, tiles: Tensor) -> InTimm |
         except (RuntimeError, TypeError, AssertionError, AttributeError):
             continue
         if alike(outputs, wanted):
-            return InTimm(recipe, network, readout, state)
+            return InTimm(recipe, network, preprocess, readout, state)
     return None
 
 
