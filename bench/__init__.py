@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from bench.checking.check import check as check
     from bench.contract import check_method as check_method
     from bench.deployment.applying import Embedding as Embedding
-    from bench.deployment.applying import embed as embed
-    from bench.deployment.applying import predict as predict
     from bench.deployment.bundle import Model as Model
     from bench.deployment.bundle import load_model as load_model
+    from bench.deployment.embedding import embed as embed
+    from bench.deployment.embedding import embed_slides as embed_slides
     from bench.deployment.exporting import export_model as export_model
+    from bench.deployment.predicting import predict as predict
+    from bench.deployment.predicting import summarise_slides as summarise_slides
     from bench.downloads.fetch import fetch_dataset as fetch_dataset
     from bench.engine.run import RunFailed as RunFailed
     from bench.engine.run import dry_run as dry_run
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from bench.interfaces.dataset import Download as Download
     from bench.interfaces.dataset import Sample as Sample
     from bench.interfaces.encoder import Encoder as Encoder
+    from bench.interfaces.evaluator import BagTask as BagTask
     from bench.interfaces.evaluator import Classified as Classified
     from bench.interfaces.evaluator import EncoderTask as EncoderTask
     from bench.interfaces.evaluator import Evaluator as Evaluator
@@ -62,6 +65,7 @@ if TYPE_CHECKING:
     from bench.results.files import Results as Results
     from bench.results.files import read_results as read_results
     from bench.results.record import Record as Record
+    from bench.review.errors import write_errors as write_errors
     from bench.scaffold import new_method as new_method
     from bench.slides.job import SlideResult as SlideResult
     from bench.slides.job import Tiling as Tiling

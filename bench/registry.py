@@ -281,5 +281,5 @@ METHODS = MethodRegistry("method")
 DATASETS = DatasetRegistry("dataset")
 PROTOCOLS: "Registry[Protocol]" = Registry("protocol")
 EVALUATORS: "Registry[Evaluator]" = Registry(
-    "evaluator", [f"bench.evaluation.{name}" for name in ("linear", "knn", "finetune")]
+    "evaluator", [f"bench.evaluation.{name}" for name in ("linear", "knn", "finetune", "few_shot", "mil")]
 )

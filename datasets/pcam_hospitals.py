@@ -9,8 +9,9 @@ from pathlib import Path, PurePosixPath
 from bench import Archive, BenchError, Dataset, Sample, register
 from bench.errors import some
 from bench.tiles.custom.listing import Listing
-from bench.tiles.custom.tables import LABELS, filled, kind_of, read_listing
+from bench.tiles.custom.tables import LABELS, SLIDE_LABEL, filled, kind_of, read_listing, values
 from bench.tiles.folders import entries, files_in, innermost
+from bench.tiles.hospitals import HOSPITAL, hospital_column
 from bench.tiles.ids import usual_spellings, value_key
 from bench.tiles.tables import read_table
 
@@ -19,7 +20,9 @@ from .pcam import CLASSES, FILES, PREFIX, PatchCamelyon, array, original, slide_
 from .zenodo import NOT_THE_ARCHIVE, zenodo
 
 TABLE = "tiles.csv"
-HOSPITAL_HEADINGS = ("hospital", "centre", "center")
+DIAGNOSES = dict.fromkeys(["negative", "normal"], "normal") | dict.fromkeys(
+    ["micro", "macro", "tumor"], "tumor"
+)
 ORIGINAL_TILES = 32_768
 TRANSCRIBED = "bd7b46c94a0ad8b17626790157a7c47ead0a5a345f5c92a86e06ee4c4ff6af96"
 """A hash of the ids in the one table that is known to have been transcribed."""
@@ -88,11 +91,14 @@ def _from_original(folder: Path, root: Path) -> Iterator[Sample]:
         rows = read_table(references[0], "center", lambda name: name if name == "image" else None)
     except BenchError as error:
         raise BenchError(f"{error}\nCamelyon16's older reference.csv names no hospital. {cure}") from error
-    hospitals = {slide_id(row.cells.get("image", "")): row.cells["center"] for row in rows}
+    by_slide = {slide_id(row.cells.get("image", "")): row.cells for row in rows}
+    hospitals = {slide: cells["center"] for slide, cells in by_slide.items()}
     if unknown := sorted({str(one.group) for one in samples if not hospitals.get(str(one.group))}):
         raise BenchError(f"{references[0]} gives no center for {some(unknown)}. {cure}")
     for sample in samples:
-        yield replace(sample, split=None, columns={"hospital": hospitals[str(sample.group)]})
+        cells = by_slide[str(sample.group)]
+        columns = _columns(cells["center"], cells.get("type", ""), str(references[0]))
+        yield replace(sample, split=None, columns=columns)
 
 
 def _from_table(table: Path) -> Iterator[Sample]:
@@ -101,7 +107,8 @@ def _from_table(table: Path) -> Iterator[Sample]:
     slides = _column(
         listing, "slide", ["slide", *(name for name in listing.columns if kind_of(name) == "slide")]
     )
-    hospitals = _column(listing, "hospital", HOSPITAL_HEADINGS)
+    hospitals = _column(listing, HOSPITAL, [hospital_column(listing.columns) or HOSPITAL])
+    diagnoses = values(listing, SLIDE_LABEL) if SLIDE_LABEL in listing.columns else [""] * len(labels)
     spelling, hospital_of = usual_spellings(hospitals, value_key), dict[str, str]()
     for row, origin in enumerate(listing.origins):
         label, slide, hospital = labels[row].lower(), slide_id(slides[row]), spelling[hospitals[row]]
@@ -115,7 +122,16 @@ def _from_table(table: Path) -> Iterator[Sample]:
             )
         if hospital_of.setdefault(slide, hospital) != hospital:
             raise BenchError(f"{place}: {slide} has a second hospital. Give each slide one.")
-        yield Sample(origin, listing.folder / origin, label, slide, columns={"hospital": hospital})
+        columns = _columns(hospital, diagnoses[row], place)
+        yield Sample(origin, listing.folder / origin, label, slide, columns=columns)
+
+
+def _columns(hospital: str, diagnosis: str, place: str) -> dict[str, str]:
+    if not diagnosis:
+        return {HOSPITAL: hospital}
+    if diagnosis.lower() not in DIAGNOSES:
+        raise BenchError(f"{place}: '{diagnosis}' is no diagnosis of Camelyon16. Write normal or tumor.")
+    return {HOSPITAL: hospital, SLIDE_LABEL: DIAGNOSES[diagnosis.lower()]}
 
 
 def _column(listing: Listing, name: str, headings: Sequence[str]) -> list[str]:

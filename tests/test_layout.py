@@ -20,6 +20,7 @@ LAYERS = (
     "maintenance",
     "checking",
     "publishing",
+    "review",
     "deployment",
     "engine",
     "steps",
@@ -111,7 +112,7 @@ def test_imports_have_no_cycle():
     ("folder", "registries"), [("bench", [METHODS, DATASETS, PROTOCOLS]), ("protocols", [METHODS, DATASETS])]
 )
 def test_code_names_no_plug_in(folder, registries):
-    words = {"fp16", "stain", "epochs"}  # also a precision and keys of the suites
+    words = {"fp16", "stain", "epochs", "hospital"}  # also a precision, keys of the suites and a column
     names = "|".join(re.escape(name) for registry in registries for name in registry.installed.keys() - words)
     for file, tree in trees(folder):
         prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}

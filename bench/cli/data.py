@@ -70,6 +70,10 @@ def add(
         str | None,
         Option(metavar="COLUMN|none", help="The column of train, val and test. none makes random splits."),
     ] = None,
+    hospital: Annotated[
+        str | None,
+        Option(metavar="COLUMN|none", help="The column of hospitals, if its heading does not tell."),
+    ] = None,
     template: Annotated[
         str | None,
         Option(
@@ -79,7 +83,8 @@ def add(
         ),
     ] = None,
     patients: Annotated[
-        Path | None, Option(metavar="FILE", help="A table with the columns slide and patient.")
+        Path | None,
+        Option(metavar="FILE", help="A table of slides, with their patient, diagnosis or hospital."),
     ] = None,
     disease: Annotated[str | None, Option(help="Lets tables mark cross-disease cells.")] = None,
     cohort: Annotated[
@@ -94,6 +99,7 @@ def add(
         label=label,
         group=group,
         split=split,
+        hospital=hospital,
         template=template,
         patients=patients,
         disease=disease,
@@ -118,7 +124,7 @@ def info(
     json: Json = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Show a dataset's tiles by class and split, its groups, columns, duplicates, licence and citation."""
+    """Show a dataset's tiles by class, split and hospital, its groups, duplicates and licence."""
     summary = bench.describe_dataset(name)
     if sheet:
         print(f"Wrote {bench.write_contact_sheet(name, sheet, overwrite=overwrite)}.", file=sys.stderr)
@@ -178,6 +184,7 @@ def _print(summary: "DatasetSummary") -> None:
         )
     table.add_row("All", *(f"{count:,}" for count in summary.splits.values()), style="bold")
     console.print(table)
+    _print_hospitals(summary)
     _print_sizes(summary.sizes)
     if summary.columns:
         listed = some((f"{name} ({count:,})" for name, count in summary.columns.items()), 20)
@@ -203,8 +210,25 @@ def _print(summary: "DatasetSummary") -> None:
             f"Add tiles of another {about.group_kind}, or leave the class out.",
             soft_wrap=True,
         )
+    if summary.score_by_hospital_alone:
+        console.print(
+            "\nWarning: class and hospital go together. Knowing only a tile's hospital gives a balanced "
+            f"accuracy of {summary.score_by_hospital_alone:.0%}, so an encoder can score well by reading the "
+            "stain. `bench run --protocol hospital` shows whether it does.",
+            soft_wrap=True,
+        )
     if summary.question:
         console.print(f"\n{summary.question}", soft_wrap=True)
+
+
+def _print_hospitals(summary: "DatasetSummary") -> None:
+    if not (summary.classes and summary.classes_by_hospital):
+        return
+    table = Table("Hospital", *map(numbers, summary.classes), box=None, pad_edge=False)
+    for hospital, counts in summary.classes_by_hospital.items():
+        table.add_row(hospital, *(f"{count:,}" for count in counts.values()))
+    stdout().print()
+    stdout().print(table)
 
 
 def _print_sizes(sizes: dict[str, dict[str, int]]) -> None:

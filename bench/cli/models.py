@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,11 +21,15 @@ from bench.cli.options import (
     Seed,
     parse_assignments,
 )
+from bench.cli.output import numbers, print_rows
 
 SlideOption = partial(Option, rich_help_panel="Scale and tissue")
 MethodOption = partial(Option, rich_help_panel="For a network that is not plain timm")
 Exported = Annotated[Path, Argument(metavar="MODEL", help="The folder that `bench export` wrote.")]
-Tiles = Annotated[Path, Argument(metavar="PATH", help="A folder of tiles, one image, or a slide.")]
+Tiles = Annotated[
+    Path,
+    Argument(metavar="PATH", help="A folder or table of tiles, an image, a slide, or a folder of slides."),
+]
 Size = Annotated[int | None, SlideOption(help="A tile's side in pixels. Default: the model's.")]
 Mpp = Annotated[float | None, SlideOption(help="The um/px to resample to. Default: the model's.")]
 SlideMpp = Annotated[
@@ -35,6 +40,11 @@ MinTissue = Annotated[
 ]
 MethodFile = Annotated[str | None, MethodOption(metavar="FILE", help="Your own method's file.")]
 MethodPaths = Annotated[Names, MethodOption("--set", metavar="method.KEY=PATH", help="A path that it needs.")]
+
+
+class Format(StrEnum):
+    npz = "npz"
+    h5 = "h5"
 
 
 def export(
@@ -48,7 +58,8 @@ def export(
         Names, Option(metavar="NAMES", help="The run's other targets, if they were not the suite's.")
     ] = None,
     evaluation: Annotated[
-        str | None, Option("--eval", metavar="NAME", help="The classifier: probe (the default) or finetune.")
+        str | None,
+        Option("--eval", metavar="NAME", help="The classifier: probe (the default), finetune or mil."),
     ] = None,
     dtype: Annotated[str, Option(help="Of the file: fp32 or fp16.")] = "fp32",
     settings: Changes = None,
@@ -81,7 +92,12 @@ def export(
 def embed(
     model: Exported,
     path: Tiles,
-    out: Annotated[Path, Option(metavar="FILE.npz", help="Gets the features and each tile's name or place.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.npz|DIR", help="Gets the features and each tile's name or place.")
+    ],
+    format: Annotated[
+        Format, Option(case_sensitive=False, help="h5 writes DIR/SLIDE.h5, for TRIDENT and CLAM.")
+    ] = Format.npz,
     device: Device = "auto",
     size: Size = None,
     mpp: Mpp = None,
@@ -91,18 +107,21 @@ def embed(
     settings: MethodPaths = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the features of a folder of tiles or of a slide."""
+    """Write the features of tiles or slides."""
     scale: dict[str, Any] = {"size": size, "mpp": mpp, "slide_mpp": slide_mpp, "min_tissue": min_tissue}
-    found = bench.embed(
-        _open(model, method, settings), path, out, device=device, overwrite=overwrite, **scale
-    )
+    opened = _open(model, method, settings)
+    if format is Format.h5:
+        files = bench.embed_slides(opened, path, out, device=device, overwrite=overwrite, **scale)
+        print(f"{out} has the features of {len(files):,} slide{'s' if len(files) > 1 else ''}.")
+        return
+    found = bench.embed(opened, path, out, device=device, overwrite=overwrite, **scale)
     print(f"Wrote {found.features.shape[1]:,} features for each of {len(found.tiles):,} tiles to {out}.")
 
 
 def predict(
     model: Exported,
     path: Tiles,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="A slide's heat map goes beside it, as FILE.png.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Slides' maps, GeoJSON and summary go beside it.")],
     device: Device = "auto",
     size: Size = None,
     mpp: Mpp = None,
@@ -112,13 +131,24 @@ def predict(
     settings: MethodPaths = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write class probabilities for a folder of tiles or a slide. For research, not for diagnosis."""
+    """Write class probabilities for tiles or slides. For research, not for diagnosis."""
     scale: dict[str, Any] = {"size": size, "mpp": mpp, "slide_mpp": slide_mpp, "min_tissue": min_tissue}
     table = bench.predict(
         _open(model, method, settings), path, out, device=device, overwrite=overwrite, **scale
     )
-    counts = ", ".join(f"{count:,} {name}" for name, count in table["predicted"].value_counts().items())
-    print(f"Wrote {len(table):,} predictions to {out}: {counts}.")
+    if "predicted" in table:
+        counts = ", ".join(f"{count:,} {name}" for name, count in table["predicted"].value_counts().items())
+        print(f"Wrote {len(table):,} predictions to {out}: {counts}.")
+    else:
+        print(f"Wrote the attention of {len(table):,} tiles to {out}.")
+    if "trained_on" in table and (known := table["trained_on"].sum()):
+        print(f"The model was trained on {known:,} of these tiles, so they are no test of it.")
+    if "slide" in table:
+        summary = bench.summarise_slides(table)
+        shown = summary.drop(columns=[name for name in summary if str(name).startswith("mean_p_")])
+        cells = shown.map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else str(cell))
+        print()
+        print_rows([shown.columns[0], *map(numbers, shown.columns[1:])], cells.to_numpy().tolist())
 
 
 def _open(model: Path, method: str | None, settings: list[str] | None) -> "bench.Model":

@@ -1,4 +1,4 @@
-"""`bench show`, `bench compare` and `bench leaderboard`."""
+"""`bench show`, `bench compare`, `bench errors` and `bench leaderboard`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import bench
 from bench.cli.options import RESULTS, Overwrite
-from bench.cli.output import Json, print_json, stdout
+from bench.cli.output import Json, numbers, print_json, print_rows, stdout
 
 leaderboard = typer.Typer()
 OUT = Path("leaderboard")
+Choice = Annotated[str | None, Option(metavar="NAME", help="Chooses among several records.")]
 
 
 def show(
@@ -49,6 +50,49 @@ def compare(
         print_json([comparison.model_dump() for comparison in found])
     else:
         print_comparisons(stdout(), found)
+
+
+def errors(
+    method: Annotated[str, Argument(help="A method, a row as the tables name it, or a record's file.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Gets three tables and two pictures.")],
+    target: Annotated[str | None, Option(metavar="NAME", help="The dataset that was tested on.")] = None,
+    results: Annotated[Path, Option(metavar="DIR", help="The --out folder of the run.")] = RESULTS,
+    suite: Choice = None,
+    protocol: Choice = None,
+    source: Choice = None,
+    evaluation: Annotated[str | None, Option("--eval", metavar="NAME", help="Default: the probe.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Default: the lowest.")] = None,
+    json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write which test tiles and patients a run got wrong. The files hold paths and ids."""
+    from bench.results.tables import METRIC_NAMES, points
+
+    summary = bench.write_errors(
+        method,
+        out,
+        target=target,
+        results=results,
+        suite=suite,
+        protocol=protocol,
+        source=source,
+        evaluation=evaluation,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    if json:
+        print_json(summary.model_dump(mode="json"))
+        return
+    print(
+        f"{summary.about}\n{METRIC_NAMES[summary.metric]} {points(summary.score)} "
+        f"on {summary.tested:,} {summary.unit}s."
+    )
+    print("\nLabels down and predictions across, over all repeats:")
+    rows = (
+        [label, *(f"{count:,}" for count in counts.values())] for label, counts in summary.confusion.items()
+    )
+    print_rows(["", *map(numbers, summary.confusion)], rows)
+    print("", *(f"Wrote {file}" for file in summary.files), sep="\n")
 
 
 @leaderboard.callback(invoke_without_command=True)

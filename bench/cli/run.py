@@ -53,7 +53,9 @@ def command(
     ] = None,
     evaluation: Annotated[
         Names,
-        Option("--eval", metavar="NAMES", help="probe, knn, finetune, 'all' or a Python file."),
+        Option(
+            "--eval", metavar="NAMES", help="probe, knn, finetune, few-shot, mil, 'all' or a Python file."
+        ),
     ] = None,
     settings: Changes = None,
     sweep: Annotated[

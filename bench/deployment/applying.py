@@ -1,35 +1,28 @@
-"""`bench.embed()` and `bench.predict()`."""
+"""What `embed` and `predict` have in common: running a model over its input, and claiming their files."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
-from zipfile import BadZipFile
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bench.deployment.bundle import CONFIG, WEIGHTS, Model, load_model
-from bench.deployment.heat_map import heat_map
+from bench.deployment.bundle import FILES, Model, load_model
 from bench.deployment.inputs import Reading, read
 from bench.errors import BenchError
 from bench.evaluation.features import BATCH_SIZE, inference
 from bench.outputs import Outputs
 from bench.progress import note
-from bench.results.figures import png
 from bench.storage import Place
-from bench.tiles.drawn import is_drawn
 from bench.tiles.registrations import dataset_files
-from bench.tiles.tables import inert
 from bench.training.hardware import choose_hardware
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
 NAMING = [["path"], ["slide", "x", "y", "span"]]
 
 
@@ -49,116 +42,70 @@ class Embedding:
     """Row for row: `path`, or `slide` and the level-0 `x`, `y` and `span`."""
 
 
-def embed(
-    model: Place | Model,
-    path: Place,
-    out: Place | None = None,
-    *,
-    device: str = "auto",
-    overwrite: bool = False,
-    **options: Unpack[SlideOptions],
-) -> Embedding:
-    """Of an image, of all images under a folder, or of a slide's tissue. `out` is an .npz file."""
-    import pandas as pd
+class Job:
+    """One command on one input. Of several slides, one that fails does not stop the others."""
 
-    file, model = _destination(out, ".npz"), _opened(model)
-    outputs, reading = _job("embed", model, path, options, overwrite)
-    if file:
-        _claim(replace(outputs, recognises=lambda old: _saved(old) is not None), [file], model, reading)
-    found = Embedding(_features(model, reading, device), pd.DataFrame(reading.columns))
-    if file:
-        outputs = replace(outputs, recognises=lambda old: _is_same(_saved(old), found))
-        with outputs.writing(file) as temporary, temporary.open("wb") as stream:
-            np.savez(stream, format=FORMAT, features=found.features, **reading.columns)  # type: ignore[arg-type]
-    return found
+    def __init__(
+        self,
+        command: str,
+        model: Model,
+        place: Place,
+        options: Mapping[str, Any],
+        device: str,
+        overwrite: bool,
+        *,
+        only_slides: bool = False,
+    ) -> None:
+        self.model, self.path = model, Path(place).expanduser()
+        self.device = choose_hardware(device, "fp32").device
+        self.given = {key: value for key, value in options.items() if value is not None}
+        about = [model.folder or model.about, self.path, {key: float(n) for key, n in self.given.items()}]
+        self.outputs = Outputs(command, about, overwrite)
+        self.readings = read(self.path, model, self.given, only_slides=only_slides)
+        self.failures: list[str] = []
 
+    def claim(self, files: list[Path], recognises: Callable[[Path], bool] = lambda old: False) -> None:
+        exported = [self.model.folder / name for name in FILES] if self.model.folder else []
+        inputs = chain(*(reading.files for reading in self.readings), [self.path], exported)
+        replace(self.outputs, recognises=recognises).claim(files, chain(inputs, dataset_files(files)))
 
-def predict(
-    model: Place | Model,
-    path: Place,
-    out: Place | None = None,
-    *,
-    device: str = "auto",
-    overwrite: bool = False,
-    **options: Unpack[SlideOptions],
-) -> "pd.DataFrame":
-    """A row for each tile, with the `predicted` class and each probability as `p_CLASS`.
+    def features(self) -> Iterator[tuple[Reading, NDArray[np.float32]]]:
+        if self.model.about.synthetic:
+            note("SYNTHETIC: the model was trained on generated tiles, and says nothing about real tissue.")
+        for reading in self.readings:
+            try:
+                values = self._features_of(reading)
+            except BenchError as error:
+                if len(self.readings) == 1:
+                    raise
+                note(f"Error: {error}")
+                self.failures.append(str(error))
+                continue
+            yield reading, values
+            reading.cut = None  # or a cohort's thumbnails would all stay in memory
+        if self.failures and len(self.failures) == len(self.readings):
+            self.require_all()
 
-    `out` is a .csv file. For a slide, the heat map is written beside it as .png.
-    """
-    import pandas as pd
+    def require_all(self) -> None:
+        if self.failures:
+            raise BenchError("\n".join(["These slides are missing from the output:", *self.failures]))
 
-    file, model = _destination(out, ".csv"), _opened(model)
-    if model.head is None:
-        raise BenchError("The model is an encoder without classes. Export a classifier with --target.")
-    outputs, reading = _job("predict", model, path, options, overwrite)
-    classes = model.about.classes
-
-    def is_ours(old: Path) -> bool:
-        return old == file or is_drawn(old)
-
-    if file:
-        picture, earlier = file.with_suffix(".png"), _saved_predictions(file, classes)
-        files = [file, picture] if reading.is_slide else [file]
-        claiming = replace(outputs, recognises=lambda old: earlier is not None and is_ours(old))
-        _claim(claiming, files, model, reading)
-    features = _features(model, reading, device)
-    with torch.no_grad():
-        probabilities = model.head(torch.from_numpy(features)).double().softmax(dim=1).numpy()
-    columns = reading.columns | {"predicted": [classes[number] for number in probabilities.argmax(axis=1)]}
-    table = pd.DataFrame(columns | {f"p_{name}": probabilities[:, n] for n, name in enumerate(classes)})
-    if not file:
-        return table
-    if _is_same(earlier, Embedding(probabilities, pd.DataFrame(columns))):
-        outputs = replace(outputs, recognises=is_ours)
-    safe = table.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
-    outputs.write(file, safe.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
-    if reading.survey:
-        title = f"{Path(path).name}: {model.about.method}, trained on {model.about.origin['target']}"
-        (bounds, survey), corners = reading.survey, table[["x", "y"]].to_numpy()
-        figure = heat_map(title, bounds, survey, corners, probabilities, classes, model.about.synthetic)
-        outputs.write(picture, png(figure))
-        note(f"Drew {picture}")
-    return table
+    def _features_of(self, reading: Reading) -> NDArray[np.float32]:
+        parts = []
+        with inference(self.model.encoder, self.device) as encoder:
+            quick = replace(self.model, encoder=encoder)
+            while batch := list(islice(reading.tiles, BATCH_SIZE)):
+                parts.append(quick.features(torch.stack(batch).to(self.device)).cpu().numpy().copy())
+                if not np.isfinite(parts[-1]).all():
+                    raise BenchError("The model gave features that are not finite. Export it again in fp32.")
+        self.model.encoder.cpu()
+        features, crops = np.concatenate(parts), np.array(reading.crops)
+        if len(features) > len(crops):
+            features = np.add.reduceat(features, crops.cumsum() - crops) / crops[:, None].astype(np.float32)
+        return features
 
 
-def _job(
-    command: str, model: Model, place: Place, options: SlideOptions, overwrite: bool
-) -> tuple[Outputs, Reading]:
-    path = Path(place).expanduser()
-    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    job = [model.folder or model.about, path, {key: float(value) for key, value in given.items()}]
-    return Outputs(command, job, overwrite), read(path, model, given)
-
-
-def _claim(outputs: Outputs, files: list[Path], model: Model, reading: Reading) -> None:
-    exported = [model.folder / name for name in (CONFIG, WEIGHTS)] if model.folder else []
-    outputs.claim(files, chain(reading.files, exported, dataset_files(files)))
-
-
-def _saved(file: Path) -> Embedding | None:
-    """If the file is laid out as `embed` does it."""
-    import pandas as pd
-
-    with suppress(OSError, ValueError, KeyError, EOFError, TypeError, BadZipFile), np.load(file) as saved:
-        if (names := [name for name in saved if name not in ("format", "features")]) in NAMING:
-            return Embedding(saved["features"], pd.DataFrame({name: saved[name] for name in names}))
-    return None
-
-
-def _saved_predictions(file: Path, classes: Sequence[str]) -> Embedding | None:
-    """The probabilities and the other columns, if the file is laid out as `predict` does it."""
-    import pandas as pd
-
-    scores = [f"p_{name}" for name in classes]
-    with suppress(OSError, ValueError):
-        if list(pd.read_csv(file, nrows=0)) in [[*names, "predicted", *scores] for names in NAMING]:
-            table = pd.read_csv(file, dtype=str, keep_default_na=False)
-            return Embedding(table[scores].to_numpy(np.float32), table.drop(columns=scores))
-    return None
-
-
-def _is_same(old: Embedding | None, new: Embedding) -> bool:
+def is_same(old: Embedding | None, new: Embedding) -> bool:
     """A file without a receipt is this job's output if it holds what the job has just computed."""
     if old is None or old.features.shape[1:] != new.features.shape[1:]:
         return False
@@ -178,29 +125,11 @@ def _is_same(old: Embedding | None, new: Embedding) -> bool:
     return bool(np.allclose(were, are, rtol=1e-3, atol=1e-3))
 
 
-def _opened(model: Place | Model) -> Model:
+def opened(model: Place | Model) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
 
-def _destination(out: Place | None, suffix: str) -> Path | None:
+def destination(out: Place | None, suffix: str, otherwise: str = "") -> Path | None:
     if out is not None and (Path(out).suffix.lower() != suffix or Path(out).is_dir()):
-        raise BenchError(f"--out {out} is not a {suffix} file. Give a name that ends in {suffix}.")
+        raise BenchError(f"--out {out} is not a {suffix} file. Give a name that ends in {suffix}{otherwise}.")
     return None if out is None else Path(out).expanduser()
-
-
-def _features(model: Model, reading: Reading, device: str) -> NDArray[np.float32]:
-    device = choose_hardware(device, "fp32").device
-    if model.about.synthetic:
-        note("SYNTHETIC: the model was trained on generated tiles, and says nothing about real tissue.")
-    parts = []
-    with inference(model.encoder, device) as encoder:
-        quick = replace(model, encoder=encoder)
-        while batch := list(islice(reading.tiles, BATCH_SIZE)):
-            parts.append(quick.features(torch.stack(batch).to(device)).cpu().numpy().copy())
-            if not np.isfinite(parts[-1]).all():
-                raise BenchError("The model gave features that are not finite. Export it again in fp32.")
-    model.encoder.cpu()
-    features, crops = np.concatenate(parts), np.array(reading.crops)
-    if len(features) > len(crops):
-        features = np.add.reduceat(features, crops.cumsum() - crops) / crops[:, None].astype(np.float32)
-    return features

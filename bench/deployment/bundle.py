@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,8 +17,9 @@ from torch import Tensor, nn
 from bench.cache import digest
 from bench.errors import BenchError, some, unknown
 from bench.evaluation.classifier import linear_head, not_finite, stored_as
+from bench.evaluation.pooling import SlideClassifier, slide_classifier
 from bench.interfaces.encoder import Encoder
-from bench.interfaces.method import Method, Seen, Setup
+from bench.interfaces.method import Method, Setup
 from bench.interfaces.network import Standardising, TimmRecipe
 from bench.interfaces.settings import Readout, Settings
 from bench.outputs import Outputs
@@ -31,13 +32,14 @@ from bench.tiles.images import square
 from bench.training.continued import built
 from bench.transforms.normalisation import NORMALISERS
 from bench.transforms.preprocess import Preprocess
-from bench.weights.exposure import as_metadata
 from bench.weights.plain_timm import alike, in_timm, pattern, timm_config
 
-FORMAT = 4
+FORMAT = 5
 """Models of version 1 were trained on whole images, squashed to a square. Version 3 added the readout, and
-version 4 more of timm's arguments, the encoder of `--init`, and what the weights were trained on."""
-CONFIG, WEIGHTS, KEY = "config.json", "model.safetensors", "gcmae_bench"
+version 4 more of timm's arguments, the encoder of `--init`, and what the weights were trained on. Version 5
+added classifiers of slides, and the tiles that a classifier was fitted on."""
+CONFIG, WEIGHTS, POOLING = FILES = "config.json", "model.safetensors", "pooling.safetensors"
+KEY = "gcmae_bench"
 TOLERATED_DRIFT = 0.01
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 
@@ -67,6 +69,8 @@ class About(Settings):
     """Set if the network is plain timm, and the features join more than its own output."""
     classes: tuple[str, ...]
     """Empty for an encoder."""
+    slide_classes: tuple[str, ...] = ()
+    """Of a classifier of slides, which lies beside the encoder in a file of its own."""
     scale: Scale
     synthetic: bool
     origin: dict[str, Any]
@@ -89,6 +93,7 @@ class Model:
     head: nn.Linear | None
     folder: Path | None = None
     """Where it was loaded from."""
+    pooling: SlideClassifier | None = None
 
     def tile(self, image: Image.Image) -> Tensor:
         """(3, S, S), as a tile store would hold the image."""
@@ -127,13 +132,15 @@ def load_model(
         config = json.loads((path / CONFIG).read_bytes())
         require_format(path, config[KEY]["format"], FORMAT)
         model = assemble(config, load_file(path / WEIGHTS), method, settings or {})
-    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        if model.about.slide_classes:
+            model = replace(model, pooling=slide_classifier(load_file(path / POOLING)))
+    except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError, FileNotFoundError) as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         raise BenchError(
             f"{path} is damaged, or not from `bench export` ({cause}). Export it again."
         ) from error
     same = alike(pattern_features(model), torch.tensor(model.about.pattern_features), TOLERATED_DRIFT)
-    if not same or head_digest(model.head) != model.about.head_digest:
+    if not same or head_digest(model.head or model.pooling) != model.about.head_digest:
         raise BenchError(
             f"{path} no longer gives the features that it gave when exported: its files, or the code of "
             f"{model.about.method}, have changed. Export it again, or go back to that code."
@@ -147,8 +154,8 @@ def pattern_features(model: Model) -> Tensor:
     return features.flatten()
 
 
-def head_digest(head: nn.Linear | None) -> str:
-    return digest([tensor.tolist() for tensor in head.parameters()]) if head else ""
+def head_digest(head: nn.Module | None) -> str:
+    return digest([tensor.tolist() for tensor in head.state_dict().values()]) if head else ""
 
 
 def assemble(
@@ -200,7 +207,7 @@ def write_bundle(
     model: Model,
     method: type[Method],
     paths: Mapping[str, object],
-    seen: Sequence[Seen],
+    metadata: Mapping[str, str],
 ) -> None:
     """After checking that it opens again as the same model."""
     about, encoder, head = model.about, model.encoder, model.head
@@ -230,11 +237,13 @@ def write_bundle(
         raise BenchError(f"{some(overflowing)} would overflow in {about.dtype}. Export it with --dtype fp32.")
     reloaded = assemble(config, stored, method, paths)
     config[KEY] |= {
-        "head_digest": head_digest(reloaded.head),
+        "head_digest": head_digest(reloaded.head or model.pooling),
         "pattern_features": pattern_features(reloaded).tolist(),
     }
     with outputs.writing(folder / WEIGHTS) as temporary:
-        temporary.write_bytes(save(stored, metadata={"format": "pt"} | as_metadata(seen)))
+        temporary.write_bytes(save(stored, metadata={"format": "pt"} | dict(metadata)))
+        if model.pooling:
+            outputs.write(folder / POOLING, save(stored_as(model.pooling.state_dict(), torch.float32)))
         outputs.write(folder / CONFIG, json.dumps(config, indent=1) + "\n")
     if not found:
         needs = "".join(f", and --set {key}=PATH" for key in paths)

@@ -9,19 +9,31 @@ from math import isclose
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from bench.cache import NotCached, only_looking
-from bench.deployment.bundle import CONFIG, DTYPES, KEY, WEIGHTS, About, Scale, load_model, write_bundle
+from bench.deployment.bundle import (
+    CONFIG,
+    DTYPES,
+    FILES,
+    KEY,
+    WEIGHTS,
+    About,
+    Scale,
+    load_model,
+    write_bundle,
+)
 from bench.deployment.bundle import Model as Exported
 from bench.deployment.scales import scale_of
 from bench.engine.graph import Graph
-from bench.engine.handles import Model, Target, Tiles
+from bench.engine.handles import Evaluation, Model, Target
 from bench.engine.method_spec import MethodSpec
 from bench.engine.plan import Plan, Wanted, make_plan, resolve
 from bench.engine.step import Context
 from bench.engine.study import Study
 from bench.errors import BenchError, Skipped, unknown
+from bench.evaluation.pooling import SlideClassifier
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.encoder import Encoder
 from bench.interfaces.evaluator import Evaluator
@@ -30,6 +42,7 @@ from bench.interfaces.protocol import Protocol
 from bench.outputs import Outputs, written_in
 from bench.progress import note
 from bench.registry import DATASETS
+from bench.steps.bags import SlideSelection
 from bench.steps.evaluate import BestOfEach, FirstFold
 from bench.steps.pretrain import Weights
 from bench.steps.provenance import commit, packages
@@ -38,7 +51,7 @@ from bench.tiles.catalogue import never_added, open_dataset, require_added
 from bench.tiles.manifest import Manifest, Rows
 from bench.tiles.registrations import dataset_files
 from bench.training.hardware import choose_hardware
-from bench.weights.exposure import HASH_DIGITS
+from bench.weights.exposure import HASH_DIGITS, as_metadata
 
 
 class Exporting(Protocol):
@@ -66,7 +79,7 @@ def export_model(
 ) -> Path:
     """Writes the encoder that `run` makes from these arguments into the folder `out`.
 
-    With a `target`, it writes the classifier of the first split: the `evaluation` "probe" or "finetune".
+    With a `target`, it writes the first split's classifier: the `evaluation` "probe", "finetune" or "mil".
     `keep_out` names the run's targets, if they were not the suite's. What is not cached is computed. Another
     model in `out` is replaced only with `overwrite`.
     """
@@ -99,15 +112,16 @@ def export_model(
         context.get(node)
     study = graph.study(plan.protocols[0], plan.methods[0], plan.seeds[0])
     model, tested = study.pretrain(study.sources[0]), next(iter(study.targets), None)
-    if tested:
-        _require_score(study, model, tested)
+    scored = _scored(study, model, tested) if tested else None
     weights = _pretrained(model, context)
-    encoder, head, result = _classifier(study, model, tested) if tested else (weights.encoder(), None, {})
-    seen = list(_seen(study, model, tested))
+    encoder, head, result = _classifier(study, scored) if scored else (weights.encoder(), None, {})
+    seen, fitted = list(_seen(study, model, scored)), _fitted(scored, context) if scored else ()
     data = [weights.outcome.outside_data, *(one.dataset + (" labels" if one.labels else "") for one in seen)]
     tile_size = weights.outcome.input_size or plan.suite.tile_size
-    if tested:
-        tile_size = context.get(tested.store_for(model)).tiles.shape[-1]
+    classes: tuple[str, ...] = ()
+    if scored:
+        tile_size, classes = context.get(scored.store).side, context.get(scored.target.tiles).manifest.classes
+    pooling = head if isinstance(head, SlideClassifier) else None
 
     # The export holds no path. Opening it needs them again, but for a checkpoint, which has done its work.
     paths = {key: value for key, value in weights.config if isinstance(value, Path)}
@@ -121,7 +135,8 @@ def export_model(
         tile_size=tile_size,
         stain=plan.suite.stain,
         preprocess=None,
-        classes=context.get(tested.tiles).manifest.classes if tested else (),
+        classes=() if pooling else classes,
+        slide_classes=classes if pooling else (),
         scale=scale_of(open_dataset(fitted_on[0])) if fitted_on else Scale(),
         synthetic=any(tiles and tiles.info.synthetic for tiles in (model.source, tested)),
         trained_on=tuple(dict.fromkeys(filter(None, data))),
@@ -132,26 +147,35 @@ def export_model(
         | result
         | {"commit": commit(), "packages": packages()},
     )
+    exported = Exported(about, encoder, head if isinstance(head, nn.Linear) else None, pooling=pooling)
     write_bundle(
-        outputs, folder, Exported(about, encoder, head), study.spec.method, needed, [*study.spec.seen, *seen]
+        outputs, folder, exported, study.spec.method, needed, as_metadata([*study.spec.seen, *seen], fitted)
     )
     return folder
 
 
-def _seen(study: Study, model: Model, target: Target | None) -> Iterator[Seen]:
+def _seen(study: Study, model: Model, scored: Evaluation | None) -> Iterator[Seen]:
     """What has shaped the encoder here."""
+    if (source := model.source) and model.took_steps:
+        training, labels = study.context.get(source.training), study.spec.method.supervised
+        hashes = _hashes(training.manifest, training.rows)
+        yield Seen(dataset=source.name, cohort=source.info.cohort, labels=labels, tiles=hashes)
+    if scored and scored.evaluator.needs == "encoder":
+        target, hashes = scored.target, _fitted(scored, study.context)
+        yield Seen(dataset=target.name, cohort=target.info.cohort, labels=True, tiles=hashes)
 
-    def of(tiles: Tiles, manifest: Manifest, rows: Rows, *, labels: bool) -> Seen:
-        hashes = sorted({pixels[:HASH_DIGITS] for pixels in manifest.pixels[rows].tolist()})
-        return Seen(dataset=tiles.name, cohort=tiles.info.cohort, labels=labels, tiles=tuple(hashes))
 
-    if model.source and model.took_steps:
-        training = study.context.get(model.source.training)
-        yield of(model.source, training.manifest, training.rows, labels=study.spec.method.supervised)
-    for evaluation in study.evaluate(model, target) if target else ():
-        if evaluation.evaluator.needs != "features":
-            splits = study.context.get(evaluation.target.folds[0])
-            yield of(evaluation.target, splits.manifest, splits.folds[0].labelled, labels=True)
+def _fitted(scored: Evaluation, context: Context) -> tuple[str, ...]:
+    """The tiles that the classifier has learnt from."""
+    selection, rows = context.get(scored.target.tiles), context.get(scored.target.folds[0]).folds[0].labelled
+    if not isinstance(selection, SlideSelection):
+        return _hashes(selection.manifest, rows)
+    slides = np.repeat(np.arange(len(selection.sizes)), selection.sizes)
+    return _hashes(selection.tiles, np.flatnonzero(np.isin(slides, rows)))
+
+
+def _hashes(manifest: Manifest, rows: Rows) -> tuple[str, ...]:
+    return tuple(sorted({pixels[:HASH_DIGITS] for pixels in manifest.pixels[rows].tolist()}))
 
 
 def _init_of(spec: MethodSpec) -> dict[str, Any]:
@@ -199,39 +223,45 @@ def _require_one_model(plan: Plan) -> None:
         raise BenchError("A classifier needs the labels of a dataset. Name it with --target.")
     [evaluator] = plan.evaluators_of(plan.protocols[0])
     if type(evaluator).restore is Evaluator.restore:
-        raise BenchError(f"{evaluator.name} leaves no classifier to export. Use --eval probe or finetune.")
+        raise BenchError(
+            f"{evaluator.name} leaves no classifier to export. Use --eval probe, finetune or mil."
+        )
 
 
-def _require_score(study: Study, model: Model, target: Target) -> None:
-    """A classifier comes with its test scores."""
-    leaks = [study.leak_in(evaluation) for evaluation in study.evaluate(model, target)]
-    if reason := next(filter(None, [*study.skipped, *leaks]), None):
+def _scored(study: Study, model: Model, target: Target) -> Evaluation:
+    """A classifier comes with its test scores. Of an evaluator's variants, it is the last."""
+    evaluations = list(study.evaluate(model, target))
+    if reason := next(filter(None, [*study.skipped, *map(study.leak_in, evaluations)]), None):
         raise BenchError(f"{study.spec.name} cannot be scored on {target.name}. {reason}")
+    return evaluations[-1]
 
 
-def _classifier(study: Study, model: Model, target: Target) -> tuple[Encoder, nn.Linear, dict[str, Any]]:
-    [evaluation], context = study.evaluate(model, target), study.context
-    [step], evaluator = evaluation.folds, evaluation.evaluator
+def _classifier(study: Study, evaluation: Evaluation) -> tuple[Encoder, nn.Module, dict[str, Any]]:
+    [step], evaluator, context = evaluation.folds, evaluation.evaluator, study.context
     step = BestOfEach(step.folds[:1]) if isinstance(step, BestOfEach) else FirstFold(step)
     try:
         scores, _ = context.get(replace(evaluation, folds=(step,)).score)
     except Skipped:
         raise BenchError(f"{study.spec.method.name} has no weights to fine-tune. Use --eval probe.") from None
-    encoder, head = evaluator.restore(context.get(model.step).encoder(), context.get(step).weights(0))
-    result = {"target": target.name, "evaluation": evaluator.name, "test": scores.repeats[0].test}
-    return encoder, head, result
+    pretrained = context.get(evaluation.models[0].step).encoder()
+    encoder, head = evaluator.restore(pretrained, context.get(step).weights(0))
+    if not isinstance(head, nn.Linear | SlideClassifier):
+        raise BenchError(f"{evaluator.name} gives a head that cannot be exported. Give an nn.Linear.")
+    result = {"target": evaluation.target.name, "evaluation": evaluator.name, **evaluation.setting}
+    return encoder, head, result | {"test": scores.repeats[0].test}
 
 
 def claim_export(folder: Path, plan: Plan, dtype: str, kept_out: Sequence[str], overwrite: bool) -> Outputs:
     """Refuses a folder that holds another model than the one that this plan exports."""
-    spec, files = plan.methods[0], [folder / CONFIG, folder / WEIGHTS]
+    spec, [evaluator] = plan.methods[0], plan.evaluators_of(plan.protocols[0])
+    files = [folder / name for name in (FILES if evaluator.needs == "bags" else (CONFIG, WEIGHTS))]
     origin = {
         "suite": plan.suite_name,
         "source": plan.sources[0].name if plan.sources and spec.trains else None,
         "seed": plan.seeds[0],
         "changes": dict(plan.changes),
         "target": plan.targets[0].name if plan.targets else None,
-        "evaluation": plan.evaluators_of(plan.protocols[0])[0].name if plan.targets else None,
+        "evaluation": evaluator.name if plan.targets else None,
     } | _init_of(spec)
     settings = {key: value for key, value in spec.config if key in spec.asked}
     if spec.method.member_path:

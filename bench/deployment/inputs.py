@@ -1,4 +1,4 @@
-"""The tiles of a folder or a slide, one after the other."""
+"""The tiles of a folder, a table or slides, one after the other."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -6,8 +6,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from math import sqrt
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -20,9 +22,13 @@ from bench.slides.dicom import series_in
 from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
 from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
+from bench.tiles.custom.listing import Listing, nests
+from bench.tiles.custom.reading import TABLE_SUFFIXES
+from bench.tiles.custom.tables import filled, kind_of, read_listing
 from bench.tiles.drawn import is_drawn
 from bench.tiles.folders import IMAGE_SUFFIXES, MANIFEST, entries, is_home, is_tile_folder
-from bench.tiles.images import decode_samples
+from bench.tiles.ids import id_key, usual_spellings
+from bench.tiles.images import decode_samples, pixel_hash
 
 if TYPE_CHECKING:
     from bench.slides.reader import Box
@@ -32,40 +38,94 @@ LARGEST_TILE = 2048
 """An image with a longer side is never taken for a tile on trust."""
 
 
+class Cut(NamedTuple):
+    """How a slide gave its tiles."""
+
+    bounds: "Box"
+    dimensions: tuple[int, int]
+    survey: "Survey"
+    mpp: float
+    """Of the slide."""
+    size: int
+    corners: NDArray[np.int64]
+    """(N, 2): the level-0 x and y of each tile."""
+
+
 @dataclass(eq=False)
 class Reading:
-    """`tiles` fills `crops`, and a slide's `columns` and `survey`, as it is consumed."""
+    """One slide, or some images. `tiles` fills `crops`, `pixels`, and a slide's `columns` and `cut`."""
 
     files: list[Path]
-    is_slide: bool
+    slide: str | None = None
+    """Its name, if it is one."""
     tiles: Iterator[Tensor] = field(default_factory=lambda: iter(()))
     crops: list[int] = field(default_factory=list)
     """How many of the `tiles` make up each row."""
+    pixels: list[str] = field(default_factory=list)
+    """Each row's hash."""
     columns: dict[str, list[Any]] = field(default_factory=dict)
     """What names each row: `path`, or `slide` and the level-0 `x`, `y` and `span`."""
-    survey: "tuple[Box, Survey] | None" = None
+    told: dict[str, list[str]] = field(default_factory=dict)
+    """What else is known of the images, such as their `slide`."""
+    cut: Cut | None = None
 
 
-def read(path: Path, model: Model, given: Mapping[str, float]) -> Reading:
+def read(path: Path, model: Model, given: Mapping[str, float], *, only_slides: bool) -> list[Reading]:
     """`given` has options of `bench tile`. Without them, a slide is cut as the model's own tiles were."""
     if not path.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
-    if slide := _the_slide(path, model.about.scale, has_options=bool(given)):
-        reading = Reading(list(slide.files), is_slide=True)
-        reading.tiles = _slide_tiles(slide, model, _tiling(model, given), reading)
-        return reading
+    if only_slides and (is_tile_folder(path) or path.suffix.lower() in TABLE_SUFFIXES):
+        raise BenchError(f"{path} lists tiles, and --format h5 takes slides. Give their folder.")
+    if slides := find_slides([path]) if only_slides else _slides(path, model.about.scale, bool(given)):
+        tiling, readings = _tiling(model, given), [Reading(list(one.files), one.name) for one in slides]
+        for slide, reading in zip(slides, readings, strict=True):
+            reading.tiles = _slide_tiles(slide, model, tiling, reading)
+        return readings
     if "min_tissue" in given:
         raise BenchError(f"--min-tissue is for slides, and {path} is none. Leave it out.")
-    root, files = (path, list(_files(path))) if path.is_dir() else (path.parent, [path])
-    if slides := [file.name for file in files if _is_slide(file, model.about.scale, LARGEST_TILE + 1)]:
-        raise BenchError(f"{path} holds the slides {some(slides)}. Give one slide at a time, or only tiles.")
-    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-    if not images:
-        raise BenchError(f"{path} has no images. Give a folder of tiles, an image or a slide.")
-    reading = Reading([*images, root / MANIFEST] if is_tile_folder(root) else images, is_slide=False)
-    reading.columns = {"path": [file.relative_to(root).as_posix() for file in images]}
+    is_table = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
+    listing = read_listing(path, None) if is_table else _listed(path)
+    reading = Reading(
+        [listing.folder / origin for origin in listing.origins], columns={"path": listing.origins}
+    )
+    if is_tile_folder(path):
+        reading.files.append(path / MANIFEST)
+    reading.told = _slide_ids(listing) | {
+        name: cells for name, cells in listing.columns.items() if name != "slide"
+    }
     reading.tiles = _image_tiles(path, model, given, reading)
-    return reading
+    return [reading]
+
+
+def _listed(path: Path) -> Listing:
+    root, files = (path, list(_files(path))) if path.is_dir() else (path.parent, [path])
+    origins = [file.relative_to(root).as_posix() for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    if not origins:
+        raise BenchError(f"{path} has no images. Give a folder or table of tiles, an image, or slides.")
+    return Listing(root, origins, {})
+
+
+def _slide_ids(listing: Listing) -> dict[str, list[str]]:
+    """Each tile's slide or else its patient, where that is plain."""
+    if listing.lines is None:
+        slides = [Path(origin).parent for origin in listing.origins]
+        are_cut = all(
+            one.parent.name == "tiles" and is_tile_folder(listing.root / one.parent.parent)
+            for one in set(slides)
+        )
+        if are_cut and len(set(slides)) == len({one.name for one in slides}):
+            return {"slide": [one.name for one in slides]}
+        return {}
+    slide, patient = (
+        next((filled(listing, name) for name in listing.columns if kind_of(name) in kinds), None)
+        for kinds in (("slide",), ("patient", "group"))
+    )
+    if slide and patient and not nests(slide, patient):  # numbered anew for each patient
+        slide = [f"{owner}/{name}" for owner, name in zip(patient, slide, strict=True)]
+    if not (ids := slide or patient):
+        return {}
+    spelling = usual_spellings(ids, id_key)
+    return {"slide": [spelling[name] for name in ids]}
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -78,16 +138,25 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from _files(path)
 
 
-def _the_slide(path: Path, scale: Scale, has_options: bool) -> SlideFiles | None:
-    """If `path` is a slide's file, or the folder of one DICOM slide."""
-    if path.is_dir():
-        series = series_in(path)
-        if not series or len(series[0]) != sum(map(has_slide_format, _files(path))):
-            return None
-        return find_slides(series[0])[0]
-    if _is_slide(path, scale, 0 if has_options else 2 * _largest(scale)):
-        return find_slides([path])[0]
-    return None
+def _slides(path: Path, scale: Scale, has_options: bool) -> list[SlideFiles]:
+    """None, if `path` stands for images."""
+    if not path.is_dir():
+        return (
+            find_slides([path]) if _is_slide(path, scale, 0 if has_options else 2 * _largest(scale)) else []
+        )
+    files = list(_files(path))
+    if (series := series_in(path)) and len(series[0]) == sum(map(has_slide_format, files)):
+        return find_slides(series[0])
+    if not (slides := {file for file in files if _is_slide(file, scale, LARGEST_TILE + 1)}):
+        return []
+    if images := [
+        file.name for file in files if file.suffix.lower() in IMAGE_SUFFIXES and file not in slides
+    ]:
+        raise BenchError(
+            f"{path} holds the slides {some(sorted(file.name for file in slides))} beside images such as "
+            f"{images[0]}. Give one slide, only slides, or only tiles."
+        )
+    return find_slides([path])
 
 
 def _is_slide(path: Path, scale: Scale, smallest: int) -> bool:
@@ -160,15 +229,16 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
             "If they do not, give their um/px with --slide-mpp and the model's with --mpp."
         ), [image]
 
-    def decoded(image: Image.Image, sample: Sample) -> tuple[str, list[Tensor]]:
+    def decoded(image: Image.Image, sample: Sample) -> tuple[str, str, list[Tensor]]:
         assert isinstance(sample.image, Path)
         done, found = rescaled(sample.origin, sample.image, image)
-        return done, list(map(model.tile, found))
+        return done, pixel_hash(image), list(map(model.tile, found))
 
     samples, told = list(map(Sample, reading.columns["path"], reading.files)), Counter[str]()
-    for done, tiles in decode_samples(f"Reading {path.name}", samples, decoded):
+    for done, pixels, tiles in decode_samples(f"Reading {path.name}", samples, decoded):
         told[done] += 1
         reading.crops.append(len(tiles))
+        reading.pixels.append(pixels)
         yield from tiles
     for done, count in told.items():
         if done:
@@ -215,6 +285,7 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
                     image = read_tissue(slide, found, tiling, x, y)
                     if isinstance(image, Image.Image):
                         corners.append((x, y))
+                        reading.pixels.append(pixel_hash(image))
                         yield model.tile(image)
                     elif image:
                         skipped[image] += 1
@@ -227,4 +298,6 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")
     (xs, ys), count = zip(*corners, strict=True), len(corners)
     reading.columns = {"slide": [files.name] * count, "x": [*xs], "y": [*ys], "span": [found.span] * count}
-    reading.crops, reading.survey = [1] * count, (slide.bounds, found)
+    assert mpp
+    reading.crops = [1] * count
+    reading.cut = Cut(slide.bounds, slide.dimensions, found, mpp, tiling.size, np.array(corners, np.int64))

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from bench.engine.step import Context, Node
 from bench.errors import BenchError
 from bench.interfaces.dataset import DatasetInfo
 from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.protocol import Value
+from bench.steps.bags import Bags, SelectSlides
 from bench.steps.cost import CountFlops
 from bench.steps.data import Select, Store, TrainingTiles
 from bench.steps.evaluate import Outputs
@@ -20,6 +23,8 @@ from bench.steps.splits import HoldOut, Splits, SuiteSplits
 from bench.steps.stain import Normalise
 from bench.steps.start import Start
 from bench.suites.suite import Suite
+from bench.tiles.manifest import Rows
+from bench.tiles.splits import deal
 from bench.tiles.store import TileStore
 
 
@@ -93,14 +98,31 @@ class Target(Tiles):
     def values(self, column: str) -> list[str]:
         """Those that its scored tiles have in this column. `group` holds the patients, or else slides."""
         selection = self._context.get(self.tiles)
+        if not (values := np.unique(selection.column(column)[self._scored(column)]).tolist()):
+            raise BenchError(f"No labelled tile of {self.name} has a {column}. Add it from a table that has.")
+        return list(values)
+
+    def has(self, column: str) -> bool:
+        """Whether any of its scored tiles has a value there."""
+        return self._context.get(self.tiles).manifest.has_column(column) and bool(len(self._scored(column)))
+
+    def dealt(self, count: int, column: str) -> list[list[str]]:
+        """Its groups in at most `count` folds, over which each class of each value of `column` is spread."""
+        selection, rows = self._context.get(self.tiles), self._scored(column)
+        manifest, groups = selection.manifest, selection.column("group")
+        values = np.unique(manifest.column(column), return_inverse=True)[1]
+        strata = replace(manifest, labels=values * len(manifest.classes) + manifest.labels)
+        folds = deal(strata, rows, count, np.random.default_rng(self.suite.split_seed))
+        return [np.unique(groups[fold]).tolist() for fold in folds]
+
+    def _scored(self, column: str) -> Rows:
+        selection = self._context.get(self.tiles)
         manifest = selection.manifest
         scored = (manifest.labels >= 0) & ~selection.for_tuning(manifest)
-        if not (values := sorted(set(manifest.column(column)[scored].tolist()) - {""})):
-            raise BenchError(f"No labelled tile of {self.name} has a {column}. Add it from a table that has.")
-        return values
+        return np.flatnonzero(scored & (manifest.column(column) != ""))
 
     def hold_out(self, **where: object) -> Self:
-        """Tested on the tiles with this value, as in `hold_out(hospital="A")`, and trained on the others."""
+        """Tested on the tiles with this value, as in `hold_out(hospital="A")`, or with any of a list."""
         if len(where) != 1:
             raise BenchError('hold_out takes one column. Write it as in hold_out(hospital="A").')
         if self.suite.tuning:
@@ -108,7 +130,8 @@ class Target(Tiles):
                 "hold_out would test on more than the tuning data. Use a suite without `tuning`."
             )
         [(column, value)] = where.items()
-        fold = HoldOut(self.tiles, column, str(value), self.suite.repeats, self.suite.split_seed)
+        values = tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+        fold = HoldOut(self.tiles, column, values, self.suite.repeats, self.suite.split_seed)
         return replace(self, folds=(fold,))
 
     def in_folds(self, folds: Iterable["Target"]) -> Self:
@@ -118,13 +141,22 @@ class Target(Tiles):
             raise BenchError(f"in_folds takes one or more folds of {self.name}. Make each with its hold_out.")
         return replace(self, folds=tuple(splits for fold in folds for splits in fold.folds))
 
-    def store_for(self, model: "Model") -> Store | Normalise:
-        """At the size at which the model is evaluated."""
+    def as_slides(self) -> Self:
+        """Under the same test design, with a slide in the place of each tile."""
+        slides = SelectSlides.of(self.tiles)
+        drawn = (splits for splits in self.folds if isinstance(splits, SuiteSplits | HoldOut))
+        return replace(self, tiles=slides, folds=tuple(replace(splits, tiles=slides) for splits in drawn))
+
+    def size_for(self, model: "Model") -> int | NativeSize:
+        """That at which the model is evaluated."""
         if model.init:
-            return self._store(NativeSize(model.init.model, self.tiles))
+            return NativeSize(model.init.model, self.tiles)
         if model.source or model.step.method.floor:
-            return self.store
-        return self._store(NativeSize(model.step, self.tiles))
+            return self.suite.tile_size
+        return NativeSize(model.step, self.tiles)
+
+    def store_for(self, model: "Model") -> Store | Normalise:
+        return self._store(self.size_for(model))
 
 
 @dataclass(frozen=True)
@@ -173,10 +205,13 @@ class Model(Handle):
 class Evaluation(Handle):
     evaluator: Evaluator
     target: Target
-    store: Node[TileStore]
+    store: Node[TileStore | Bags]
+    """It tells the size of the tiles, and what was done to them."""
     folds: tuple[Node[Outputs], ...]
     models: tuple[Model, ...]
     """Of each fold. One may differ from the model that was asked for, so as to see no more than it may."""
+    setting: Mapping[str, Value] = field(default_factory=dict)
+    """Of the evaluator's variant."""
 
     @property
     def score(self) -> Score:

@@ -14,7 +14,7 @@ from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.method_spec import WHOLE_MODELS, Configurable, MethodSpec, specify, suite_config
 from bench.errors import BenchError, ImportFailed, unknown
-from bench.evaluation.metrics import FROM_LABELS
+from bench.evaluation.metrics import MAIN_METRICS
 from bench.interfaces.dataset import Dataset
 from bench.interfaces.evaluator import Evaluator
 from bench.interfaces.method import Method
@@ -24,7 +24,7 @@ from bench.plugin_files import as_shared
 from bench.progress import note
 from bench.registry import DATASETS, EVALUATORS, METHODS, PROTOCOLS, Registry
 from bench.suites.overrides import changed, differences, keys_of
-from bench.suites.suite import BUILT_IN, Budget, Suite, load_suite
+from bench.suites.suite import BUILT_IN, Budget, Suite, as_key, load_suite
 from bench.tiles.catalogue import never_added
 
 P = TypeVar("P", bound=Plugin)
@@ -97,7 +97,9 @@ def make_plan(
     defaults = ["probe", *(name for kind in protocols for name in kind.default_evaluations if not asked)]
     evaluators = list({kind.name: kind for kind in (*resolve(EVALUATORS, defaults), *asked)}.values())
     encoder = _encoder_of_init(init)
-    settings, of_init = _split_off_init(settings or {}, encoder)
+    settings, of_init = _split_off_init(
+        {as_key(key): value for key, value in (settings or {}).items()}, encoder
+    )
     if encoder and not encoder.stages:  # it has a row, and is configured as any other
         methods = resolve(METHODS, [*methods, encoder])
         encoder = next(kind for kind in methods if kind.name == encoder.name)
@@ -115,8 +117,8 @@ def make_plan(
         )
     configured = {}
     for evaluator in evaluators:
-        if evaluator.name in Suite.model_fields:
-            config = getattr(final, evaluator.name)
+        if as_key(evaluator.name) in Suite.model_fields:
+            config = getattr(final, as_key(evaluator.name))
         else:
             usual = suite_config(evaluator, final.evaluators, "evaluators")
             config = changed(usual, named[evaluator], f"{evaluator.name}.")
@@ -271,13 +273,17 @@ def _evaluators(wanted: Wanted[Evaluator], protocols: Sequence[type[Protocol]]) 
         ):
             first, offered = protocols[0].name, ",".join(protocols[0].evaluations or ())
             raise BenchError(f"The protocol {first} has no evaluation {kind.name}. Use --eval {offered}.")
-        if kind.main_metric not in FROM_LABELS:
-            raise unknown(f"main metric of {kind.name}:", kind.main_metric, FROM_LABELS)
-        if kind.name in (*Suite.model_fields, "method", "protocol") and not kind.__module__.startswith(
-            "bench."
-        ):
+        if kind.main_metric not in MAIN_METRICS:
+            raise unknown(f"main metric of {kind.name}:", kind.main_metric, MAIN_METRICS)
+        if as_key(kind.name) in (
+            *Suite.model_fields,
+            "method",
+            "protocol",
+        ) and not kind.__module__.startswith("bench."):
             raise BenchError(f"{kind.name} is a key of --set. Register the evaluator under another name.")
-    return sorted(found, key=lambda kind: order.index(kind.name) if kind.name in order else len(order))
+    return sorted(
+        found, key=lambda kind: order.index(as_key(kind.name)) if as_key(kind.name) in order else len(order)
+    )
 
 
 def _sweeps(
@@ -442,7 +448,7 @@ def _check_tables(
     evaluators: Sequence[type[Evaluator]],
 ) -> None:
     """A misspelt name would leave its settings unused."""
-    for name in sorted(suite.evaluators.keys() & Suite.model_fields.keys()):
+    for name in sorted(set(map(as_key, suite.evaluators)) & Suite.model_fields.keys()):
         raise BenchError(f"The suite has a table [evaluators.{name}]. Write it as [{name}].")
     for what, names, known in [
         ("method", suite.methods, {*METHODS.names, *METHODS.broken, *(kind.name for kind in methods)}),

@@ -14,15 +14,16 @@ from bench.engine.handles import Evaluation, Model, Source, Target
 from bench.engine.method_spec import LR, MethodSpec, specify
 from bench.engine.plan import Plan
 from bench.engine.step import Context, Node
-from bench.errors import BenchError, unknown
-from bench.interfaces.evaluator import Evaluator
+from bench.errors import BenchError, Skipped, some, unknown
+from bench.interfaces.evaluator import Evaluator, Variant
 from bench.interfaces.method import Seen
 from bench.interfaces.protocol import Protocol, Value
 from bench.interfaces.settings import Settings
 from bench.registry import DATASETS, METHODS
 from bench.results.boards import assignments
 from bench.results.files import file_stem
-from bench.steps.data import ID_COLUMNS, SharesTiles, TestTiles
+from bench.steps.bags import BagFeatures, EvaluateBags, SelectSlides
+from bench.steps.data import ID_COLUMNS, Select, SharesTiles, TestTiles
 from bench.steps.evaluate import BestOfEach, Evaluate, Outputs, Train
 from bench.steps.exposure import Exposure, Met
 from bench.steps.features import Features
@@ -37,6 +38,7 @@ from bench.steps.start import Start
 from bench.suites.overrides import changed, keys_of
 from bench.tiles.catalogue import is_ready
 from bench.tiles.store import TileStore
+from bench.tiles.tables import heading
 from bench.transforms.perturbation import Perturbation
 
 T = TypeVar("T")
@@ -57,7 +59,7 @@ class Study:
     skipped: list[str] = field(default_factory=list)
     pictures: dict[str, Reconstruct] = field(default_factory=dict)
     """By the start of their files' names."""
-    designs: dict[tuple[str, str, bool], dict[str, Design]] = field(default_factory=dict)
+    designs: dict[tuple[str, Select, bool], dict[str, Design]] = field(default_factory=dict)
     """By role, dataset and fixed test part, all the ways in which its records split it: one fingerprint."""
 
     @property
@@ -138,11 +140,24 @@ class Study:
         return self.spec.method.supervised and model.took_steps and self._shares_labels(model, target)
 
     def leak_in(self, evaluation: Evaluation) -> str | None:
-        """Why it may have no score: the weights that the method starts from have met the test tiles."""
+        """Why it may have no score: its weights have met the test tiles, or may meet what is held out."""
+        model, splits = evaluation.models[0], evaluation.target.folds[0]
+        held, source = splits.splits if isinstance(splits, FewerLabels) else splits, model.source
+        if (
+            source
+            and isinstance(held, HoldOut)
+            and source.tiles.shares_cohort_with(held.tiles)
+            and self._lacks(source, held.column)
+        ):
+            return (
+                f"{source.name} is of the cohort of {held.tiles} and has no column {held.column}, so what is "
+                "held out could be pretrained on. Give it that column or, if the two have nothing in common, "
+                "another --cohort."
+            )
         for seen, met in self._exposures(evaluation.target):
             if met.test_tiles and not self.plan.suite.tuning:  # where pretraining may see the scored tiles
                 return (
-                    f"Its weights were trained on {seen.dataset}, and may have met tiles or patients that "
+                    f"Its weights were trained on {seen.dataset}, and may have met what "
                     f"{evaluation.target.name} tests on here. To test on what a source kept out, add that "
                     f"dataset and name it, as in --source {seen.dataset} --target {seen.dataset}."
                 )
@@ -159,7 +174,15 @@ class Study:
             self.skip(f"It was trained on the labels of {target.name} or its cohort, and gets no cell there.")
             return
         for evaluator in self.plan.evaluators_of(self.protocol):
-            yield self._evaluation(evaluator, model, target, fraction, fast=self.plan.suite.fast_features)
+            if evaluator.needs == "bags":
+                try:
+                    self._fact(target.as_slides().tiles)
+                except Skipped as reason:
+                    self.skip(f"{reason} {evaluator.name} is left out there.")
+                    continue
+            fast = self.plan.suite.fast_features
+            for variant in evaluator.variants():
+                yield self._evaluation(evaluator, variant, model, target, fraction, fast=fast)
 
     def probe(
         self, model: Model, target: Target, under: Perturbation | None = None, *, exact: bool = False
@@ -169,7 +192,8 @@ class Study:
         With `exact`, the features are fp32 whatever the suite says.
         """
         fast = self.plan.suite.fast_features and not exact
-        clean = self._evaluation(self.plan.evaluators["probe"], model, target, 1, fast=fast)
+        probe = self.plan.evaluators["probe"]
+        clean = self._evaluation(probe, ({}, probe.config), model, target, 1, fast=fast)
         if under is None:
             return clean
         probes = [fold for fold in clean.folds if isinstance(fold, Evaluate)]
@@ -198,13 +222,19 @@ class Study:
             raise BenchError(
                 "study.record got an evaluation of another model or target. Pass those it was made of."
             )
-        setting = {"evaluation": evaluation.evaluator.name, **self._setting(model, setting)}
+        setting = {
+            "evaluation": evaluation.evaluator.name,
+            **evaluation.setting,
+            **self._setting(model, setting),
+        }
         steps: list[Node[Any]] = [evaluation.score, evaluation.store, *filter(None, [used.cost])]
         folds = tuple(one.splits if isinstance(one, FewerLabels) else one for one in evaluation.target.folds)
         is_fixed = isinstance(folds[0], SuiteSplits) and folds[0].fixed
-        designs: dict[tuple[str, str, bool], Design] = {("target", target.name, is_fixed): folds}
+        designs: dict[tuple[str, Select, bool], Design] = {
+            ("target", evaluation.target.tiles, is_fixed): folds
+        }
         if used.source:
-            designs["source", used.source.name, False] = tuple(
+            designs["source", used.source.tiles, False] = tuple(
                 one.source.training for one in evaluation.models if one.source
             )
         for key, design in designs.items():
@@ -217,25 +247,39 @@ class Study:
         )
 
     def _evaluation(
-        self, evaluator: Evaluator, model: Model, target: Target, fraction: float, *, fast: bool
+        self,
+        evaluator: Evaluator,
+        variant: Variant,
+        model: Model,
+        target: Target,
+        fraction: float,
+        *,
+        fast: bool,
     ) -> Evaluation:
         if model.source:
             target = target.tested_from(model.source.name)
         suite, store = self.plan.suite, target.store_for(model)
         reads_labels = fraction == 1 or not self._shares_labels(model, target)
         models = tuple(self._model_for(splits, model, reads_labels) for splits in target.folds)
+        (setting, config), size = variant, target.size_for(model)
+        if evaluator.needs == "bags":
+            target = target.as_slides()
         if fraction < 1:
             drawn = (splits for splits in target.folds if isinstance(splits, SuiteSplits | HoldOut))
             fewer = (FewerLabels(splits, fraction, suite.split_seed) for splits in drawn)
             target = replace(target, folds=tuple(fewer))
         folds: list[Node[Outputs]] = []
+        if isinstance(slides := target.tiles, SelectSlides):
+            bags = [BagFeatures(own.weights, slides, size, target.stain) for own in models]
+            for features, splits in zip(bags, target.folds, strict=True):
+                folds.append(EvaluateBags(type(evaluator), config, features, splits))
+            return Evaluation(evaluator, target, bags[0], tuple(folds), models, setting)
         for own, splits in zip(models, target.folds, strict=True):
             if evaluator.needs == "features":
-                features = Features(own.weights, store, fast)
-                folds.append(Evaluate(type(evaluator), evaluator.config, features, splits))
+                folds.append(Evaluate(type(evaluator), config, Features(own.weights, store, fast), splits))
             else:
                 folds.append(self._trained(evaluator, own, store, splits))
-        return Evaluation(evaluator, target, store, tuple(folds), models)
+        return Evaluation(evaluator, target, store, tuple(folds), models, setting)
 
     def _trained(
         self, evaluator: Evaluator, model: Model, store: Node[TileStore], splits: Node[Splits]
@@ -266,17 +310,22 @@ class Study:
             return model
         source, notes = model.source, []
         if isinstance(splits, HoldOut):
-            held_out = (*source.training.held_out, TestTiles(splits.tiles, splits.column, splits.value))
+            held_out = (*source.training.held_out, TestTiles(splits.tiles, splits.column, splits.values))
             training = replace(source.training, held_out=held_out)
             fewer, usual = self._fact(training), self._fact(source.training)
             if not (fewer and usual and len(fewer.rows) == len(usual.rows)):
                 source = replace(source, training=training)
-            if usual and splits.column not in ID_COLUMNS and not usual.manifest.has_column(splits.column):
+            if self._lacks(source, splits.column):
                 notes.append(f"{source.name} has no column {splits.column}, so it may hold the one held out.")
         if source is not model.source or (model.search and not reads_labels):
             twin = self._model(source, model.settings, reads_labels, model.step.snapshots)
             model = replace(twin, epoch=model.epoch)
         return replace(model, notes=(*model.notes, *notes))
+
+    def _lacks(self, source: Source, column: str) -> bool:
+        """Ids are matched in other ways."""
+        known = self._fact(source.tiles)
+        return bool(known and heading(column) not in ID_COLUMNS and not known.manifest.has_column(column))
 
     def _model(
         self,
@@ -437,7 +486,7 @@ class Study:
         if source:
             label += f" on {source.store}"
             if column := source.training.held_out and source.training.held_out[-1].column:
-                label += f" without {column} {source.training.held_out[-1].value}"
+                label += f" without {column} {some(source.training.held_out[-1].values, 1)}"
         return f"{label}, seed {self.seed}" if len(self.plan.seeds) > 1 else label
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bench.errors import unknown
 from bench.evaluation.estimate import Effects, Vector
 from bench.evaluation.grouping import Grouping
-from bench.evaluation.metrics import FROM_LABELS
+from bench.evaluation.metrics import MAIN_METRICS, positives
 from bench.evaluation.predictions import Predictions
 
 Numbers = NDArray[np.int64]
@@ -22,8 +22,8 @@ def jackknife(
     A group is left out of all repeats at once, so repeats that share tiles do not count as new evidence.
     `None` if a prediction is missing.
     """
-    if metric not in FROM_LABELS:
-        raise unknown("main metric", metric, FROM_LABELS)
+    if metric not in MAIN_METRICS:
+        raise unknown("main metric", metric, MAIN_METRICS)
     if not len(predictions.tile) or (predictions.predicted < 0).any():
         return None
     groups = grouping.of(target, predictions)
@@ -32,8 +32,15 @@ def jackknife(
     repeats = np.unique(predictions.repeat)
     for repeat in repeats:
         rows = predictions.repeat == repeat
-        said = groups.numbers[rows], predictions.label[rows], predictions.predicted[rows]
-        classes = list(_counts(metric, *said, groups.count))
+        numbers, labels = groups.numbers[rows], predictions.label[rows]
+        if metric != "auc":
+            classes = list(_counts(metric, numbers, labels, predictions.predicted[rows], groups.count))
+        elif predictions.probabilities is None:
+            return None
+        else:
+            classes = list(_placements(numbers, labels, predictions.probabilities[rows], groups.count))
+        if not classes:
+            return None
         part = 1 / (len(repeats) * len(classes))
         for label, tiles, hits, divisors in classes:
             holders[label] = holders.get(label, False) | (tiles > 0)
@@ -47,7 +54,7 @@ def jackknife(
                 weights += part**2 * fractions**2
     return Effects(
         float(sum(scores)),
-        {groups.cohort: effects},
+        {groups.cohort: 2 * effects if metric == "auc" else effects},  # each side moves all of its area
         {groups.cohort: np.sqrt(weights)},
         {groups.cohort: np.array([0.5 * len(repeats) / len(predictions.tile)])},
         over_tiles=groups.are_tiles,
@@ -72,3 +79,22 @@ def _counts(
         if metric == "macro_f1":  # F1 divides by the mean of the true and the predicted tiles
             divisors = (tiles + by_group(predicted == label)) / 2
         yield label, tiles, by_group(right & (labels == label)), divisors
+
+
+def _placements(
+    groups: Numbers, labels: Numbers, probabilities: NDArray[np.float64], count: int
+) -> Iterator[tuple[int, Vector, Vector, Vector]]:
+    """As `_counts`, for both sides of each area: a hit is the fraction of the other side that a tile beats.
+
+    This is DeLong's variance, by groups as Obuchowski has it (Biometrics 53:567, 1997).
+    """
+    for label in positives(labels, probabilities):
+        is_positive, said = labels == label, probabilities[:, label]
+        for name, side, scores in ((label, is_positive, said), (-1 - label, ~is_positive, -said)):
+            others = np.sort(scores[~side])
+            beaten = (
+                np.searchsorted(others, scores[side]) + np.searchsorted(others, scores[side], "right")
+            ) / 2
+            tiles = np.bincount(groups[side], minlength=count).astype(np.float64)
+            hits = np.bincount(groups[side], beaten / len(others), count).astype(np.float64)
+            yield name, tiles, hits, tiles

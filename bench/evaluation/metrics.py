@@ -21,11 +21,26 @@ def auc(labels: Labels, probabilities: NDArray[np.float64]) -> float | None:
     """Mean one-against-the-rest area under the ROC curve; with two classes, that of the second."""
     from sklearn.metrics import roc_auc_score
 
-    present = np.unique(labels)
-    if len(present) < 2:
+    if not (classes := positives(labels, probabilities)):
         return None
-    positives = [1] if probabilities.shape[1] == 2 else present
-    return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in positives]))
+    return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in classes]))
+
+
+def positives(labels: Labels, probabilities: NDArray[np.float64]) -> list[int]:
+    """The classes whose areas the AUC averages."""
+    if len(present := np.unique(labels)) < 2:
+        return []
+    return [1] if probabilities.shape[1] == 2 else list(map(int, present))
+
+
+def pooled_by(
+    units: Labels, labels: Labels, probabilities: NDArray[np.float64]
+) -> tuple[Labels, NDArray[np.float64]]:
+    """The label and the mean probabilities of each patient or slide, in the order of their numbers."""
+    _, first, places, counts = np.unique(units, return_index=True, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(first), probabilities.shape[1]))
+    np.add.at(sums, places, probabilities)
+    return labels[first], sums / counts[:, None]
 
 
 def recalls(labels: Labels, predicted: Labels, classes: int) -> list[float | None]:
@@ -48,6 +63,8 @@ def calibration_error(labels: Labels, probabilities: NDArray[np.float64]) -> flo
 
 FROM_LABELS = {measure.__name__: measure for measure in (accuracy, balanced_accuracy, macro_f1)}
 """Those that need no probabilities."""
+MAIN_METRICS = (*FROM_LABELS, "auc")
+"""Those that a table can rank by."""
 
 
 def score(labels: Labels, probabilities: NDArray[np.float64]) -> dict[str, float | None]:

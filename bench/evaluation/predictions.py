@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from bench.storage import replacing, require_format
 
-FORMAT = 2
-"""Version 2 added the links."""
+FORMAT = 3
+"""Version 2 added the links, and version 3 the probabilities."""
+DETAILS_FORMAT = 1
 COLUMNS = ("repeat", "tile", "group", "label", "predicted")
 
 
@@ -30,17 +31,23 @@ class Predictions:
 
     Each tested tile stands in them once, in the order of the tiles' numbers.
     """
+    probabilities: NDArray[np.float64] | None = None
+    """Only where the record ranks by AUC."""
 
     def save(self, path: Path) -> None:
-        """Without links it stays a file of version 1, which earlier releases read."""
+        """In the earliest version that holds it, so that earlier releases read what they can."""
         columns: dict[str, Any] = {name: getattr(self, name).astype(np.int32) for name in COLUMNS}
         columns["tile"] = np.diff(columns["tile"], prepend=np.int32(0))  # differences compress far better
+        version = 1
         if self.links:
+            version = 2
             columns["linked"] = np.array(list(self.links))
             links = np.array(list(self.links.values()))[:, _by_group(self.tile, self.group)]
             columns["links"] = np.diff(links, prepend=0).astype(np.int32)
+        if self.probabilities is not None:
+            version, columns["probabilities"] = 3, self.probabilities
         with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, format=FORMAT if self.links else 1, **columns)
+            np.savez_compressed(file, format=version, **columns)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -51,12 +58,37 @@ class Predictions:
             columns["tile"] = columns["tile"].cumsum()
             if len({column.shape for column in columns.values()}) > 1:
                 raise ValueError(f"{path} has columns that do not belong together")
-            if version == 1:
-                return cls(**columns, links={})
+            probabilities = saved["probabilities"].astype(np.float64) if version >= 3 else None
+            if probabilities is not None and probabilities.shape[:-1] != columns["tile"].shape:
+                raise ValueError(f"{path} has probabilities of other tiles")
+            if version != 2 and "links" not in saved:
+                return cls(**columns, links={}, probabilities=probabilities)
             datasets, links = saved["linked"].tolist(), saved["links"].astype(np.int64).cumsum(axis=1)
         if links.shape[1] != len(order := _by_group(columns["tile"], columns["group"])):
             raise ValueError(f"{path} has links of other tiles")
-        return cls(**columns, links=dict(zip(datasets, links[:, np.argsort(order)], strict=True)))
+        by_dataset = dict(zip(datasets, links[:, np.argsort(order)], strict=True))
+        return cls(**columns, links=by_dataset, probabilities=probabilities)
+
+
+@dataclass(frozen=True, eq=False)
+class TileDetails:
+    """What `bench errors` needs beside the predictions, row for row. It is never published."""
+
+    dataset: str
+    """The fingerprint of the whole dataset."""
+    row: NDArray[np.int64]
+    """In its manifest. A slide has that of one of its tiles."""
+    probabilities: NDArray[np.float64]
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez_compressed(file, format=DETAILS_FORMAT, **vars(self))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path, allow_pickle=False) as saved:
+            require_format(path, int(saved["format"]), DETAILS_FORMAT)
+            return cls(str(saved["dataset"]), saved["row"], saved["probabilities"])
 
 
 def _by_group(tile: NDArray[np.int64], group: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""The settings of the evaluations. A suite holds the three recipes, so that all protocols share them."""
+"""The settings of the evaluations. A suite holds these recipes, so that all protocols share them."""
 
 from typing import Annotated, Literal
 
@@ -46,3 +46,24 @@ class FineTuneRecipe(Settings):
     @classmethod
     def _none_in_toml(cls, value: object) -> object:
         return None if isinstance(value, str) and value.lower() == "none" else value
+
+
+class FewShotRecipe(Settings):
+    shots: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (1, 4, 16)
+    """Labelled tiles of each class. Each number gets a record."""
+    episodes: PositiveInt = 1000
+    """In each fold."""
+
+
+class MilRecipe(Settings):
+    poolings: Annotated[tuple[Literal["mean", "attention"], ...], Field(min_length=1)] = ("mean", "attention")
+    """Each gets a record."""
+    cs: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = ProbeRecipe().cs
+    """Of mean pooling. The other keys are of attention."""
+    epochs: PositiveInt = 20
+    least_steps: PositiveInt = 200
+    """With few slides, the epochs are raised until there are so many steps."""
+    batch_size: PositiveInt = 8
+    tiles: PositiveInt = 1000
+    """At most so many of a bag are drawn for a step. A test takes them all."""
+    learning_rate: PositiveFloat = 1e-3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
     Metric = Callable[[NDArray[np.int64], NDArray[np.float64]], float | None]
 
+Variant = tuple[Mapping[str, str | int], Settings]
+"""What tells its records from the evaluator's others, and its config."""
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureTask:
@@ -37,6 +40,18 @@ class FeatureTask:
 
     `labelled` joins the first two, and `inner` divides that into folds for choosing a setting.
     """
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class BagTask:
+    """As a `FeatureTask`, with a slide in the place of each tile."""
+
+    bags: Sequence[Tensor]
+    """For each slide, the (tiles, D) features. They are read from disk each time, so keep none."""
+    labels: NDArray[np.int64]
+    classes: int
+    split: Split
     seed: int
 
 
@@ -81,18 +96,24 @@ class Evaluator(Plugin):
     class Config(Settings):
         """With `needs = "encoder"`, a field named `repeats` limits it to the first so many of the suite's."""
 
-    needs: ClassVar[Literal["features", "encoder"]] = "features"
-    """With "encoder", `classify` gets an `EncoderTask`, and each fold is a step of its own."""
+    needs: ClassVar[Literal["features", "bags", "encoder"]] = "features"
+    """What `classify` gets: a `FeatureTask`, a `BagTask` or an `EncoderTask`."""
     metrics: ClassVar[Mapping[str, Metric]] = {}
     """Beside the standard ones. Each maps labels and probabilities to a fraction."""
     main_metric: ClassVar[str] = "balanced_accuracy"
-    """What its tables rank by: this, "accuracy" or "macro_f1"."""
+    """What its tables rank by: this, "accuracy", "macro_f1" or "auc"."""
+    scores_patients: ClassVar[bool] = True
+    """Whether a patient or slide with one label is scored too, by the mean of its probabilities."""
 
     def __init__(self, config: Settings) -> None:
         self.config = config
 
     def classify(self, task: Any) -> Classified:
         raise NotImplementedError(f"{type(self).__name__} needs classify()")
+
+    def variants(self) -> Iterable[Variant]:
+        """Unless it needs the encoder, each gets a record of its own."""
+        return [({}, self.config)]
 
     def candidates(self, *, untrained: bool) -> Sequence[Settings]:
         """With `needs = "encoder"`, the configs to run in each fold. The best on validation counts."""
@@ -106,6 +127,6 @@ class Evaluator(Plugin):
         """What its tables should say."""
         return ()
 
-    def restore(self, encoder: Encoder, weights: Mapping[str, Tensor]) -> tuple[Encoder, nn.Linear]:
+    def restore(self, encoder: Encoder, weights: Mapping[str, Tensor]) -> tuple[Encoder, nn.Module]:
         """The encoder and its head, for `bench export`, from the weights that `classify` gave."""
         raise NotImplementedError(f"{type(self).__name__} leaves no classifier")

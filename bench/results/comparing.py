@@ -78,7 +78,7 @@ def compare(
                 raise unknown(f"{what} among the records:", wanted, known)
     boards = titled(records)
     labelled = [record for board in boards.values() for record in board]
-    records_a, records_b = _named(a, labelled), _named(b, labelled)
+    records_a, records_b = named(a, labelled), named(b, labelled)
     ours, theirs = sorted(set(map(row_name, records_a))), sorted(set(map(row_name, records_b)))
     pairs = [(x, y) for x, y in product(ours, theirs) if x < y or x not in theirs or y not in ours]
     if not pairs:
@@ -111,7 +111,7 @@ def _gathered(results: Place | Sequence[Place] | Sequence[Record] | None) -> lis
     return found
 
 
-def _named(name: str, records: Sequence[Record]) -> list[Record]:
+def named(name: str, records: Sequence[Record]) -> list[Record]:
     """Those of the row with that name, or of its versions. A terminal may have folded the name."""
 
     def bare(text: str) -> str:

@@ -6,17 +6,17 @@ import re
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
 from pydantic import ValidationError
 
 from bench import limits
 from bench.errors import BenchError
-from bench.evaluation.metrics import FROM_LABELS
+from bench.evaluation.metrics import FROM_LABELS, auc
 from bench.evaluation.predictions import Predictions
 from bench.progress import note
 from bench.results.boards import titled
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
+DETAILS = ".details"
+"""The ending of the NumPy file beside a record that `bench errors` reads."""
 REPLACED = ".replaced"
 """A folder that is not read with the one that holds it."""
 RECORD_NAME = re.compile(r".+_[0-9a-f]{10}(_[0-9a-f]{6})?\.json")
@@ -76,6 +78,8 @@ class Results(list[Record]):
             | {f"{name}_std": metric.std for name, metric in record.metrics.items()}
             | {f"recall_{name}": metric.mean for name, metric in record.recall.items()}
             | {f"rounding_{name}": value for name, value in record.rounding or ()}
+            | {f"hospital_{name}": metric.mean for name, metric in record.hospitals.items()}
+            | {f"robustness_{name}": value for name, value in record.robustness or ()}
             | record.cost.model_dump()
             for record in self
         )
@@ -93,6 +97,8 @@ def write_record(folder: Path, record: Record) -> Path:
         _keep_unless_same(path, record)
     if record.predictions:
         record.predictions.save(path.with_suffix(".npz"))
+    if record.details:
+        record.details.save(path.with_suffix(DETAILS))
     write_text(path, json.dumps(record.to_json(), indent=1) + "\n")
     return path
 
@@ -126,7 +132,7 @@ def _keep_unless_same(path: Path, record: Record) -> None:
         # Every record of a run that was trained again differs in this, which is no news.
         cost = old.cost.model_copy(update={"seconds": record.cost.seconds})
         only_time_differs = says_the_same(old.model_copy(update={"cost": cost}), record)
-    keep_copy(path, path.with_suffix(".npz"), quiet=only_time_differs)
+    keep_copy(path, path.with_suffix(".npz"), path.with_suffix(DETAILS), quiet=only_time_differs)
 
 
 def write_bundle(path: Path, records: Iterable[Record]) -> None:
@@ -263,16 +269,20 @@ def _with_predictions(record: Record, path: Path) -> Record:
         with ZipFile(path) as packed:
             limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), path)
         predictions = Predictions.load(path)
-        for name, measure in FROM_LABELS.items():
+        measures: dict[str, tuple[Callable[..., float | None], Any]]
+        measures = {name: (measure, predictions.predicted) for name, measure in FROM_LABELS.items()}
+        if record.main_metric == "auc":
+            measures["auc"] = auc, predictions.probabilities
+        for name, (measure, answers) in measures.items():
             for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
                 rows = predictions.repeat == repeat
-                labels, said = predictions.label[rows], predictions.predicted[rows]
-                if score is None or (len(labels) and abs(measure(labels, said) - score) < 1e-9):
+                labels, said = predictions.label[rows], answers[rows]
+                if score is None or (len(labels) and abs((measure(labels, said) or 0) - score) < 1e-9):
                     continue
                 raise BenchError(
                     f"{path.with_suffix('.json')} has scores that the predictions beside it do not give. "
                     "Repeat its run, which writes both again."
                 )
-    except (BadZipFile, ValueError, KeyError, IndexError, EOFError, zlib.error) as error:
+    except (BadZipFile, ValueError, KeyError, IndexError, TypeError, EOFError, zlib.error) as error:
         raise BenchError(f"{path} is damaged. Repeat its run, which writes it again.") from error
     return record.with_predictions(predictions)

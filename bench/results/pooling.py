@@ -134,5 +134,6 @@ def row_label(record: Record) -> str:
 
 def _predict_alike(a: Record, b: Record) -> bool:
     if a.predictions and b.predictions:
-        return np.array_equal(a.predictions.predicted, b.predictions.predicted)
+        is_same_area = a.main_metric != "auc" or a.metrics["auc"] == b.metrics["auc"]
+        return is_same_area and np.array_equal(a.predictions.predicted, b.predictions.predicted)
     return a.metrics == b.metrics

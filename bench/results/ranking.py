@@ -1,5 +1,6 @@
 """The places of a table's rows, and which can be told apart. docs/leaderboard.md gives the rule."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -182,4 +183,5 @@ class Rankings:
 def _order(result: Pooled) -> tuple[int, str, str, str]:
     first, evaluation = result.first, result.first.setting.get("evaluation")
     place = EVALUATIONS.index(evaluation) if evaluation in EVALUATIONS else len(EVALUATIONS)
-    return place, result.setting, first.target, first.design or ""
+    setting = re.sub(r"\d+", lambda number: number[0].zfill(9), result.setting)  # 4 shots before 16
+    return place, setting, first.target, first.design or ""

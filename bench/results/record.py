@@ -12,20 +12,21 @@ from bench.cache import digest
 from bench.evaluation.estimate import Variance, critical_t
 from bench.evaluation.grouping import Grouping
 from bench.evaluation.jackknife import jackknife
-from bench.evaluation.metrics import FROM_LABELS
-from bench.evaluation.predictions import Predictions
+from bench.evaluation.metrics import MAIN_METRICS
+from bench.evaluation.predictions import Predictions, TileDetails
 from bench.interfaces.protocol import Sweep, Value
 from bench.interfaces.settings import Settings
 from bench.suites.overrides import flat
-from bench.suites.suite import Budget
+from bench.suites.suite import Budget, as_key
 
-SCHEMA = 4
-"""Version 2 added `main_metric` and `validation`, version 3 `design` and `interval.freedom`, and version 4
-`init` and `licence`."""
+SCHEMA = 5
+"""Version 2 added `main_metric` and `validation`, version 3 `design` and `interval.freedom`, version 4
+`init` and `licence`, and version 5 `unit`, `hospitals` and `robustness`."""
 SIZES = {"tile_size", "vit", "resnet", "readout.resnet_stages"}
 """The suite's keys that shape its own networks, and no encoder from elsewhere."""
-EVALUATIONS = ("probe", "knn", "finetune")
+EVALUATIONS = ("probe", "knn", "finetune", "few-shot", "mil")
 """The built-in ones, which have a table in every suite. Any other has its table only in its own records."""
+ON_FROZEN_FEATURES = ("probe", "knn", "few-shot", "mil")
 RANKED_BY = "balanced_accuracy"
 """Unless a record names another main metric."""
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
@@ -137,6 +138,22 @@ class Rounding(Described):
     passed: bool = True
 
 
+class Robustness(Described):
+    """Whether a tile's nearest neighbours share its class or its hospital (PathoROB's robustness index)."""
+
+    index: Fraction | None
+    """Of the neighbours that share just one of the two, the fraction that share the class."""
+    margin: Annotated[float, Field(ge=0)] | None
+    """Half its 95% interval over patients."""
+    chance: Fraction
+    """The index of features that tell nothing."""
+    knn: Fraction
+    """The balanced accuracy of the neighbours' vote between the two classes of a block."""
+    k: int
+    blocks: int
+    """Each has two classes in two hospitals, with as many tiles of each."""
+
+
 class Provenance(Described):
     command: str = ""
     """It makes this record again, given the same data and any files that it names."""
@@ -187,17 +204,22 @@ class Record(Described):
     target: str
     design: str | None = None
     """How the test tiles were chosen, such as "official test part". Before version 3, records do not say."""
+    unit: Literal["tile", "slide"] = "tile"
+    """What was classified."""
     relation: Relation | None
     setting: dict[str, Value]
     sweep: Sweep | None = None
     metrics: dict[str, Metric]
     main_metric: str = RANKED_BY
-    """The one that tables show and rank by: balanced_accuracy, accuracy or macro_f1."""
+    """The one that tables show and rank by: balanced_accuracy, accuracy, macro_f1 or auc."""
     validation: Metric | None = None
     """The score on the validation tiles, on which the settings in `chosen` were picked."""
     interval: Interval | None = None
     recall: dict[str, Metric] = Field(default_factory=dict)
     """By class."""
+    hospitals: dict[str, Metric] = Field(default_factory=dict)
+    """The main metric in each."""
+    robustness: Robustness | None = None
     rounding: Rounding | None = None
     chosen: dict[str, list[float]]
     """Settings picked on validation, for each repeat."""
@@ -215,13 +237,14 @@ class Record(Described):
     notes: tuple[str, ...]
     provenance: Provenance
     _predictions: Predictions | None = PrivateAttr(default=None)
+    _details: TileDetails | None = PrivateAttr(default=None)
     _version: dict[str, str] = PrivateAttr(default_factory=dict)
     """What tells its row from other runs of the method on its board."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.main_metric not in FROM_LABELS:
-            raise ValueError(f"main_metric must be one of {', '.join(FROM_LABELS)}")
+        if self.main_metric not in MAIN_METRICS:
+            raise ValueError(f"main_metric must be one of {', '.join(MAIN_METRICS)}")
         config = self.provenance.config
         parts: list[tuple[str, Iterable[str], set[str]]] = [
             ("metrics", self.metrics, {self.main_metric}),
@@ -240,9 +263,14 @@ class Record(Described):
         """Stored beside the record, not in it."""
         return self._predictions
 
-    def with_predictions(self, predictions: Predictions) -> Self:
+    @property
+    def details(self) -> TileDetails | None:
+        """Only of a record that has just been computed."""
+        return self._details
+
+    def with_predictions(self, predictions: Predictions, details: TileDetails | None = None) -> Self:
         record = self.model_copy()
-        record._predictions = predictions
+        record._predictions, record._details = predictions, details
         return record
 
     def to_json(self) -> dict[str, Any]:
@@ -254,6 +282,8 @@ class Record(Described):
             later |= {"design": True, "interval": {"freedom"}}
         if self.schema_version < 4:
             later |= {"init": True, "licence": True}
+        if self.schema_version < 5:
+            later |= {"unit": True, "hospitals": True, "robustness": True}
         return self.model_dump(mode="json", by_alias=True, exclude=later)
 
     @property
@@ -308,7 +338,7 @@ def experiment_of(record: Record) -> str:
 
 def precision_of(record: Record) -> str | None:
     """That of training, and so `None` if nothing was trained."""
-    is_frozen = not record.cost.steps and record.setting.get("evaluation") in ("probe", "knn")
+    is_frozen = not record.cost.steps and record.setting.get("evaluation") in ON_FROZEN_FEATURES
     return None if is_frozen else record.provenance.precision
 
 
@@ -325,7 +355,7 @@ def settings_of(record: Record) -> dict[str, Any]:
         "protocol_version": record.protocol_version,
         **bearing_on(evaluation, budget, config["suite"]),
         **dict(flat(config["protocol"], "protocol.")),
-        f"{record.setting.get('evaluation')}.main_metric": record.main_metric,
+        f"{as_key(str(record.setting.get('evaluation')))}.main_metric": record.main_metric,
     }
 
 
@@ -338,7 +368,7 @@ def changes_of(record: Record) -> dict[str, Any]:
 def differences(a: Record, b: Record) -> dict[str, tuple[Any, Any]]:
     """The settings that can move both scores and differ, each with its two values."""
     ours, theirs = settings_of(a), settings_of(b)
-    evaluations = {str(record.setting.get("evaluation")) for record in (a, b)}
+    evaluations = {as_key(str(record.setting.get("evaluation"))) for record in (a, b)}
 
     def binds_both(key: str) -> bool:
         if key in ours and key in theirs:
@@ -359,14 +389,14 @@ def bearing_on(evaluation: Value, settings: Mapping[str, Any], suite: Mapping[st
     if evaluation is not None:
         tables = {key.partition(".")[0] for key in settings if "." in key}
         outside = tables - {*suite, *Budget.model_fields, "protocol"}
-        idle |= {name for name in (*EVALUATIONS, *outside) if name != evaluation}
-    if evaluation == "finetune":
+        idle |= {as_key(name) for name in (*EVALUATIONS, *outside) if name != evaluation}
+    if evaluation in ("finetune", "mil"):
         idle.add("fast_features")
-        if suite.get("finetune", {}).get("start") == "probe":
-            idle.discard("probe")
+    if evaluation == "finetune" and suite.get("finetune", {}).get("start") == "probe":
+        idle.discard("probe")
     if not suite.get("pretraining", True):
         idle |= {"epochs", "recipe", "search", "decoder", *SIZES}
-        if evaluation in ("probe", "knn"):
+        if evaluation in ON_FROZEN_FEATURES:
             idle.add("batch_size")
     elif suite.get("search", {}).get("factors"):
         idle.discard("probe")  # it judges the trials

@@ -33,7 +33,12 @@ WHY_ONE_SEED = (
 OVER_FLOOR = "Over floor (95% CI)"
 HELPED = {1: "yes", 0: "cannot tell", -1: "no, it harmed"}
 ROW_HEADER = ("Method", "Pretrained on")
-METRIC_NAMES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "macro_f1": "Macro F1"}
+METRIC_NAMES = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "auc": "AUC",
+}
 
 
 @dataclass(frozen=True)
@@ -210,6 +215,8 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         yield "For a row with init=, the encoder that it started from stands in place of the best floor."
     if any(record.main_metric != RANKED_BY for record in board):
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
+    if any(record.unit == "slide" for record in board):
+        yield 'Where a title says "slides", each slide counts once, whatever the number of its tiles.'
     if any(labels_of(row.first) for row in rows):
         yield "Runs with other code or precision, or of one seed on two devices, have rows of their own."
     if custom:
@@ -248,17 +255,21 @@ def _warnings(board: Board) -> Iterator[str]:
 
 def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
     records, seeded = records_of(ranking.results), several_seeds(ranking.results)
-    main, headings = records[0].main_metric, METRIC_NAMES | {RANKED_BY: "Balanced", "auc": "AUC"}
+    main, headings = records[0].main_metric, METRIC_NAMES | {RANKED_BY: "Balanced"}
     extras = sorted({name for record in records for name in record.metrics}.difference(METRICS))
     others = [name for name in (RANKED_BY, "accuracy", "auc", *extras) if name != main]
+    for name in extras:
+        metric, _, unit = name.partition("_by_")
+        if metric in headings:
+            headings[name] = f"{headings[metric]} by {unit}"
     mark = optimism_mark(ranking.results)
 
     def columns(row: RankedRow) -> Iterator[tuple[str, str]]:
         [result] = row.results
-        yield from zip(("Rank", "Method"), _rank_and_name(row, ranking), strict=True)
+        yield from zip(("Rank", "Method"), rank_and_name(row, ranking), strict=True)
         yield headings[main], percent(result.main)
         yield f"95% CI{mark}", interval(row.estimate)
-        yield from _verdicts(row, ranking, mark)
+        yield from verdicts(row, ranking, mark)
         if seeded:
             yield "Seeds", seeds([result])
         yield from ((headings.get(name, name), percent(result.metric(name))) for name in others)
@@ -275,7 +286,7 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
     subject = ", ".join(filter(None, [cell.route, *relations, cell.design]))
     header = [heading for heading, _ in columns(ranking.rows[0])]
     rows = [Row([text for _, text in columns(row)], records_of(row.results)) for row in ranking.rows]
-    return Table(table_title(subject, cell.setting, records), header, _outside_apart(rows))
+    return Table(table_title(subject, cell.setting, records), header, outside_apart(rows))
 
 
 def overall_table(overall: Overall) -> Table:
@@ -283,11 +294,11 @@ def overall_table(overall: Overall) -> Table:
     ranked, mark = {row.name: row for row in ranking.rows}, optimism_mark(ranking.results)
 
     def columns(row: RankedRow) -> Iterator[tuple[str, str]]:
-        yield from zip(("Rank", "Method"), _rank_and_name(row, ranking), strict=True)
+        yield from zip(("Rank", "Method"), rank_and_name(row, ranking), strict=True)
         yield "Mean", points(row.score)
         if not ranking.over_floor:
             yield f"95% CI{mark}", interval(row.estimate)
-        yield from _verdicts(row, ranking, mark)
+        yield from verdicts(row, ranking, mark)
         if origins := list(_origins(row.results[0].first, records_of(ranking.results))):
             yield from [("Params", _count(row.results[0].first.cost.parameters)), *origins]
 
@@ -311,7 +322,7 @@ def overall_table(overall: Overall) -> Table:
     title = table_title(
         "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
     )
-    return Table(title, [*header, "Seeds"], _outside_apart(rows), note=note)
+    return Table(title, [*header, "Seeds"], outside_apart(rows), note=note)
 
 
 def continued_tables(rankings: Rankings) -> Iterator[Table]:
@@ -323,7 +334,7 @@ def continued_tables(rankings: Rankings) -> Iterator[Table]:
         for place, ranking in places:
             for row in (row for row in ranking.rows if row.results[0].first.init):
                 if (start := ranking.floor_of(row)) and (gap := ranking.over_floor.get(row)):
-                    scores = [points(start.score), points(row.score), _gap(gap), HELPED[gap.sign]]
+                    scores = [points(start.score), points(row.score), gap_text(gap), HELPED[gap.sign]]
                     sections[row.name].append(Row([row.name, place, *scores], records_of(row.results)))
                     results += row.results
         if sections:
@@ -396,7 +407,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     yield Table(by, header, detail, text_columns=3)
 
 
-def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
+def rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
     name = tagged(row.results[0]) + collapse_mark(row.results)
     if ranking.beats_floor(row) is False:
         name += f" {BELOW_FLOOR}"
@@ -405,15 +416,15 @@ def _rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:
     return f"{OUTSIDE}{rank}" if row.is_outside else str(rank), name
 
 
-def _verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str, str]]:
+def verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str, str]]:
     yield "Ties", ranking.letters.get(row, "-")
     if gap := ranking.over_floor.get(row):
-        yield OVER_FLOOR + mark, _gap(gap)
+        yield OVER_FLOOR + mark, gap_text(gap)
     elif ranking.over_floor:
         yield OVER_FLOOR + mark, "-"
 
 
-def _gap(gap: Estimate) -> str:
+def gap_text(gap: Estimate) -> str:
     return f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
 
 
@@ -423,7 +434,7 @@ def _origins(record: Record, beside: Iterable[Record]) -> Iterator[tuple[str, st
         yield "Licence", record.licence or "-"
 
 
-def _outside_apart(rows: Sequence[Row]) -> list[list[Row]]:
+def outside_apart(rows: Sequence[Row]) -> list[list[Row]]:
     sections = grouped(rows, lambda row: bool(row.records[0].outside_data))
     return [sections[outside] for outside in sorted(sections)]
 

@@ -50,7 +50,8 @@ class Slide:
             ) from error
         self._properties = dict(self._handle.properties)
         self._downsamples = self._handle.level_downsamples
-        whole = Box(0, 0, *self._handle.dimensions)
+        self.dimensions: tuple[int, int] = self._handle.dimensions
+        whole = Box(0, 0, *self.dimensions)
         self.bounds = Box(
             *(int(self._properties.get(f"openslide.bounds-{key}") or n) for key, n in whole._asdict().items())
         )

@@ -1,9 +1,10 @@
 """From a dataset to stored tiles, and to the rows that may be pretrained on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from bench.errors import BenchError, unknown
 from bench.interfaces.dataset import Dataset
 from bench.tiles.catalogue import OpenedDataset, open_dataset
 from bench.tiles.ids import value_key
-from bench.tiles.manifest import Manifest, Subset
+from bench.tiles.manifest import Manifest, Rows, Subset
 from bench.tiles.overlap import copies_among, copies_of_test, require_comparable_ids, touches_test
 from bench.tiles.splits import capped, with_fixed_test
 from bench.tiles.store import FORMAT, TileStore, decoded_tiles, write_store
@@ -31,6 +32,9 @@ SHARED_BY_CHANCE = 0.01
 class Selection:
     """A dataset as the suite uses it."""
 
+    unit: ClassVar[Literal["tile", "slide"]] = "tile"
+    """What a row of `manifest` stands for."""
+
     opened: OpenedDataset
     whole: Manifest
     """Before the suite's caps, which must not decide whether a leak is seen."""
@@ -45,11 +49,20 @@ class Selection:
     def for_tuning(self, manifest: Manifest) -> NDArray[np.bool_]:
         return _for_tuning(self.opened.dataset, manifest)
 
-    def having(self, column: str, value: str) -> NDArray[np.bool_]:
-        values = self.manifest.column(column)
-        if not value or value not in values:
-            raise unknown(f"{column} of {self.opened.dataset.name}:", value, set(values.tolist()) - {""})
-        return np.asarray(values == value)
+    @cached_property
+    def rows_in_dataset(self) -> Rows:
+        """For each row of `manifest`, its place in the dataset's own, which no suite changes."""
+        places = {origin: row for row, origin in enumerate(self.opened.manifest.origins.tolist())}
+        return np.array([places[origin] for origin in self.manifest.origins.tolist()])
+
+    def having(self, column: str, wanted: Sequence[str]) -> NDArray[np.bool_]:
+        for value in sorted(set(wanted) - (known := set(self.whole.column(column).tolist()) - {""})):
+            raise unknown(f"{column} of {self.opened.dataset.name}:", value, known)
+        return np.isin(self.column(column), wanted)
+
+    def column(self, name: str) -> NDArray[np.str_]:
+        """For the rows of `manifest`, with each id spelt as the whole dataset mostly spells it."""
+        return self.whole.column(name)[self.rows_in_dataset]
 
 
 @dataclass(frozen=True)
@@ -130,8 +143,8 @@ class TestTiles(Node[Manifest]):
 
     tiles: Select
     column: str | None = None
-    value: str | None = None
-    """Given both, the cell tests on the tiles with this value."""
+    values: tuple[str, ...] = ()
+    """Given both, the cell tests on the tiles with one of these."""
     fixed: bool = False
     """The cell keeps the test part that is set aside for where the dataset is the source."""
 
@@ -142,10 +155,9 @@ class TestTiles(Node[Manifest]):
             if self.fixed or selection.has_official_test:
                 return whole
             return replace(whole, splits=np.where(selection.for_tuning(whole), "train", "test"))
-        values = whole.column(self.column)  # which may spell an id in another way than the capped manifest
-        used = selection.manifest.origins[selection.having(self.column, str(self.value))]
-        spelt = values[np.isin(whole.origins, used)]
-        return replace(whole, splits=np.where(np.isin(values, spelt), "test", "train"))
+        return replace(
+            whole, splits=np.where(np.isin(whole.column(self.column), self.values), "test", "train")
+        )
 
 
 @dataclass(frozen=True)
@@ -169,7 +181,7 @@ class TrainingTiles(Node[Subset]):
             require_comparable_ids(source.opened, context.get(target).opened)
             touching = touches_test(manifest, theirs, same_cohort=same_cohort)
             if held.column:
-                touching |= _may_have(manifest, held.column, str(held.value), same_cohort)
+                touching |= may_have(manifest, held.column, held.values, same_cohort)
             else:
                 notes += self._notes(
                     target, (usable & touching).sum(), manifest.is_grouped and theirs.is_grouped
@@ -232,10 +244,13 @@ def _for_tuning(dataset: type[Dataset], manifest: Manifest) -> NDArray[np.bool_]
     return np.isin(manifest.column("hospital"), dataset.info.tuning_hospitals)
 
 
-def _may_have(manifest: Manifest, column: str, value: str, same_cohort: bool) -> NDArray[np.bool_]:
+def may_have(manifest: Manifest, column: str, wanted: Sequence[str], same_cohort: bool) -> NDArray[np.bool_]:
     """Within a cohort, a tile without a value may have any. An id means nothing outside it."""
-    if not manifest.has_column(column) or (heading(column) in ID_COLUMNS and not same_cohort):
+    is_id = heading(column) in ID_COLUMNS
+    if not manifest.has_column(column):
+        return np.full(len(manifest), same_cohort and not is_id)
+    if is_id and not same_cohort:
         return np.zeros(len(manifest), bool)
-    values = manifest.column(column)
-    alike = [one for one in set(values.tolist()) if value_key(one) == value_key(value)]
+    values, keys = manifest.column(column), set(map(value_key, wanted))
+    alike = [one for one in set(values.tolist()) if value_key(one) in keys]
     return np.isin(values, [*alike, ""] if same_cohort else alike)

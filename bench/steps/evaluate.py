@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -100,6 +100,11 @@ class Outputs:
         return load_file(self.folder / f"weights-{fold}.safetensors")
 
 
+def joined_repeats(folds: Iterable[Outputs]) -> list[RepeatOutput]:
+    """For each repeat, what all the folds say."""
+    return [RepeatOutput.joined(parts) for parts in zip(*(fold.repeats for fold in folds), strict=True)]
+
+
 @dataclass(frozen=True)
 class Evaluate(Step[Outputs]):
     """An evaluator of frozen features, in every fold."""
@@ -120,8 +125,7 @@ class Evaluate(Step[Outputs]):
 
     def run(self, context: Context, folder: Path) -> None:
         splits, name = context.get(self.splits), self.evaluator.name
-        device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
-        features = torch.from_numpy(np.load(context.get(self.features))).to(device)
+        features = self.inputs_of(context)
         classes, folds, notes = len(splits.manifest.classes), [], list[str]()
         with (
             progress(context.title(self, f"Fitting {name} of"), len(splits.folds)) as advance,
@@ -130,15 +134,23 @@ class Evaluate(Step[Outputs]):
             for number, split in enumerate(splits.folds):
                 torch.manual_seed(number)
                 # All of it anew, since the next fold tests on tiles that this one has learnt.
-                task = FeatureTask(
-                    features.clone(), _known_labels(splits, split), classes, deepcopy(split), number
-                )
+                task = self.task(features, _known_labels(splits, split), classes, deepcopy(split), number)
                 found = self.evaluator(self.config).classify(task)
                 folds.append(_checked(name, found, split, classes))
                 notes += found.notes
                 _save_weights(folder, number, found)
                 advance()
-        Outputs(folds, feature_spread(features[splits.folds[0].train]), tuple(notes)).save(folder)
+        Outputs(folds, self.spread(features, splits.folds[0].train), tuple(notes)).save(folder)
+
+    def inputs_of(self, context: Context) -> Any:
+        device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
+        return torch.from_numpy(np.load(context.get(self.features))).to(device)
+
+    def task(self, features: Any, labels: NDArray[np.int64], classes: int, split: Split, seed: int) -> object:
+        return FeatureTask(features.clone(), labels, classes, split, seed)
+
+    def spread(self, features: Any, rows: Rows) -> float:
+        return feature_spread(features[rows])
 
     def load(self, context: Context, folder: Path) -> Outputs:
         outputs = Outputs.load(folder)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bench.engine.step import Context, Node
 from bench.interfaces.method import Seen
-from bench.steps.data import SHARED_BY_CHANCE, Select
-from bench.steps.splits import Splits
+from bench.steps.data import SHARED_BY_CHANCE, Select, may_have
+from bench.steps.splits import HoldOut, Splits
 from bench.tiles.custom.dataset import COHORT
 from bench.tiles.manifest import Manifest
 from bench.tiles.overlap import touches_test
@@ -39,6 +39,9 @@ class Exposure(Node[Met]):
                 theirs = replace(theirs, splits=np.full(len(theirs), "test"))
                 touched |= touches_test(ours, theirs, same_cohort=holder.shares_cohort_with(self.target))
                 is_found = True
+                if isinstance(held := self.splits, HoldOut):
+                    same_cohort = holder.shares_cohort_with(self.target)
+                    touched[tested] |= may_have(theirs, held.column, held.values, same_cohort).any()
         cohort = self.target.dataset.info.cohort
         if not is_found and self.seen.cohort == cohort and cohort not in (None, COHORT):
             return Met(any_tile=True, test_tiles=True)  # nothing here can tell which patients they were

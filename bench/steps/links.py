@@ -29,8 +29,7 @@ class Links(Node[dict[str, Rows]]):
             with suppress(BenchError):  # one that does not open knows no more than one that is absent
                 theirs = context.get(relative).opened.manifest
                 links[theirs.fingerprint] = _groups_in(theirs, ours)
-        by_origin = dict(zip(whole.origins.tolist(), _numbers(whole).tolist(), strict=True))
-        links[whole.fingerprint] = np.array([by_origin[origin] for origin in ours.origins.tolist()])
+        links[whole.fingerprint] = _numbers(whole)[selection.rows_in_dataset]
         return {dataset: groups for dataset, groups in sorted(links.items()) if (groups >= 0).any()}
 
 

@@ -14,6 +14,7 @@ from bench.cache import digest
 from bench.codehash import code_digest
 from bench.engine.step import Context, Node
 from bench.evaluation.metrics import METRICS
+from bench.evaluation.predictions import TileDetails
 from bench.interfaces.settings import Settings
 from bench.plugin_files import as_shared
 from bench.results.record import (
@@ -29,10 +30,12 @@ from bench.results.record import (
     is_among,
 )
 from bench.side_files import read_in
+from bench.steps.evaluate import joined_repeats
 from bench.steps.links import Links
 from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
+from bench.suites.suite import as_key
 from bench.training.spread import COLLAPSED_BELOW
 
 if TYPE_CHECKING:
@@ -71,6 +74,8 @@ class Cell(Node[Record]):
         links, tested = context.get(Links(target.tiles, target.relatives)), np.unique(predictions.tile)
         predictions = replace(predictions, links={name: groups[tested] for name, groups in links.items()})
         outputs = [context.get(fold) for fold in evaluation.folds]
+        selection = context.get(target.tiles)
+        metrics = dict.fromkeys([*METRICS, *evaluator.metrics, *scores.repeats[0].test])
         spread = min(fold.feature_spread for fold in outputs)
         variant = self._variant(self.spec, weights)
         provenance = self._provenance(context)
@@ -85,14 +90,15 @@ class Cell(Node[Record]):
             source=source.name if source else None,
             target=target.name,
             design=context.get(target.folds[0]).design or None,
+            unit=selection.unit,
             relation=self._relation(),
             setting=dict(self.setting),
             sweep=self.protocol.sweep,
-            metrics=_by_name([*METRICS, *evaluator.metrics], [repeat.test for repeat in scores.repeats]),
+            metrics=_by_name(list(metrics), [repeat.test for repeat in scores.repeats]),
             main_metric=evaluator.main_metric,
             validation=None if validation.mean is None else validation,
             interval=Interval.of(predictions, evaluator.main_metric),
-            recall=_by_name(context.get(target.tiles).manifest.classes, [r.recall for r in scores.repeats]),
+            recall=_by_name(selection.manifest.classes, [r.recall for r in scores.repeats]),
             chosen={name: [r.chosen[name] for r in scores.repeats] for name in scores.repeats[0].chosen},
             floor=method.floor,
             supervised=method.supervised and weights.steps > 0,
@@ -112,7 +118,13 @@ class Cell(Node[Record]):
             provenance=provenance,
             **outputs[0].fields,
         )
-        return record.with_predictions(predictions)
+        if not record.is_ranked:  # a sweep has too many records
+            return record.with_predictions(predictions)
+        probabilities = np.concatenate([repeat.probabilities for repeat in joined_repeats(outputs)])
+        rows = selection.rows_in_dataset[predictions.tile]
+        return record.with_predictions(
+            predictions, TileDetails(selection.opened.manifest.fingerprint, rows, probabilities)
+        )
 
     def _variant(self, spec: MethodSpec, weights: Weights) -> dict[str, Any]:
         variant = dict(spec.variant)
@@ -139,9 +151,9 @@ class Cell(Node[Record]):
         weights, contents = every[0], list(dict.fromkeys(one.outcome.content for one in every))
         used = weights.config.model_dump(mode="json") | weights.outcome.settings
         if weights.outcome.input_size:
-            used["native_tile_size"] = context.get(self.evaluation.store).tiles.shape[-1]
+            used["native_tile_size"] = context.get(self.evaluation.store).side
         budget = plan.suite.budget
-        if evaluator.name not in budget:  # an edit of a plug-in's evaluator makes another board
+        if as_key(evaluator.name) not in budget:  # an edit of a plug-in's evaluator makes another board
             folders = (context.get(fold).folder for fold in self.evaluation.folds)
             read = {content for folder in folders if folder for content in read_in(folder).values()}
             its_code = digest([plan.evaluator_code[evaluator.name], sorted(read)])[:8]
@@ -189,13 +201,18 @@ class Cell(Node[Record]):
         for fold in evaluation.folds:
             yield from context.get(fold).notes
         yield from self.protocol.notes()
+        if units := evaluation.score.units(context):
+            count = len(np.unique(units.numbers[context.get(evaluation.score)[1].tile]))
+            yield (
+                f"{evaluation.target.name}: scores by {units.kind} are of {count:,} {units.kind}s, each "
+                "judged by the mean of its probabilities."
+            )
         outcome = context.get(model.weights).outcome
         if remarks := [*outcome.notes, *_guessing(outcome)]:
             subject = self.spec.method.name + (f" on {model.source.name}" if model.source else "")
             yield f"{subject}: {'; '.join(remarks)}."
         if outcome.input_size:
-            side = store.tiles.shape[-1]
-            yield f"{evaluation.target.name}: rows with tiles=native get its tiles at {side} px."
+            yield f"{evaluation.target.name}: rows with tiles=native get its tiles at {store.side} px."
 
     def _relation(self) -> Relation | None:
         source, target = self.evaluation.models[0].source, self.evaluation.target

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bench.cache import digest
 from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError
-from bench.evaluation.metrics import recalls, score
+from bench.evaluation.metrics import pooled_by, recalls, score
 from bench.evaluation.predictions import Predictions
 from bench.interfaces.settings import Settings
-from bench.steps.evaluate import RepeatOutput
+from bench.steps.evaluate import joined_repeats
+from bench.steps.units import Units, WholeUnits
 
 if TYPE_CHECKING:
     from bench.interfaces.evaluator import Evaluator
@@ -42,10 +45,17 @@ class Score(Step[tuple[Scores, Predictions]]):
     tiles: Select
     evaluator: type[Evaluator]
 
+    def units(self, context: Context) -> Units | None:
+        return context.get(WholeUnits(self.tiles)) if self.evaluator.scores_patients else None
+
+    def depends_on(self, context: Context) -> Mapping[str, object]:
+        units = self.units(context)
+        return {"units": units and digest([units.kind, units.numbers.tolist()])}
+
     def run(self, context: Context, folder: Path) -> None:
         manifest, repeats, tested, predicted = context.get(self.tiles).manifest, [], [], []
-        for folds in zip(*(context.get(fold).repeats for fold in self.folds), strict=True):
-            joined = RepeatOutput.joined(folds)
+        outputs, units = joined_repeats(map(context.get, self.folds)), self.units(context)
+        for joined in outputs:
             rows, probabilities, labels = joined.rows, joined.probabilities, manifest.labels[joined.rows]
             if len(np.unique(rows)) < len(rows):
                 raise BenchError(f"Two folds of {self.tiles} test on the same tiles. Give each its own.")
@@ -58,6 +68,9 @@ class Score(Step[tuple[Scores, Predictions]]):
                     name: metric(labels, probabilities) for name, metric in self.evaluator.metrics.items()
                 }
                 test |= score(labels, probabilities)
+                if units:
+                    whole = score(*pooled_by(units.numbers[rows], labels, probabilities))
+                    test |= {f"{name}_by_{units.kind}": whole[name] for name in ("balanced_accuracy", "auc")}
                 by_class = recalls(labels, predicted[-1], len(manifest.classes))
                 recall = dict(zip(manifest.classes, by_class, strict=True))
             repeats.append(
@@ -67,12 +80,16 @@ class Score(Step[tuple[Scores, Predictions]]):
             )
         (folder / "scores.json").write_text(Scores(repeats=tuple(repeats)).model_dump_json())
         rows = np.concatenate(tested)
+        needed = None
+        if self.evaluator.main_metric == "auc":
+            needed = np.concatenate([joined.probabilities for joined in outputs])
         Predictions(
             repeat=np.repeat(np.arange(len(tested)), list(map(len, tested))),
             tile=rows,
             group=manifest.group_numbers[rows] if manifest.is_grouped else np.full_like(rows, -1),
             label=manifest.labels[rows],
             predicted=np.concatenate(predicted),
+            probabilities=needed,
         ).save(folder / "predictions.npz")
 
     def load(self, context: Context, folder: Path) -> tuple[Scores, Predictions]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.cache import digest
 from bench.engine.step import Context, Node
-from bench.errors import BenchError
+from bench.errors import BenchError, some
 from bench.steps.data import Select, Selection
 from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 from bench.tiles.splits import Split, cross_validation, with_fewer_labels, with_test_rows
@@ -69,7 +69,7 @@ class SuiteSplits(Splitting):
             folds = with_test_rows(manifest, tested, labelled, self.repeats, self.seed)
             return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
         manifest, tested = _unsplit(manifest), labelled[~selection.for_tuning(manifest)[labelled]]
-        if info.folds_by:
+        if info.folds_by and selection.unit == "tile":
             values, design = manifest.column(info.folds_by), f"each {info.folds_by} held out"
             parts = (tested[values[tested] == value] for value in np.unique(values[tested]))
             drawn = (with_test_rows(manifest, part, labelled, self.repeats, self.seed) for part in parts)
@@ -108,11 +108,11 @@ class TuningSplits(SuiteSplits):
 
 @dataclass(frozen=True)
 class HoldOut(Splitting):
-    """Tests on the tiles that have this value in the column, and trains on those that have another."""
+    """Tests on the tiles with one of these values in the column, and trains on those with another."""
 
     tiles: Select
     column: str
-    value: str
+    values: tuple[str, ...]
     repeats: int
     seed: int
 
@@ -123,15 +123,24 @@ class HoldOut(Splitting):
             notes.append(f"{self.tiles}: its given test part is tested on too, and never trained on.")
         else:
             manifest = _unsplit(manifest)
-        labelled, held = manifest.labels != UNLABELLED, selection.having(self.column, self.value)
+        labelled, held = manifest.labels != UNLABELLED, selection.having(self.column, self.values)
         test = np.flatnonzero(labelled & held & ~selection.for_tuning(manifest))
         rest = np.flatnonzero(labelled & ~held & (manifest.column(self.column) != "") & ~manifest.is_test)
         folds = with_test_rows(manifest, test, rest, self.repeats, self.seed)
+        if len(test) and not folds:
+            raise BenchError(
+                f"Without {self.what}, {self.tiles} has fewer than two classes to learn from. Add labelled "
+                f"tiles of each class with another {self.column}."
+            )
         splits = Splits(manifest, folds, tuple(notes), f"held out by {self.column}")
         return _checked(str(self.tiles), selection, splits)
 
+    @property
+    def what(self) -> str:
+        return f"{self.column} {some(self.values, 1)}"
+
     def __str__(self) -> str:
-        return f"{self.tiles} ({self.column} {self.value})"
+        return f"{self.tiles} ({self.what})"
 
 
 @dataclass(frozen=True)
@@ -143,8 +152,9 @@ class FewerLabels(Splitting):
     def compute(self, context: Context) -> Splits:
         full = context.get(self.splits)
         folds = with_fewer_labels(full.manifest, full.folds, self.fraction, self.seed)
+        unit = context.get(self.splits.tiles).unit
         labels = np.mean([len(split.labelled) for split in folds])
-        text = f"{self.splits.tiles}: {100 * self.fraction:g}% is {labels:,.0f} labelled tiles."
+        text = f"{self.splits.tiles}: {100 * self.fraction:g}% is {labels:,.0f} labelled {unit}s."
         return replace(full, folds=folds, notes=(*full.notes, text))
 
     def __str__(self) -> str:
@@ -190,7 +200,9 @@ def _checked(name: str, selection: Selection, splits: Splits, to_test: Rows | No
             "training tiles of two or more classes. Add labelled tiles or choose another target."
         )
     caveats = _caveats(splits, selection.opened.dataset.info.group_kind, to_test)
-    return replace(splits, notes=(*selection.notes, *splits.notes, *(f"{name}: {text}" for text in caveats)))
+    notes = (*selection.notes, *splits.notes, *(f"{name}: {text}" for text in caveats))
+    design = splits.design if selection.unit == "tile" else f"{selection.unit}s, {splits.design}"
+    return replace(splits, notes=notes, design=design)
 
 
 def _caveats(splits: Splits, group_kind: str, to_test: Rows | None) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from bench import limits
 from bench.errors import BenchError, unknown
-from bench.evaluation.recipes import FineTuneRecipe, KnnRecipe, ProbeRecipe
+from bench.evaluation.recipes import FewShotRecipe, FineTuneRecipe, KnnRecipe, MilRecipe, ProbeRecipe
 from bench.interfaces.settings import Architecture, Continued, PositiveFraction, RecipeSettings, Settings
 from bench.suites.overrides import merged, validated
 
@@ -64,6 +64,8 @@ class Budget(Architecture):
     probe: ProbeRecipe = ProbeRecipe()
     knn: KnnRecipe = KnnRecipe()
     finetune: FineTuneRecipe = FineTuneRecipe()
+    few_shot: FewShotRecipe = FewShotRecipe()
+    mil: MilRecipe = MilRecipe()
 
     @property
     def architecture(self) -> Architecture:
@@ -94,6 +96,12 @@ class Suite(Budget):
         return self.model_dump(mode="json", include=set(Budget.model_fields))
 
 
+def as_key(name: str) -> str:
+    """The suite's key for a built-in evaluator, or for a setting that was typed with hyphens."""
+    key = name.replace("-", "_")
+    return key if key.partition(".")[0] in Suite.model_fields else name
+
+
 def load_suite(name: str) -> tuple[str, Suite]:
     """A built-in suite or a file, with the name that its records bear."""
     path = _locate(name, Path())
@@ -121,6 +129,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise BenchError(f"{path} is not TOML in UTF-8: {error}. Mend it or save it again.") from error
+    table = {as_key(key): value for key, value in table.items()}
     # A plug-in's file lies beside the suite's.
     for key in ("sources", "targets", "default_methods", "default_protocols"):
         if isinstance(names := table.get(key), list):

@@ -16,6 +16,7 @@ from bench.errors import BenchError, some, unknown
 from bench.interfaces.dataset import Dataset, Part, Sample
 from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
 from bench.tiles.custom.tables import kind_of
+from bench.tiles.hospitals import HOSPITAL, barcode_sites, hospital_column
 from bench.tiles.ids import group_key, id_key, usual_spellings, value_key
 from bench.tiles.images import decode_all, pixel_hash
 from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, tidy
@@ -66,12 +67,17 @@ class Manifest:
         return heading(name) in (*self.columns, "group", "slide") and bool((self.column(name) != "").any())
 
     def with_columns(self, samples: Sequence[Sample], group_kind: str) -> Self:
-        """With the columns of the samples that it was made from."""
+        """With the columns of the samples that it was made from, and the hospital wherever it is told."""
         given = {sample.origin: sample.columns for sample in samples}
         rows = [given[origin] for origin in self.origins.tolist()]
         columns = {"slide": self.column("group")} if group_kind == "slide" and self.is_grouped else {}
         for name in dict.fromkeys(name for row in given.values() for name in row):
             columns[heading(name)] = _column(heading(name), [_text(row.get(name)) for row in rows])
+        sites = barcode_sites(self.groups.tolist())
+        if found := hospital_column(columns, has_barcodes=sites is not None):
+            columns[HOSPITAL] = columns[found]
+        elif sites:
+            columns[HOSPITAL] = np.array(sites)
         return replace(self, columns=columns)
 
     @property
@@ -100,6 +106,18 @@ class Manifest:
         names, places = np.unique(self.groups, return_inverse=True)
         numbers: dict[str, int] = {}
         return np.array([numbers.setdefault(group_key(name), len(numbers)) for name in names], int)[places]
+
+    @cached_property
+    def slide_numbers(self) -> Rows:
+        """From 0 up. Where slides are not known, each group counts as one."""
+        slides = np.unique(self.column("slide"), return_inverse=True)[1]
+        return np.unique(self.group_numbers * len(self) + slides, return_inverse=True)[1]
+
+    def label_of_each(self, numbers: Rows) -> NDArray[np.int64] | None:
+        """By number, the one label of the rows that have it. `None` if some rows of one number disagree."""
+        labels, known = np.full(numbers.max() + 1, UNLABELLED), self.labels != UNLABELLED
+        labels[numbers[known]] = self.labels[known]
+        return labels if np.array_equal(labels[numbers[known]], self.labels[known]) else None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -137,6 +155,12 @@ class Subset:
     @cached_property
     def fingerprint(self) -> str:
         return self.manifest.take(self.rows).fingerprint
+
+
+def members_of(numbers: Rows) -> list[Rows]:
+    """For each number that occurs, in their order, the rows that have it."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
 
 
 def scan(dataset: type[Dataset], samples: Sequence[Sample]) -> Manifest:

@@ -90,7 +90,7 @@ def cross_validation(
     splits = []
     for repeat in range(repeats):
         random = default_rng([seed, FOLDS, repeat])
-        for test in _deal(manifest, tested, folds, random):
+        for test in deal(manifest, tested, folds, random):
             others = _without(manifest, rest, test)
             if len(test := _learnable(manifest, test, others)):
                 split = replace(_train_and_validation(manifest, others, random), test=test, repeat=repeat)
@@ -118,7 +118,7 @@ def validation_splits(manifest: Manifest, rows: Rows, repeats: int, seed: int) -
 
 def _with_inner_folds(manifest: Manifest, split: Split, seed: int) -> Split:
     rows, inner = split.labelled, []
-    for held in _deal(manifest, rows, INNER_FOLDS, default_rng([seed, INNER, split.repeat])):
+    for held in deal(manifest, rows, INNER_FOLDS, default_rng([seed, INNER, split.repeat])):
         train = _without(manifest, rows, held)
         if len(held := _learnable(manifest, held, train)):
             inner.append(Split(train, held, rows[:0]))
@@ -131,7 +131,7 @@ def _learnable(manifest: Manifest, held: Rows, train: Rows) -> Rows:
     return held[np.isin(manifest.labels[held], known)] if len(known) > 1 else held[:0]
 
 
-def _deal(manifest: Manifest, rows: Rows, count: int, random: Generator) -> list[Rows]:
+def deal(manifest: Manifest, rows: Rows, count: int, random: Generator) -> list[Rows]:
     """At most `count` folds of whole groups, or of tiles with their copies, with the classes spread evenly.
 
     scikit-learn's StratifiedGroupKFold sorts the groups, and so gives nearly the same folds in each repeat.

@@ -30,6 +30,10 @@ class TileStore:
     """A hash of the array."""
     notes: tuple[str, ...] = ()
 
+    @property
+    def side(self) -> int:
+        return int(self.tiles.shape[-1])
+
     @classmethod
     def open(cls, folder: Path) -> Self:
         saved = json.loads((folder / "store.json").read_bytes())

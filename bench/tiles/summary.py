@@ -19,6 +19,7 @@ from bench.registry import DATASETS
 from bench.storage import Place
 from bench.tiles.catalogue import open_dataset
 from bench.tiles.drawn import MAKER
+from bench.tiles.hospitals import HOSPITAL, go_together, score_by_hospital_alone
 from bench.tiles.images import load
 from bench.tiles.manifest import UNLABELLED, Manifest
 from bench.tiles.overlap import copies_of_test
@@ -38,6 +39,9 @@ class DatasetSummary(Settings):
     groups: int | None
     classes_in_one_group: tuple[str, ...]
     """All tiles of such a class are of one patient or slide, so it is never both trained and tested on."""
+    classes_by_hospital: dict[str, dict[str, int]]
+    score_by_hospital_alone: float | None
+    """The balanced accuracy of a guess from the hospital, if that is far above chance."""
     columns: dict[str, int]
     """Its other columns, each with the number of different values."""
     duplicates: int
@@ -65,6 +69,8 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
     }
     numbered = list(enumerate(manifest.classes))
     splits_of_picture = Counter(copy for copy, _ in set(zip(manifest.copies, manifest.splits, strict=True)))
+    hospitals = _classes_by_hospital(manifest)
+    counts = np.array([list(counts.values()) for counts in hospitals.values()], np.int64, ndmin=2)
     return DatasetSummary(
         name=opened.dataset.name,
         tiles=len(manifest),
@@ -77,6 +83,8 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
         },
         groups=len(np.unique(manifest.group_numbers)) if manifest.is_grouped else None,
         classes_in_one_group=_classes_in_one_group(manifest),
+        classes_by_hospital=hospitals,
+        score_by_hospital_alone=score_by_hospital_alone(counts) if go_together(counts) else None,
         columns={name: len(set(manifest.column(name).tolist()) - {""}) for name in manifest.columns},
         duplicates=len(manifest) - len(splits_of_picture),
         duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
@@ -97,6 +105,16 @@ def _classes_in_one_group(manifest: Manifest) -> tuple[str, ...]:
         for number, label in enumerate(manifest.classes)
         if len(np.unique(manifest.group_numbers[manifest.labels == number])) == 1
     )
+
+
+def _classes_by_hospital(manifest: Manifest) -> dict[str, dict[str, int]]:
+    if not manifest.has_column(HOSPITAL):
+        return {}
+    hospitals, found = manifest.column(HOSPITAL), {}
+    for name in sorted(set(hospitals.tolist()) - {""}):
+        counts = Counter(manifest.labels[hospitals == name].tolist())
+        found[name] = {label: counts[number] for number, label in enumerate(manifest.classes)}
+    return found
 
 
 def _sizes(manifest: Manifest) -> dict[str, dict[str, int]]:

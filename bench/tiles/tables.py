@@ -9,10 +9,13 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bench import limits
 from bench.errors import BenchError, some
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SEPARATORS = "\t,;|"
 """A tab comes first, so that a table of one column may have commas in its cells."""
@@ -83,6 +86,17 @@ def inert(cell: str) -> str:
     if re.fullmatch(r"[+-][\w.,%/+ -]*", cell):
         return cell
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def as_csv(table: "pd.DataFrame", float_format: str | None = None) -> str:
+    def safe(cell: object) -> object:
+        return inert(cell) if isinstance(cell, str) else cell
+
+    return (
+        table.map(safe)
+        .rename(columns=safe)
+        .to_csv(index=False, float_format=float_format, lineterminator="\n")
+    )
 
 
 def _read(path: Path) -> str:

@@ -10,13 +10,22 @@ from safetensors import SafetensorError, safe_open
 from bench.errors import BenchError
 from bench.interfaces.method import Seen
 
-KEY = "seen"
+KEY, FITTED = "seen", "fitted"
 HASH_DIGITS = 16
 SEEN = TypeAdapter(tuple[Seen, ...])
 
 
-def as_metadata(seen: Sequence[Seen]) -> dict[str, str]:
-    return {KEY: SEEN.dump_json(tuple(seen)).decode()}
+def as_metadata(seen: Sequence[Seen], fitted: Sequence[str]) -> dict[str, str]:
+    """`fitted` has the tiles that its classifier learnt from."""
+    return {KEY: SEEN.dump_json(tuple(seen)).decode(), FITTED: " ".join(fitted)}
+
+
+def tiles_trained_on(file: Path) -> set[str] | None:
+    """Those of the encoder and the classifier. `None` for an export before version 5, which does not tell."""
+    with safe_open(file, "np") as opened:
+        if (fitted := (opened.metadata() or {}).get(FITTED)) is None:
+            return None
+    return set(fitted.split()).union(*(seen.tiles or () for seen in seen_by(file)))
 
 
 def seen_by(file: Path) -> tuple[Seen, ...]:

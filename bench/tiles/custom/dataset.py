@@ -13,7 +13,8 @@ from bench.storage import home, read_versioned, write_text
 from bench.tiles.custom.listing import template_fields
 from bench.tiles.custom.reading import NONE, Options, Reading, Settled
 
-FORMAT = 2
+FORMAT = 3
+"""Version 3 added the hospital, and labels from the table of slides."""
 COHORT = "own"
 """Unless told otherwise, one patient or slide id means the same in all of a lab's datasets."""
 
@@ -49,7 +50,7 @@ def with_earlier(name: str, given: Options, *, moved: bool) -> Options:
     except (FileNotFoundError, BenchError):
         return given
     if moved:  # it may be other data, which has the ids or the split that the earlier lacked
-        for flag in ("group", "split"):
+        for flag in ("group", "split", "hospital"):
             if earlier.get(flag, "").lower() == NONE:
                 del earlier[flag]
     if given.label or "label" in template_fields(given.path or ""):
@@ -118,7 +119,7 @@ def load(name: str) -> type[CustomDataset]:
 def _from_version_1(saved: dict[str, Any]) -> Description:
     reading, info = saved["reading"], DatasetInfo(**saved["info"])
     options = Options(
-        labelled=reading["labelled"],
+        labelled=False if reading["patients"] and not info.classes else reading["labelled"],
         group=reading["group_pattern"],
         patients=reading["patients"],
         disease=info.disease,

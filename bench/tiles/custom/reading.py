@@ -1,16 +1,17 @@
 """How a user's folder or table is read: where its labels, ids and split come from."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError, some, unknown
 from bench.interfaces.dataset import Part, Sample
 from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.tiles.custom import folders, tables
-from bench.tiles.custom.groups import Ids, find_ids, given_ids, require_unmangled
+from bench.tiles.custom.groups import Ids, find_ids, given_ids
 from bench.tiles.custom.listing import Listing, nests, template_fields
 from bench.tiles.custom.masks import find_masks
 from bench.tiles.custom.possible_ids import (
@@ -21,11 +22,13 @@ from bench.tiles.custom.possible_ids import (
     shared_by_slides,
     shared_by_tiles,
 )
+from bench.tiles.custom.slide_table import SlideTable
 from bench.tiles.custom.splits import IN_PATH, find_split, read_splits
 from bench.tiles.folders import MANIFEST, SUMMARY, entries, require_tiling_ended
+from bench.tiles.hospitals import HOSPITAL, hospital_column
 from bench.tiles.ids import group_key, patient_in, usual_spellings, value_key
 from bench.tiles.manifest import with_test_part
-from bench.tiles.tables import tidy
+from bench.tiles.tables import heading, tidy
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 NONE = "none"
@@ -38,6 +41,7 @@ class Options(Settings):
     label: str | None = None
     group: str | None = None
     split: str | None = None
+    hospital: str | None = None
     path: str | None = None
     patients: str | None = None
     disease: str | None = None
@@ -54,7 +58,11 @@ class Reading(Settings):
     group: Ids | None = None
     slide: Ids | None = None
     patients: str | None = None
-    """The path of a table."""
+    """The path of a table of slides or patients."""
+    slide_label: str | None = None
+    """A column of that table. It also labels the tiles, if they have no `label`."""
+    hospital: str | None = None
+    """A column that the user has named, or "none"."""
     possible_ids: tuple[Proposal, ...] = ()
     """What tiles share beyond their group, while the user has not said whether it is an id."""
     may_leak: bool = False
@@ -71,11 +79,20 @@ class Reading(Settings):
         if not listing.origins:
             return []
         blank = [""] * len(listing.origins)
-        labels = tables.values(listing, self.label) if self.label else blank
+        table = SlideTable.read(Path(self.patients)) if self.patients else None
+        groups, slides, joined = self._ids(listing, table) if self.group else (blank, blank, {})
+        others = joined | {name: cells for name, cells in listing.columns.items() if name != self.label}
+        labels = joined[self.slide_label] if self.slide_label else blank
+        if self.slide_label:
+            others[tables.SLIDE_LABEL] = labels
+        if self.label:
+            labels = tables.values(listing, self.label)
         labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
-        groups, slides = self._ids(listing) if self.group else (blank, blank)
-        others = {name: cells for name, cells in listing.columns.items() if name != self.label}
+        if self.hospital:
+            if self.hospital not in (NONE, *others):
+                raise unknown("column for --hospital:", self.hospital, others)
+            others[HOSPITAL] = blank if self.hospital == NONE else others[self.hospital]
         return [
             Sample(
                 origin,
@@ -89,26 +106,29 @@ class Reading(Settings):
             for row, origin in enumerate(listing.origins)
         ]
 
-    def _ids(self, listing: Listing) -> tuple[list[str], list[str]]:
-        """Each tile's group, and its slide if that is another id."""
+    def _ids(
+        self, listing: Listing, table: SlideTable | None
+    ) -> tuple[list[str], list[str], dict[str, list[str]]]:
+        """Each tile's group, its slide if that is another id, and what the table says of either."""
         assert self.group
         ids = self.group.read(listing)
         slides = [""] * len(ids)
         if self.slide:
             column = self.slide.column
             slides = tables.values(listing, column) if column else self.slide.read(listing)
-        groups = ids
-        if self.patients:
+        groups, joined = ids, {}
+        if table and table.unit == "slide":
             slides = [slide or name for slide, name in zip(slides, ids, strict=True)]
-            patients = tables.patients_of(slides, Path(self.patients))
-            require_unmangled(self.patients, list(patients.values()))
-            groups = [patients[slide] for slide in slides]
+            if table.knows_patients:
+                groups = table.patients(slides)
+        if table:
+            joined = table.columns(slides if table.unit == "slide" else ids, self.slide_label)
         barcodes = {name: patient_in(name) for name in set(groups)}
         slides = [
             slide or (name if barcodes[name] else "") for slide, name in zip(slides, groups, strict=True)
         ]
         groups = [barcodes[name] or name for name in groups]
-        return _spelt_alike("group", groups, lambda name: tidy(name).casefold()), slides
+        return _spelt_alike("group", groups, lambda name: tidy(name).casefold()), slides, joined
 
 
 class Settled(NamedTuple):
@@ -130,26 +150,40 @@ def settle(path: Path, options: Options) -> Settled:
     if not listing.origins:
         return Settled(root, reading, "group", [])
 
-    label = _label(listing, options)
+    table = SlideTable.read(Path(options.patients)) if options.patients else None
+    label, slide_label = _labels(listing, table, options)
     split = _split(listing, options, label)
     group, slide, kind = _groups(listing, options, taken=(label, split))
     chosen = {"label": label, "split": split, "group": group, "slide": slide, "patients": options.patients}
-    reading = reading.model_copy(update=chosen)
+    hospital = options.hospital and heading(options.hospital)
+    reading = reading.model_copy(update=chosen | {"slide_label": slide_label, "hospital": hospital})
     if root.is_dir():
         _require_no_better_table(root, reading, options)
     samples = reading.samples_of(listing)
-    are_patients = options.patients or all(patient_in(name or "") for name in {one.group for one in samples})
+    has_barcodes = all(patient_in(name or "") for name in {one.group for one in samples})
+    are_patients = has_barcodes or (table and table.knows_patients)
+    hospital = hospital or hospital_column(samples[0].columns, has_barcodes=has_barcodes)
     if are_patients:
         kind = "patient"
 
-    used = {label, split, *(ids.column for ids in (group, slide) if ids)}
+    used = {
+        label,
+        split,
+        slide_label,
+        tables.SLIDE_LABEL,
+        hospital,
+        *(ids.column for ids in (group, slide) if ids),
+    }
     used.update(tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
     _note_choices(listing, reading, kind, samples, unread)
+    if hospital != NONE and (hospital or has_barcodes):
+        place = f"the column {hospital}" if hospital else "its TCGA barcode"
+        note(f"Each tile's hospital is read from {place}. If that is none, add it with --hospital {NONE}.")
     # A patient may have several cases, and a name's `p12` may be a patch, so the kind alone does not tell.
     is_patient_column = group and tables.SURELY_PATIENT.search(group.column or "")
     if not (options.group or are_patients or is_patient_column):
-        reading = _with_possible_ids(listing, reading, samples, unread)
+        reading = _with_possible_ids(listing, reading, samples, unread, used)
     return Settled(root, reading, kind, samples)
 
 
@@ -198,12 +232,16 @@ def _require_no_better_table(root: Path, reading: Reading, options: Options) -> 
             note(f"{table.name} is not read. To take labels from it, give its path.")
 
 
-def _label(listing: Listing, options: Options) -> str | None:
+def _labels(listing: Listing, table: SlideTable | None, options: Options) -> tuple[str | None, str | None]:
+    """The column that labels each tile, and the one of the table that labels each slide."""
     if options.labelled is False:
-        return None
-    if options.label:
-        return listing.column(options.label)
-    return next((name for name in tables.LABELS if name in listing.columns), None)
+        return None, None
+    of_slides = table.label if table else None
+    if not options.label:
+        return next((name for name in tables.LABELS if name in listing.columns), None), of_slides
+    if table and heading(options.label) not in listing.columns:
+        return None, table.listing.column(options.label)
+    return listing.column(options.label), of_slides
 
 
 def _split(listing: Listing, options: Options, label: str | None) -> str | None:
@@ -236,9 +274,9 @@ def _note_choices(
 ) -> None:
     if listing.lines is None and reading.label:
         note(f"Its folders are read as {reading.template}. If they are no classes, add it with --unlabelled.")
-    elif listing.lines is None:
+    elif listing.lines is None and not reading.slide_label:
         note("It is read as an unlabelled pool. If its folders are classes, add it again with --labelled.")
-    else:
+    elif listing.lines is not None:
         if unread:
             note(f"Columns that give no label, id or split: {some(unread, 20)}.")
         for role, column in (("label", reading.label), ("split", reading.split)):
@@ -246,24 +284,38 @@ def _note_choices(
                 note("The folders in its paths give the split. For random splits, add it with --split none.")
             elif column not in (None, role):
                 note(f"The column {column} is read as the {role}.")
+    if reading.slide_label:
+        labelled = "slide" if reading.label else "slide, and each of its tiles,"
+        note(f"Each {labelled} is labelled by the column {reading.slide_label} of {reading.patients}.")
     if reading.group:
         column = reading.group.column
         place = f"the column {column}" if column and listing.lines else "its paths"
         names = sorted({str(sample.group) for sample in samples})
-        note(f"Each tile's {kind} is read from {reading.patients or place}: {some(names, 3)}.")
+        if reading.patients and kind == "patient":
+            place = reading.patients
+        note(f"Each tile's {kind} is read from {place}: {some(names, 3)}.")
     if {sample.split for sample in samples} == {"train", "val"}:
         note("It has no test part, so val is tested on.")
 
 
 def _with_possible_ids(
-    listing: Listing, reading: Reading, samples: Sequence[Sample], unread: Sequence[str]
+    listing: Listing,
+    reading: Reading,
+    samples: Sequence[Sample],
+    unread: Sequence[str],
+    used: Set[str | None],
 ) -> Reading:
     groups, cells = [str(s.group) for s in samples], [(s.label, s.split) for s in samples]
     if not reading.group:
         found = shared_by_tiles(listing, unread, cells)
     else:
         found = shared_across(listing, unread, groups, _end(listing, reading.group))
-        found += shared_by_slides(listing, unread, groups, [sample.label for sample in samples])
+        # A table of slides may have the patient under a heading that is not known.
+        joined = [name for name in samples[0].columns if name not in {*listing.columns, *used}]
+        columns = listing.columns | {name: [sample.columns[name] for sample in samples] for name in joined}
+        labels = [sample.label for sample in samples]
+        for one in shared_by_slides(replace(listing, columns=columns), [*unread, *joined], groups, labels):
+            found.append(replace(one, group=None) if one.group in joined else one)
         if not found and len(groups) < FEW_TILES * len(set(groups)):
             found = [one for one in shared_by_tiles(listing, unread, cells) if not nests(one.values, groups)]
     if not found:

@@ -1,15 +1,12 @@
-"""A user's tables: one that lists images, and one that gives each slide's patient."""
+"""A user's table of images, and what its headings mean."""
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from bench.errors import BenchError, some
 from bench.tiles.custom.listing import Listing, template_fields
-from bench.tiles.ids import group_key, id_key, slide_name
 from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, read_table
 
 _ENDING = r"(?:_?(?:id|uid|uuid|identifier|barcode|submitter|name|no|nr|num|number|code|key|ref|index|idx)s?)"
@@ -41,6 +38,8 @@ PATHS = (
     *("tile_path", "patch_path", "img_path", "tile", "patch", "img"),
 )
 LABELS = _spelt("label", "class")
+SLIDE_LABEL = "slide_label"
+"""The column with a slide's diagnosis, where its tiles have labels of their own."""
 SPLIT_HEADINGS = ("split", "splits", "partition", "subset")
 """Of several that a table fills, the first counts."""
 
@@ -49,7 +48,7 @@ def kind_of(column: str) -> str | None:
     return next((kind for kind, pattern in ID_HEADINGS.items() if pattern.fullmatch(column)), None)
 
 
-def _role_of(column: str) -> str | None:
+def role_of(column: str) -> str | None:
     roles = {"path": PATHS, "label": LABELS, "split": SPLIT_HEADINGS}
     return next((role for role, names in roles.items() if column in names), kind_of(column))
 
@@ -58,8 +57,8 @@ def roles_in(table: Path) -> set[str | None]:
     """Of its filled columns. Empty if it is no table of images, patients or slides."""
     for key in ("path", "patient", "slide"):
         with suppress(BenchError):
-            rows = read_table(table, key, _role_of)
-            return {_role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
+            rows = read_table(table, key, role_of)
+            return {role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
     return set()
 
 
@@ -68,7 +67,7 @@ def read_listing(table: Path, template: str | None) -> Listing:
     fields = template_fields(template) if template else []
     if template and not fields:
         raise BenchError(f"--path {template} names no column. Write it like 'train/{{id}}.tif'.")
-    rows = read_table(table, fields[0] if fields else "path", _role_of)
+    rows = read_table(table, fields[0] if fields else "path", role_of)
     if not rows:
         raise BenchError(f"{table} has no rows below its header. List one image in each row.")
     columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
@@ -109,33 +108,6 @@ def filled(listing: Listing, column: str) -> list[str]:
     cells = values(listing, column)
     _require_filled(listing, column, cells)
     return cells
-
-
-def patients_of(slides: Iterable[str], table: Path) -> dict[str, str]:
-    if not table.is_file():
-        raise BenchError(f"There is no table of patients {table}. Check the path.")
-    rows = read_table(table, "slide", _role_of)
-    columns = {name: [row.cells[name] for row in rows] for row in rows[:1] for name in row.cells}
-    listing = Listing(table, [], columns, [row.line for row in rows])
-    slide, patient = (
-        {name: values(listing, name) for name in columns if kind_of(name) == kind and any(columns[name])}
-        for kind in ("slide", "patient")
-    )
-    if not slide or not patient:
-        raise BenchError(f"{table} needs rows under the columns slide and patient. Add them.")
-    coarsest = min(patient.values(), key=lambda names: len(set(names)))
-    exact, alike = defaultdict(set), defaultdict(set)
-    for names in slide.values():
-        for name, owner in zip(names, coarsest, strict=True):
-            if name and owner:
-                exact[slide_name(name)].add(owner)
-                alike[id_key(name)].add(owner)
-    found = {name: exact.get(slide_name(name)) or alike.get(id_key(name), set()) for name in set(slides)}
-    if missing := sorted(name for name, owners in found.items() if not owners):
-        raise BenchError(f"{table} has no patient for the slide {some(missing)}. Give every slide one.")
-    if shared := sorted(name for name, owners in found.items() if len(set(map(group_key, owners))) > 1):
-        raise BenchError(f"{table} has a second patient for the slide {some(shared)}. Keep one.")
-    return {name: min(owners) for name, owners in found.items()}
 
 
 def _fill(template: str, cells: dict[str, str]) -> str:

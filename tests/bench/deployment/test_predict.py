@@ -10,7 +10,7 @@ from PIL import Image
 import bench
 import scans
 import toys
-from bench.deployment import applying
+from bench.deployment import predicting
 
 PINK, PURPLE = (64, 64, 448, 320, scans.PINK), (512, 320, 704, 576, scans.PURPLE)
 
@@ -40,7 +40,7 @@ def test_the_heat_map_lies_on_the_thumbnail(model, monkeypatch, origin):
 
     figures = []
     monkeypatch.setattr(reader.Slide, "__init__", with_bounds)
-    monkeypatch.setattr(applying, "png", lambda figure: figures.append(figure) or b"")
+    monkeypatch.setattr(predicting, "png", lambda figure: figures.append(figure) or b"")
     bench.predict(model, scans.slide("slide.tif", scans.paint(2100, 700, *areas)), "said.csv")
     (canvas := FigureCanvasAgg(figures[0])).draw()
     page = np.asarray(canvas.buffer_rgba())[::-1, :, :3].astype(int)

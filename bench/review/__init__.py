@@ -1,0 +1,1 @@
+"""Looking at what a classifier got wrong."""

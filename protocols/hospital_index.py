@@ -1,0 +1,119 @@
+"""PathoROB's robustness index (Kömen et al., arXiv:2507.17845), for data of any balance."""
+
+from collections.abc import Iterable, Iterator
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from bench.evaluation.estimate import critical_t
+from bench.results.record import Robustness
+from bench.tiles.manifest import Rows, members_of
+
+MOST_BLOCKS, MOST_IN_A_CELL = 1000, 5000
+QUERIES_AT_ONCE = 512
+
+
+class Tiles(NamedTuple):
+    """Numbers for each. An unknown hospital is -1."""
+
+    labels: Rows
+    hospitals: Rows
+    patients: Rows
+
+
+class Neighbours(NamedTuple):
+    """For each query, among its k nearest tiles of other patients."""
+
+    same_class: NDArray[np.float64]
+    """PathoROB's SO: the same class in another hospital."""
+    same_hospital: NDArray[np.float64]
+    """OS: another class in the same hospital."""
+    same_class_by_chance: NDArray[np.float64]
+    same_hospital_by_chance: NDArray[np.float64]
+    voted_right: NDArray[np.float64]
+
+
+def robustness(
+    tiles: Tiles, rows: Rows, views: Iterable[tuple[Tensor, Rows]], k: int, seed: int
+) -> Robustness | None:
+    """Of `rows`. Each view has features of all tiles, and the rows that are queries in them."""
+    if not (drawn := list(blocks(tiles, rows, k, seed))):
+        return None
+    parts, patients = [], []
+    for features, queries in views:
+        for block in drawn:
+            asked = np.flatnonzero(np.isin(block, queries))
+            within = Tiles(*(numbers[block] for numbers in tiles))
+            for start in range(0, len(asked), QUERIES_AT_ONCE):
+                chunk = asked[start : start + QUERIES_AT_ONCE]
+                parts.append(neighbours(features[block], within, chunk, k))
+                patients.append(within.patients[chunk])
+    found = Neighbours(*np.concatenate(parts, axis=1))
+    index, margin = _ratio(found.same_class, found.same_hospital, np.concatenate(patients))
+    by_class, by_hospital = found.same_class_by_chance.sum(), found.same_hospital_by_chance.sum()
+    chance, knn = by_class / (by_class + by_hospital), found.voted_right.mean()
+    return Robustness(index=index, margin=margin, chance=chance, knn=knn, k=k, blocks=len(drawn))
+
+
+def blocks(tiles: Tiles, rows: Rows, k: int, seed: int) -> Iterator[Rows]:
+    """Two classes in two hospitals, with as many tiles in each of the four cells.
+
+    Without that balance the index would measure how the classes lie in the hospitals, and not the encoder.
+    A cell needs k tiles, and two patients.
+    """
+    random, cells = np.random.default_rng(seed), {}
+    rows = random.permutation(rows[tiles.hospitals[rows] >= 0])
+    for members in members_of(tiles.hospitals[rows] * (tiles.labels.max() + 1) + tiles.labels[rows]):
+        cell = rows[members]
+        if len(cell) >= k and len(np.unique(tiles.patients[cell])) > 1:
+            cells[tiles.hospitals[cell[0]], tiles.labels[cell[0]]] = _in_turn(cell, tiles.patients[cell])
+    hospitals, labels = (sorted({cell[part] for cell in cells}) for part in (0, 1))
+    crossed = (
+        list(product(*pairs)) for pairs in product(combinations(hospitals, 2), combinations(labels, 2))
+    )
+    whole = [four for four in crossed if all(cell in cells for cell in four)]
+    for number in random.permutation(len(whole))[:MOST_BLOCKS]:
+        size = min(MOST_IN_A_CELL, *(len(cells[cell]) for cell in whole[number]))
+        yield random.permutation(np.concatenate([cells[cell][:size] for cell in whole[number]]))
+
+
+def neighbours(features: Tensor, tiles: Tiles, queries: Rows, k: int) -> Neighbours:
+    unit = F.normalize(
+        features.double(), dim=1
+    )  # not centred, so an untrained network's cosines are all near 1
+    same_class, same_hospital, same_patient = (torch.from_numpy(n[queries, None] == n) for n in tiles)
+    cosines = (unit[queries] @ unit.T).masked_fill(same_patient, -torch.inf)
+    is_near = torch.zeros_like(same_patient).scatter(1, cosines.topk(min(k, len(unit))).indices, True)
+    is_near &= ~same_patient
+    count, kinds = is_near.sum(dim=1), (same_class & ~same_hospital, same_hospital & ~same_class)
+    found = [(kind & is_near).sum(dim=1) for kind in kinds]
+    expected = [count * (kind & ~same_patient).sum(dim=1) / (~same_patient).sum(dim=1) for kind in kinds]
+    lead = 2 * (same_class & is_near).sum(dim=1) - count
+    return Neighbours(*(part.double().numpy() for part in (*found, *expected, (lead.sign() + 1) / 2)))
+
+
+def _in_turn(rows: Rows, patients: Rows) -> Rows:
+    """Each patient's first tile, then each one's second, so that any start has them evenly."""
+    turn = np.zeros(len(rows), np.int64)
+    for members in members_of(patients):
+        turn[members] = np.arange(len(members))
+    return rows[np.argsort(turn, kind="stable")]
+
+
+def _ratio(
+    hits: NDArray[np.float64], misses: NDArray[np.float64], patients: Rows
+) -> tuple[float | None, float | None]:
+    """One ratio of sums, and half its 95% interval over the queries' patients."""
+    own, totals = np.bincount(patients, hits), np.bincount(patients, hits + misses)
+    if not totals.any():
+        return None, None
+    ratio, count = float(own.sum() / totals.sum()), int(np.count_nonzero(totals))
+    if count < 2:
+        return ratio, None
+    variance = np.square((own - ratio * totals) / totals.sum()).sum() * count / (count - 1)
+    return ratio, critical_t(count - 1) * float(np.sqrt(variance))

@@ -1,0 +1,152 @@
+import dataclasses
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import NearestNeighbors
+
+import bench
+import toys
+from bench.protocols.hospital import Index
+from bench.protocols.hospital_index import Tiles, blocks, neighbours, robustness
+from bench.results.tables import lay_out
+
+pytestmark = pytest.mark.usefixtures("one_floor")
+K = {"protocol.k": 3}
+
+
+def tinted(seed, shift):
+    random = np.random.default_rng(seed)
+    return Image.fromarray(
+        random.normal(128 + shift * np.array([1, 0, -1]), 25, (32, 32, 3)).astype(np.uint8)
+    )
+
+
+def lab(name="lab", by_class=0, by_hospital=0, seed=0, **info):
+    """Two hospitals, each with four patients who have both classes."""
+    listed = []
+    for patient in range(8):
+        for tile in range(8):
+            label, hospital = tile % 2, patient % 2
+            image = partial(tinted, [seed, patient, tile], by_class * label + by_hospital * hospital)
+            columns = {"Centre": "AB"[hospital]}
+            origin, group = f"{patient}/{tile}", f"{name}{patient}"
+            listed.append(bench.Sample(origin, image, toys.INFO.classes[label], group, columns=columns))
+    return toys.dataset(name, listed, **info)
+
+
+def run(target, method="colour-histogram", **options):
+    return toys.run(method, target=target, protocol="hospital", settings=K, **options)
+
+
+@pytest.mark.parametrize(("k", "counts"), [(2, (12, 0)), (3, (12, 6))])
+def test_the_specification_s_example(k, counts):
+    angles = torch.tensor([0, 1, 10, 11, 30, 31, 70, 71.0]).deg2rad()
+    tiles = Tiles(np.arange(8) // 4, np.arange(8) // 2 % 2, np.arange(8) // 2)
+    found = neighbours(torch.stack([angles.cos(), angles.sin()], dim=1), tiles, np.arange(8), k)
+    assert (found.same_class.sum(), found.same_hospital.sum()) == counts
+
+
+def test_on_balanced_data_the_index_is_pathorob_s_ratio_of_sums():
+    random, patients = np.random.default_rng(0), np.arange(240) // 10
+    labels, hospitals, rows = patients % 2, patients // 2 % 2, np.arange(240)
+    features = (
+        random.normal(2, 1, (240, 5))
+        + np.outer(labels, [2, 0, 0, 0, 0])
+        + np.outer(hospitals, [0, 1, 0, 0, 0])
+    )
+    order = NearestNeighbors(n_neighbors=240, metric="cosine").fit(features).kneighbors(features)[1]
+    near = np.array([row[patients[row] != own][:11] for row, own in zip(order, patients, strict=True)])
+    same_class, same_hospital = labels[near] == labels[:, None], hospitals[near] == hospitals[:, None]
+    so, os = (same_class & ~same_hospital).sum(), (~same_class & same_hospital).sum()
+    found = robustness(Tiles(labels, hospitals, patients), rows, [(torch.tensor(features), rows)], 11, 0)
+    assert (found.index, found.chance, found.blocks) == (pytest.approx(so / (so + os)), pytest.approx(0.5), 1)
+    assert found.knn == pytest.approx(balanced_accuracy_score(labels, labels[near].mean(axis=1) > 0.5))
+
+
+def test_noise_gets_a_half_however_the_classes_lie_in_the_hospitals():
+    patients, rows = np.arange(3000) // 10, np.arange(3000)
+    tiles = Tiles((patients % 10 == 0).astype(int), patients % 3, patients)  # unbalanced, it would get 0.9
+    found = robustness(tiles, rows, [(torch.randn(3000, 8), rows)], 11, 0)
+    assert found.blocks == 3
+    assert abs(found.index - 0.5) < found.margin < 0.1
+    assert not list(blocks(tiles._replace(hospitals=tiles.labels), rows, 11, 0))
+
+
+@pytest.mark.parametrize(("planted", "index"), [({"by_hospital": 40}, 0), ({"by_class": 40}, 1)])
+def test_the_colour_floor_reads_whatever_colour_marks(planted, index):
+    new = toys.record_of(run(lab(**planted)), "colour-histogram", hospitals="new")
+    assert new.robustness.index == pytest.approx(index, abs=0.02)
+    assert new.robustness.knn == pytest.approx(0.5 + index / 2, abs=0.2)
+
+
+def test_a_cast_shows_as_a_drop_with_each_hospital_s_score_and_a_plot():
+    target = lab(by_class=30, by_hospital=60)
+    results = run(target, out="results")
+    new, known = (toys.record_of(results, "colour-histogram", hospitals=name) for name in ("new", "known"))
+    assert set(new.predictions.tile) == set(known.predictions.tile) == set(range(64))
+    said, names = new.predictions, bench.describe_dataset(target).classes_by_hospital
+    for number, name in enumerate(names):
+        own = (said.group % 2 == number) & (said.repeat == 0)
+        theirs = balanced_accuracy_score(said.label[own], said.predicted[own])
+        assert new.hospitals[name].values[0] == pytest.approx(theirs)
+    summary, each = lay_out("", bench.read_results("results")).tables
+    cells = dict(zip(summary.header, summary.rows[0].cells, strict=True))
+    drop = 100 * (known.metrics["balanced_accuracy"].mean - new.metrics["balanced_accuracy"].mean)
+    assert drop > 30
+    assert cells["Drop (95% CI)"].startswith(f"+{drop:.1f} (+")
+    assert each.header == ["Method", "A", "B"]
+    assert Image.open(*Path("results/plots").glob("*.png")).width > 1000
+
+
+def test_no_pretraining_has_the_hospital_or_the_patients_that_it_is_tested_or_queried_on():
+    target = lab()
+    planned = toys.graph(toys.Linear, target, target, "hospital")
+    get, (new, known) = planned.context.get, planned.experiments[0].cells
+
+    def columns(features, splits, name):
+        pretrained, tested = get(features.model.tiles), get(splits)
+        return set(pretrained.manifest.column(name)[pretrained.rows]), set(
+            tested.manifest.column(name)[tested.tested]
+        )
+
+    folds = new.evaluation.folds[0].folds
+    assert [columns(one.features, one.splits, "hospital") for one in folds] == [
+        ({"B"}, {"A"}),
+        ({"A"}, {"B"}),
+    ]
+    index = new.evaluation.folds[0].index
+    assert isinstance(index, Index)
+    assert index.folds == known.evaluation.target.folds
+    for features, splits in zip(index.features, index.folds, strict=True):
+        assert set.isdisjoint(*columns(features, splits, "group"))
+        assert set(get(splits).manifest.column("hospital")[get(splits).folds[0].labelled]) == {"A", "B"}
+
+
+def test_a_source_of_the_cohort_that_does_not_tell_its_hospitals_gets_no_score():
+    listed = toys.changed(lab("pool", seed=1)().samples(None), columns={})
+    planned = toys.graph(toys.Linear, toys.dataset("pool", listed, cohort="c"), lab(cohort="c"), "hospital")
+    [experiment] = planned.experiments
+    assert not experiment.cells
+    assert "has no column hospital" in experiment.study.skipped[0]
+
+
+def test_an_export_that_has_met_other_patients_of_the_hospitals_gets_no_score():
+    pool, target = lab("pool", seed=1), lab()
+    bench.export_model(toys.Linear, "model", suite=toys.SUITE, source=pool, device="cpu", precision="fp32")
+    planned = toys.graph("./model", pool, target, "hospital,transfer")
+    assert [len(one.cells) for one in planned.experiments if not one.study.is_floor] == [0, 1]
+
+
+def test_what_a_dataset_lacks_is_named():
+    assert "no two hospitals" in str(run(toys.TOY).skipped)
+    anonymous = run(toys.dataset("anonymous", toys.changed(lab()().samples(None), group=None)))
+    assert [(record.setting["hospitals"], record.robustness) for record in anonymous] == [("new", None)]
+    assert lay_out("", anonymous).tables
+    split = [dataclasses.replace(s, columns={"hospital": s.label}) for s in lab()().samples(None)]
+    with pytest.raises(bench.RunFailed, match="fewer than two classes"):
+        run(toys.dataset("confounded", split))
