@@ -44,7 +44,8 @@ NOTES = (
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
     "classes. Both need two classes that have two patients in each of two hospitals.",
-    "A hospital's own score is over the classes that it has, and may rest on a single patient.",
+    "A hospital's own score is over the classes that it has, and may rest on a single patient. New joins "
+    "all tiles, and can lie above the hospitals' mean if a classifier leans to the commoner class of each.",
 )
 
 
@@ -138,14 +139,11 @@ def _summary(section: Section) -> Table:
 
 
 def _by_hospital(section: Section) -> Table:
-    names = list(section.lines[0].hospitals)
-    rows = [
-        Row(
-            [tagged(line.new.results[0]), *(points(line.hospitals.get(name)) for name in names)], line.records
-        )
-        for line in section.lines
-    ]
-    header = ["Method", *(f"Hospital {name}" if name.isdigit() else name for name in names)]
+    names, rows = list(section.lines[0].hospitals), []
+    for line in section.lines:
+        scores = [line.hospitals.get(name) for name in names]
+        rows.append(Row([tagged(line.new.results[0]), *map(points, [_mean(scores), *scores])], line.records))
+    header = ["Method", "Mean", *(f"Hospital {name}" if name.isdigit() else name for name in names)]
     return Table(f"{section.title}, on each new hospital", header, outside_apart(rows), text_columns=1)
 
 
@@ -203,7 +201,7 @@ def _draw_index(axes: "Axes", section: Section) -> None:
     axes.set(
         xlim=(-0.03, 1.03),
         title="Nearest neighbours",
-        xlabel="0: of the same hospital    1: of the same class",
+        xlabel="0: same hospital    1: same class",
     )
 
 

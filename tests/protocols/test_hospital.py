@@ -99,7 +99,7 @@ def test_a_cast_shows_as_a_drop_with_each_hospital_s_score_and_a_plot():
     drop = 100 * (known.metrics["balanced_accuracy"].mean - new.metrics["balanced_accuracy"].mean)
     assert drop > 30
     assert cells["Drop (95% CI)"].startswith(f"+{drop:.1f} (+")
-    assert each.header == ["Method", "A", "B"]
+    assert each.header == ["Method", "Mean", "A", "B"]
     assert Image.open(*Path("results/plots").glob("*.png")).width > 1000
 
 
