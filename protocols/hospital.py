@@ -43,21 +43,17 @@ class Hospital(Protocol):
             study.skip("It would test on more than the tuning data.")
             return
         for model, target in study.pairs():
-            if not target.has(HOSPITAL) or len(names := target.values(HOSPITAL)) < 2:
+            if not target.has(HOSPITAL) or len(target.values(HOSPITAL)) < 2:
                 study.skip(
                     f"{target.name} has no two hospitals. `bench data add --hospital` names their column."
                 )
                 continue
-            new = target.in_folds(target.hold_out(hospital=name) for name in names)
-            on_new, on_known = list(study.evaluate(model, new)), []
+            on_new, on_known = list(study.evaluate(model, target.each_held_out(HOSPITAL))), []
             if leak := next(filter(None, map(study.leak_in, on_new)), None):
                 study.skip(leak)
                 continue
-            if target.has("group"):  # in as many folds, so that both learn from as many tiles
-                folds = target.dealt(len(names), HOSPITAL)
-                on_known = list(
-                    study.evaluate(model, target.in_folds(target.hold_out(group=f) for f in folds))
-                )
+            if target.has("group"):
+                on_known = list(study.evaluate(model, target.each_mixed_in(HOSPITAL)))
             else:
                 study.skip(f"{target.name} has no patient or slide ids, and so gets no drop and no index.")
             for number, evaluation in enumerate([*on_new, *on_known]):

@@ -22,9 +22,9 @@ from bench.slides.dicom import series_in
 from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
 from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
-from bench.tiles.custom.listing import Listing, nests
+from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.reading import TABLE_SUFFIXES
-from bench.tiles.custom.tables import filled, kind_of, read_listing
+from bench.tiles.custom.tables import kind_of, read_listing, values
 from bench.tiles.drawn import is_drawn
 from bench.tiles.folders import IMAGE_SUFFIXES, MANIFEST, entries, is_home, is_tile_folder
 from bench.tiles.ids import id_key, usual_spellings
@@ -117,13 +117,14 @@ def _slide_ids(listing: Listing) -> dict[str, list[str]]:
             return {"slide": [one.name for one in slides]}
         return {}
     slide, patient = (
-        next((filled(listing, name) for name in listing.columns if kind_of(name) in kinds), None)
+        next((values(listing, name) for name in listing.columns if kind_of(name) in kinds), [])
         for kinds in (("slide",), ("patient", "group"))
     )
-    if slide and patient and not nests(slide, patient):  # numbered anew for each patient
-        slide = [f"{owner}/{name}" for owner, name in zip(patient, slide, strict=True)]
-    if not (ids := slide or patient):
+    if not (ids := slide or patient) or not all(ids):
         return {}
+    owners = {(name, owner) for name, owner in zip(slide, patient, strict=False) if owner}
+    if len(owners) > len(dict(owners)):  # numbered anew for each patient
+        ids = [f"{owner}/{name}" for owner, name in zip(patient, slide, strict=True)]
     spelling = usual_spellings(ids, id_key)
     return {"slide": [spelling[name] for name in ids]}
 
@@ -253,14 +254,14 @@ def _warn_of_another_scale(asked: Scale, trained: Scale) -> None:
 
 
 def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
-    scale = model.about.scale
+    scale, classifies = model.about.scale, model.head or model.pooling
     for key, what in {"mpp": "um/px", "size": "size"}.items():
-        if model.head and key not in given and getattr(scale, key) is None:
+        if classifies and key not in given and getattr(scale, key) is None:
             raise BenchError(
                 f"The {what} of the tiles that this model was trained on is unknown. Give it with --{key}."
             )
     defaults = {}
-    if model.head or (scale.mpp and scale.size):
+    if classifies or (scale.mpp and scale.size):
         defaults = scale.model_dump(include={"size", "mpp"}, exclude_none=True)
     tiling = validated(Tiling, defaults | dict(given), "in the options")
     assert tiling.mpp

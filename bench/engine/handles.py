@@ -106,14 +106,30 @@ class Target(Tiles):
         """Whether any of its scored tiles has a value there."""
         return self._context.get(self.tiles).manifest.has_column(column) and bool(len(self._scored(column)))
 
-    def dealt(self, count: int, column: str) -> list[list[str]]:
-        """Its groups in at most `count` folds, over which each class of each value of `column` is spread."""
+    def each_held_out(self, column: str) -> Self:
+        """Cross-validation with a fold for each value of the column, in place of any given split."""
+        return self._in_folds_among(column, column, [[value] for value in self.values(column)])
+
+    def each_mixed_in(self, column: str) -> Self:
+        """Its twin, with as many folds of the same tiles: each has some groups of every value and class."""
         selection, rows = self._context.get(self.tiles), self._scored(column)
         manifest, groups = selection.manifest, selection.column("group")
         values = np.unique(manifest.column(column), return_inverse=True)[1]
         strata = replace(manifest, labels=values * len(manifest.classes) + manifest.labels)
-        folds = deal(strata, rows, count, np.random.default_rng(self.suite.split_seed))
-        return [np.unique(groups[fold]).tolist() for fold in folds]
+        folds = deal(strata, rows, len(self.values(column)), np.random.default_rng(self.suite.split_seed))
+        return self._in_folds_among(column, "group", [np.unique(groups[fold]).tolist() for fold in folds])
+
+    def _in_folds_among(self, among: str, column: str, parts: Iterable[list[str]]) -> Self:
+        return replace(self, folds=tuple(self._held_out(column, part, among) for part in parts))
+
+    def _held_out(self, column: str, values: Iterable[object], among: str | None = None) -> HoldOut:
+        if self.suite.tuning:
+            raise BenchError(
+                "hold_out would test on more than the tuning data. Use a suite without `tuning`."
+            )
+        return HoldOut(
+            self.tiles, column, tuple(map(str, values)), self.suite.repeats, self.suite.split_seed, among
+        )
 
     def _scored(self, column: str) -> Rows:
         selection = self._context.get(self.tiles)
@@ -122,17 +138,11 @@ class Target(Tiles):
         return np.flatnonzero(scored & (manifest.column(column) != ""))
 
     def hold_out(self, **where: object) -> Self:
-        """Tested on the tiles with this value, as in `hold_out(hospital="A")`, or with any of a list."""
+        """Tested on the tiles with this value, as in `hold_out(hospital="A")`, and trained on the others."""
         if len(where) != 1:
             raise BenchError('hold_out takes one column. Write it as in hold_out(hospital="A").')
-        if self.suite.tuning:
-            raise BenchError(
-                "hold_out would test on more than the tuning data. Use a suite without `tuning`."
-            )
         [(column, value)] = where.items()
-        values = tuple(map(str, value if isinstance(value, list | tuple) else [value]))
-        fold = HoldOut(self.tiles, column, values, self.suite.repeats, self.suite.split_seed)
-        return replace(self, folds=(fold,))
+        return replace(self, folds=(self._held_out(column, [value]),))
 
     def in_folds(self, folds: Iterable["Target"]) -> Self:
         """Cross-validation over what `hold_out` gave."""

@@ -156,8 +156,13 @@ class Study:
             )
         for seen, met in self._exposures(evaluation.target):
             if met.test_tiles and not self.plan.suite.tuning:  # where pretraining may see the scored tiles
+                if isinstance(held, HoldOut):
+                    return (
+                        f"Its weights were trained on {seen.dataset}, which may hold what {held.tiles} holds "
+                        f"out. If it does not, give it a column {held.column}, or another --cohort."
+                    )
                 return (
-                    f"Its weights were trained on {seen.dataset}, and may have met what "
+                    f"Its weights were trained on {seen.dataset}, and may have met tiles or patients that "
                     f"{evaluation.target.name} tests on here. To test on what a source kept out, add that "
                     f"dataset and name it, as in --source {seen.dataset} --target {seen.dataset}."
                 )
@@ -170,10 +175,15 @@ class Study:
         """
         if not 0 < fraction <= 1:
             raise BenchError(f"{fraction} is no fraction of the labels. Use one above 0 and at most 1.")
-        if (fraction < 1 or self.plan.suite.tuning) and self.saw_labels(model, target):
-            self.skip(f"It was trained on the labels of {target.name} or its cohort, and gets no cell there.")
-            return
         for evaluator in self.plan.evaluators_of(self.protocol):
+            if (fraction < 1 or evaluator.few_labels or self.plan.suite.tuning) and self.saw_labels(
+                model, target
+            ):
+                cell = f"{evaluator.name} cell" if evaluator.few_labels else "cell"
+                self.skip(
+                    f"It was trained on the labels of {target.name} or its cohort, and gets no {cell} there."
+                )
+                continue
             if evaluator.needs == "bags":
                 try:
                     self._fact(target.as_slides().tiles)
@@ -259,7 +269,7 @@ class Study:
         if model.source:
             target = target.tested_from(model.source.name)
         suite, store = self.plan.suite, target.store_for(model)
-        reads_labels = fraction == 1 or not self._shares_labels(model, target)
+        reads_labels = (fraction == 1 and not evaluator.few_labels) or not self._shares_labels(model, target)
         models = tuple(self._model_for(splits, model, reads_labels) for splits in target.folds)
         (setting, config), size = variant, target.size_for(model)
         if evaluator.needs == "bags":
@@ -453,7 +463,9 @@ class Study:
             if seen.dataset in DATASETS.names:
                 known += filter(is_ready, DATASETS.find(seen.dataset))
             kind = next((kind for kind in known if kind.name == seen.dataset), None)
-            dataset = replace(target.tiles, dataset=kind, fixed_test=seen.fixed_test) if kind else None
+            dataset = (
+                replace(target.tiles.of_tiles, dataset=kind, fixed_test=seen.fixed_test) if kind else None
+            )
             if dataset and self._fact(dataset) is None:
                 dataset = None
             for splits in target.folds:

@@ -19,7 +19,7 @@ class FewShot(Evaluator):
 
     Config = FewShotRecipe  # type: ignore[assignment]
     config: FewShotRecipe
-    scores_patients = False  # a patient's mean would be a vote of many episodes, with all their labels
+    few_labels = True
 
     def variants(self) -> Iterator[Variant]:
         for shots in sorted(set(self.config.shots)):

@@ -102,8 +102,9 @@ class Evaluator(Plugin):
     """Beside the standard ones. Each maps labels and probabilities to a fraction."""
     main_metric: ClassVar[str] = "balanced_accuracy"
     """What its tables rank by: this, "accuracy", "macro_f1" or "auc"."""
-    scores_patients: ClassVar[bool] = True
-    """Whether a patient or slide with one label is scored too, by the mean of its probabilities."""
+    few_labels: ClassVar[bool] = False
+    """Each prediction rests on a few of the labels. The encoder may then have seen none, and no patient is
+    scored, since the mean of its tiles would rest on many."""
 
     def __init__(self, config: Settings) -> None:
         self.config = config

@@ -160,8 +160,7 @@ def _chosen(method: str, folder: Path, wanted: Mapping[str, str | None]) -> tupl
             f"\n  {file}\n    {row_name(one)} on {one.target} ({_where(one)})" for file, one in chosen.items()
         )
         raise BenchError(
-            f"{method} has several records. Choose with --target, --suite or --source, or give one of these "
-            f"files in its place:{''.join(listed)}"
+            f"{method} has several records. Give one of these files in its place:{''.join(listed)}"
         )
     return chosen.popitem()
 

@@ -53,7 +53,7 @@ class SelectSlides(Select):
         return cls(**{one.name: getattr(tiles, one.name) for one in fields(tiles)})
 
     def compute(self, context: Context) -> SlideSelection:
-        base = context.get(Select(**{one.name: getattr(self, one.name) for one in fields(self)}))
+        base = context.get(self.of_tiles)
         labelled = labelled_by_slide(base.whole, str(self))
         tiles, notes = without_shared_copies(labelled), list(base.opened.caveats)
         if copies := len(labelled) - len(tiles):

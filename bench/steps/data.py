@@ -99,6 +99,11 @@ class Select(Node[Selection]):
     def content(self, context: Context) -> object:
         return context.get(self).manifest.fingerprint
 
+    @property
+    def of_tiles(self) -> "Select":
+        """A subclass may select whole slides."""
+        return Select(self.dataset, self.fixed_test, self.max_training_tiles, self.max_test_tiles, self.seed)
+
     def shares_cohort_with(self, other: "Select") -> bool:
         cohort = self.dataset.info.cohort
         return str(self) == str(other) or (cohort is not None and cohort == other.dataset.info.cohort)

@@ -33,6 +33,9 @@ class Exposure(Node[Met]):
     def compute(self, context: Context) -> Met:
         splits = context.get(self.splits)
         ours, tested = splits.manifest, np.unique(np.concatenate([fold.test for fold in splits.folds]))
+        if (selection := context.get(self.target)).unit == "slide":  # a bag's row does not show its pictures
+            tested = np.flatnonzero(np.isin(selection.whole.groups, ours.groups[tested]))
+            ours = selection.whole
         touched, is_found = np.zeros(len(ours), bool), False
         for holder in dict.fromkeys(filter(None, [self.dataset, self.target])):
             if len(theirs := self._seen_in(holder, context)):

@@ -46,7 +46,7 @@ class Score(Step[tuple[Scores, Predictions]]):
     evaluator: type[Evaluator]
 
     def units(self, context: Context) -> Units | None:
-        return context.get(WholeUnits(self.tiles)) if self.evaluator.scores_patients else None
+        return None if self.evaluator.few_labels else context.get(WholeUnits(self.tiles))
 
     def depends_on(self, context: Context) -> Mapping[str, object]:
         units = self.units(context)

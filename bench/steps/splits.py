@@ -115,15 +115,21 @@ class HoldOut(Splitting):
     values: tuple[str, ...]
     repeats: int
     seed: int
+    among: str | None = None
+    """It uses the tiles with a value in this column, all of them, and no others."""
 
     def compute(self, context: Context) -> Splits:
         selection = _scorable(context.get(self.tiles))
         manifest, notes = selection.manifest, []
-        if selection.has_official_test:
+        if selection.has_official_test and not self.among:
             notes.append(f"{self.tiles}: its given test part is tested on too, and never trained on.")
         else:
             manifest = _unsplit(manifest)
+        if selection.has_official_test and self.among:
+            notes.append(f"{self.tiles}: these folds take the place of its given split.")
         labelled, held = manifest.labels != UNLABELLED, selection.having(self.column, self.values)
+        if self.among:
+            labelled &= manifest.column(self.among) != ""
         test = np.flatnonzero(labelled & held & ~selection.for_tuning(manifest))
         rest = np.flatnonzero(labelled & ~held & (manifest.column(self.column) != "") & ~manifest.is_test)
         folds = with_test_rows(manifest, test, rest, self.repeats, self.seed)

@@ -150,3 +150,16 @@ def test_what_a_dataset_lacks_is_named():
     split = [dataclasses.replace(s, columns={"hospital": s.label}) for s in lab()().samples(None)]
     with pytest.raises(bench.RunFailed, match="fewer than two classes"):
         run(toys.dataset("confounded", split))
+
+
+def test_both_designs_learn_from_the_same_tiles_whatever_the_given_split():
+    listed = lab()().samples(None)
+    given = [dataclasses.replace(s, split="test" if s.columns["Centre"] == "B" else "train") for s in listed]
+    unknown = toys.changed(lab("far", seed=1)().samples(None)[:8], columns={}, split="train")
+    unknown = [dataclasses.replace(s, origin=f"far/{s.origin}") for s in unknown]
+    planned = toys.graph(
+        "colour-histogram", target=toys.dataset("given", given + unknown), protocol="hospital"
+    )
+    for cell in planned.experiments[0].cells:
+        folds = [planned.context.get(splits).folds[0] for splits in cell.evaluation.target.folds]
+        assert [(len(fold.labelled), len(fold.test)) for fold in folds] == [(32, 32)] * 2

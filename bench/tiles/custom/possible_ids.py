@@ -6,12 +6,13 @@ Nothing here decides a split. It finds what to ask the user before a score is gi
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from bench.interfaces.settings import Settings
 from bench.tiles.custom.listing import Listing, nests
+from bench.tiles.custom.tables import kind_of
 from bench.tiles.ids import BARCODE, id_key, shared_ids, slide_name
 
 LEAST_SHARED = 0.1
@@ -122,6 +123,19 @@ def shared_by_slides(
         if is_coarser and is_id and nests(slides, one.values) and not nests(labels, one.values):
             found.append(one)
     return _different(found)
+
+
+def in_table_of_slides(
+    columns: Mapping[str, Sequence[str]], slides: Sequence[str], labels: Sequence[Hashable]
+) -> list[Candidate]:
+    """Its columns that may be the patient, under a heading that is not known as that."""
+    found = []
+    for name, cells in columns.items():
+        one = Candidate(None, [cell or slide for cell, slide in zip(cells, slides, strict=True)])
+        is_id = kind_of(name) or (not NO_IDS.fullmatch(name) and _looks_like_ids(one))
+        if is_id and len(one.distinct) < len(set(slides)) and not nests(labels, one.values):
+            found.append(one)
+    return found
 
 
 def shared_across(

@@ -1,8 +1,7 @@
 """How a user's folder or table is read: where its labels, ids and split come from."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence, Set
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from bench.tiles.custom.possible_ids import (
     FEW_TILES,
     Proposal,
     end_of,
+    in_table_of_slides,
     shared_across,
     shared_by_slides,
     shared_by_tiles,
@@ -61,6 +61,8 @@ class Reading(Settings):
     """The path of a table of slides or patients."""
     slide_label: str | None = None
     """A column of that table. It also labels the tiles, if they have no `label`."""
+    slide_split: str | None = None
+    """Another, in place of `split`."""
     hospital: str | None = None
     """A column that the user has named, or "none"."""
     possible_ids: tuple[Proposal, ...] = ()
@@ -89,6 +91,8 @@ class Reading(Settings):
             labels = tables.values(listing, self.label)
         labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
+        if table and self.slide_split:
+            splits = read_splits(Listing(table.listing.root, listing.origins, joined), self.slide_split)
         if self.hospital:
             if self.hospital not in (NONE, *others):
                 raise unknown("column for --hospital:", self.hospital, others)
@@ -152,11 +156,18 @@ def settle(path: Path, options: Options) -> Settled:
 
     table = SlideTable.read(Path(options.patients)) if options.patients else None
     label, slide_label = _labels(listing, table, options)
-    split = _split(listing, options, label)
+    split, slide_split = _splits(listing, table, options, label, slide_label)
     group, slide, kind = _groups(listing, options, taken=(label, split))
+    if table and table.unit == "patient" and kind == "slide" and not _has_barcodes(listing, group):
+        raise BenchError(
+            f"{options.patients} has a row for each patient, and the tiles know only their slides. "
+            "Give it a column slide."
+        )
     chosen = {"label": label, "split": split, "group": group, "slide": slide, "patients": options.patients}
     hospital = options.hospital and heading(options.hospital)
-    reading = reading.model_copy(update=chosen | {"slide_label": slide_label, "hospital": hospital})
+    reading = reading.model_copy(
+        update=chosen | {"slide_label": slide_label, "slide_split": slide_split, "hospital": hospital}
+    )
     if root.is_dir():
         _require_no_better_table(root, reading, options)
     samples = reading.samples_of(listing)
@@ -170,6 +181,7 @@ def settle(path: Path, options: Options) -> Settled:
         label,
         split,
         slide_label,
+        slide_split,
         tables.SLIDE_LABEL,
         hospital,
         *(ids.column for ids in (group, slide) if ids),
@@ -177,13 +189,16 @@ def settle(path: Path, options: Options) -> Settled:
     used.update(tables.LABELS, template_fields(options.path or "") if listing.lines else ())
     unread = [column for column in listing.columns if column not in used]
     _note_choices(listing, reading, kind, samples, unread)
+    joined = [name for name in samples[0].columns if name not in {*listing.columns, *used, HOSPITAL}]
+    if joined and not are_patients:
+        note(f"{options.patients} has no column patient. These are not read as one: {some(joined, 20)}.")
     if hospital != NONE and (hospital or has_barcodes):
         place = f"the column {hospital}" if hospital else "its TCGA barcode"
         note(f"Each tile's hospital is read from {place}. If that is none, add it with --hospital {NONE}.")
     # A patient may have several cases, and a name's `p12` may be a patch, so the kind alone does not tell.
     is_patient_column = group and tables.SURELY_PATIENT.search(group.column or "")
     if not (options.group or are_patients or is_patient_column):
-        reading = _with_possible_ids(listing, reading, samples, unread, used)
+        reading = _with_possible_ids(listing, reading, samples, unread, joined)
     return Settled(root, reading, kind, samples)
 
 
@@ -221,7 +236,7 @@ def _require_no_better_table(root: Path, reading: Reading, options: Options) -> 
         roles, flags = tables.roles_in(table), []
         if roles & tables.ID_HEADINGS.keys() and not (reading.group or options.group):
             flags.append("--group")
-        if "split" in roles and not (reading.split or options.split):
+        if "split" in roles and not (reading.split or reading.slide_split or options.split):
             flags.append("--split")
         if flags:
             raise BenchError(
@@ -244,10 +259,22 @@ def _labels(listing: Listing, table: SlideTable | None, options: Options) -> tup
     return listing.column(options.label), of_slides
 
 
-def _split(listing: Listing, options: Options, label: str | None) -> str | None:
+def _splits(
+    listing: Listing, table: SlideTable | None, options: Options, label: str | None, slide_label: str | None
+) -> tuple[str | None, str | None]:
+    """The column that gives each tile's part, or else the one of the table that gives each slide's."""
     if not options.split:
-        return find_split(listing, label)
-    return None if options.split.lower() == NONE else listing.column(options.split)
+        own = find_split(listing, label)
+        return own, find_split(table.listing, slide_label) if table and not own else None
+    if options.split.lower() == NONE:
+        return None, None
+    if table and heading(options.split) not in listing.columns:
+        return None, table.listing.column(options.split)
+    return listing.column(options.split), None
+
+
+def _has_barcodes(listing: Listing, ids: Ids | None) -> bool:
+    return ids is not None and all(map(patient_in, set(ids.read(listing))))
 
 
 def _groups(
@@ -287,6 +314,8 @@ def _note_choices(
     if reading.slide_label:
         labelled = "slide" if reading.label else "slide, and each of its tiles,"
         note(f"Each {labelled} is labelled by the column {reading.slide_label} of {reading.patients}.")
+    if reading.slide_split:
+        note(f"The column {reading.slide_split} of {reading.patients} is read as the split.")
     if reading.group:
         column = reading.group.column
         place = f"the column {column}" if column and listing.lines else "its paths"
@@ -303,19 +332,17 @@ def _with_possible_ids(
     reading: Reading,
     samples: Sequence[Sample],
     unread: Sequence[str],
-    used: Set[str | None],
+    joined: Sequence[str],
 ) -> Reading:
     groups, cells = [str(s.group) for s in samples], [(s.label, s.split) for s in samples]
     if not reading.group:
         found = shared_by_tiles(listing, unread, cells)
     else:
         found = shared_across(listing, unread, groups, _end(listing, reading.group))
-        # A table of slides may have the patient under a heading that is not known.
-        joined = [name for name in samples[0].columns if name not in {*listing.columns, *used}]
-        columns = listing.columns | {name: [sample.columns[name] for sample in samples] for name in joined}
         labels = [sample.label for sample in samples]
-        for one in shared_by_slides(replace(listing, columns=columns), [*unread, *joined], groups, labels):
-            found.append(replace(one, group=None) if one.group in joined else one)
+        found += shared_by_slides(listing, unread, groups, labels)
+        columns = {name: [sample.columns[name] for sample in samples] for name in joined}
+        found += in_table_of_slides(columns, groups, labels)
         if not found and len(groups) < FEW_TILES * len(set(groups)):
             found = [one for one in shared_by_tiles(listing, unread, cells) if not nests(one.values, groups)]
     if not found:

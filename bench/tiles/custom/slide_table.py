@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Self
 
 from bench.errors import BenchError, some
 from bench.tiles.custom.groups import require_unmangled
 from bench.tiles.custom.listing import Listing
-from bench.tiles.custom.tables import LABELS, SLIDE_LABEL, kind_of, role_of, values
+from bench.tiles.custom.tables import LABELS, SLIDE_LABEL, role_of, values
+from bench.tiles.folders import SLIDE_SUFFIXES
 from bench.tiles.ids import group_key, id_key, slide_name, value_key
 from bench.tiles.tables import MISSING, read_table
 
@@ -25,10 +26,10 @@ class SlideTable:
         if not table.is_file():
             raise BenchError(f"There is no table of patients {table}. Check the path.")
         try:
-            unit, rows = "slide", read_table(table, "slide", role_of)
+            unit, rows = "slide", read_table(table, "slide", _role_of)
         except BenchError as error:
             try:
-                unit, rows = "patient", read_table(table, "patient", role_of)
+                unit, rows = "patient", read_table(table, "patient", _role_of)
             except BenchError:
                 raise error from None
         columns = {name: [row.cells[name] for row in rows] for row in rows[:1] for name in row.cells}
@@ -69,7 +70,7 @@ class SlideTable:
         if missing := sorted(name for name in rows if not rows[name]):
             raise BenchError(f"{table} has no row for the {self.unit} {some(missing)}. Give each one a row.")
         for column, cells in (self.listing.columns | self._checked(label)).items():
-            if kind_of(column) in ("slide", "patient") and column != label:
+            if _role_of(column) in ("slide", "patient") and column != label:
                 continue
             agreed = {}
             for name, its in rows.items():
@@ -86,7 +87,7 @@ class SlideTable:
         return {column: values(self.listing, column)} if column else {}
 
     def _ids(self, kind: str) -> dict[str, list[str]]:
-        return {name: values(self.listing, name) for name in self.listing.columns if kind_of(name) == kind}
+        return {name: values(self.listing, name) for name in self.listing.columns if _role_of(name) == kind}
 
     def _rows(self, names: Sequence[str]) -> dict[str, list[int]]:
         """Those that spell the id as the tiles do or, without any, in another way."""
@@ -94,7 +95,15 @@ class SlideTable:
         exact, alike = defaultdict(list), defaultdict(list)
         for cells in self._ids(self.unit).values():
             for row, cell in enumerate(cells):
+                if cell.lower().endswith(SLIDE_SUFFIXES):
+                    cell = PureWindowsPath(cell).name  # which knows both kinds of slash
                 if cell:
                     exact[slide_name(cell)].append(row)
                     alike[key(cell)].append(row)
         return {name: exact.get(slide_name(name)) or alike.get(key(name), []) for name in set(names)}
+
+
+def _role_of(heading: str) -> str | None:
+    """Here, a file's name is a slide's."""
+    role = role_of(heading)
+    return "slide" if role == "path" else role

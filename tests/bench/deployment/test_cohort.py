@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ import bench
 import scans
 import toys
 from bench.deployment import predicting
+from bench.deployment.bundle import Scale
 
 
 def scan(name, ill, seed=0, **options):
@@ -107,6 +109,10 @@ def test_from_slides_and_diagnoses_to_a_score_a_verdict_and_an_attention_map(cli
     cut = bench.summarise_slides(bench.predict("model", "tiles"))
     assert cut["predicted"].tolist() == ["well", "ill"] * 5
     assert sorted(set(cut["tiles_trained_on"])) == [0, 8]
+    unscaled = bench.load_model("model")
+    unscaled = replace(unscaled, about=unscaled.about.model_copy(update={"scale": Scale(size=32)}))
+    with pytest.raises(bench.BenchError, match="--mpp"):
+        bench.predict(unscaled, "slides/new.tif")
     toys.picture(0).save("one.png")
     assert "whole slides" in cli("predict", "model", "one.png", "--out", "one.csv").err
     Path("model/pooling.safetensors").unlink()

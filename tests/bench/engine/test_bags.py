@@ -89,3 +89,20 @@ def test_without_slide_labels_it_is_skipped_and_the_rest_runs():
     results = toys.run("colour-histogram", evaluation="probe,mil")
     assert [record.setting["evaluation"] for record in results] == ["probe"]
     assert "slide_label" in str(results.skipped)
+
+
+def test_an_export_is_scored_on_slides_unless_it_has_met_copies_of_their_tiles():
+    def turned(sample):
+        return dataclasses.replace(
+            sample, image=lambda: sample.image().rotate(90), label=None, group=None, columns={}
+        )
+
+    target = cohort()
+    for name, listed, cells in [
+        ("copies", map(turned, target().samples(None)), 0),
+        ("far", map(turned, toys.samples(7, tested=0)), 2),
+    ]:
+        pool = toys.dataset(name, list(listed))
+        bench.export_model(toys.Linear, name, suite=toys.SUITE, source=pool, device="cpu", precision="fp32")
+        experiment = toys.graph(f"./{name}", pool, target, evaluation="mil").experiments[0]
+        assert (len(experiment.cells), experiment.error) == (cells, None)

@@ -52,3 +52,13 @@ def test_each_number_of_shots_that_can_be_filled_gets_a_record_beside_the_probe_
     assert "99 shots" in str(results.skipped)
     assert "few_shot.shots=2,4,99" in results[1].provenance.command
     assert len(boards([results[0], *toys.run("colour-histogram", evaluation="probe,few-shot")])) == 1
+
+
+@pytest.mark.usefixtures("one_floor")
+def test_no_encoder_or_search_has_seen_the_other_labels():
+    planned = toys.graph(
+        ["resnet-supervised", toys.Linear], evaluation="probe,few-shot", settings={"search.factors": [1]}
+    )
+    supervised, searched = (one.cells for one in planned.experiments[:2])
+    assert [cell.setting["evaluation"] for cell in supervised] == ["probe"]
+    assert [bool(cell.evaluation.models[0].search) for cell in searched] == [True, False, False, False]

@@ -93,10 +93,26 @@ def test_a_slide_without_one_clear_label_is_named(rows, cause):
         bench.add_dataset("mine", table("slide", lambda n: f"S{n // 4}"), patients="slides.csv")
 
 
-def test_patients_under_an_unknown_heading_are_asked_about():
+@pytest.mark.parametrize("heading", ["Fall", "accession"])
+def test_patients_under_an_unknown_heading_are_asked_about(heading):
     names = [f"{letter}x" for letter in "abcdefgh"]
     rows = (f"{name},{n // 2 % 2},K{n // 2}" for n, name in enumerate(names))
-    Path("slides.csv").write_text("\n".join(["slide,label,Fall", *rows]))
+    Path("slides.csv").write_text("\n".join([f"slide,label,{heading}", *rows]).removesuffix("K3"))
     bench.add_dataset("mine", table("slide", lambda n: names[n // 4], 32), patients="slides.csv")
     assert "K0" in bench.describe_dataset("mine").question
     assert open_dataset(DATASETS.get("mine")).may_leak
+
+
+def test_a_table_of_slides_gives_the_split_and_may_name_them_by_their_files():
+    Path("slides.csv").write_text(
+        "patient,filename,label,Set\n1,C:\\wsi\\2.svs,a,Train\n1,3.svs,b,train\n2,1.svs,a,test"
+    )
+    bench.add_dataset("mine", table("slide", lambda n: 1 + n // 4), patients="slides.csv")
+    assert [(s.group, s.label, s.split) for s in samples()[::4]] == [
+        ("2", "a", "test"),
+        ("1", "a", "train"),
+        ("1", "b", "train"),
+    ]
+    Path("slides.csv").write_text("patient,label\n1,a\n2,b\n3,a")
+    with pytest.raises(bench.BenchError, match="only their slides"):
+        bench.add_dataset("mine", "tiles.csv")
