@@ -13,6 +13,7 @@ from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError, unknown
 from bench.interfaces.dataset import Dataset
 from bench.tiles.catalogue import OpenedDataset, open_dataset
+from bench.tiles.hospitals import HOSPITAL, hospital_key
 from bench.tiles.ids import value_key
 from bench.tiles.manifest import Manifest, Rows, Subset
 from bench.tiles.overlap import copies_among, copies_of_test, require_comparable_ids, touches_test
@@ -256,6 +257,7 @@ def may_have(manifest: Manifest, column: str, wanted: Sequence[str], same_cohort
         return np.full(len(manifest), same_cohort and not is_id)
     if is_id and not same_cohort:
         return np.zeros(len(manifest), bool)
-    values, keys = manifest.column(column), set(map(value_key, wanted))
-    alike = [one for one in set(values.tolist()) if value_key(one) in keys]
+    key = hospital_key if heading(column) == HOSPITAL else value_key
+    values, keys = manifest.column(column), set(map(key, wanted))
+    alike = [one for one in set(values.tolist()) if key(one) in keys]
     return np.isin(values, [*alike, ""] if same_cohort else alike)

@@ -1,12 +1,13 @@
 """Which hospital a tile is from, and how much that alone tells of its class."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.tiles.ids import patient_in
+from bench.tiles.ids import number_in, patient_in, value_key
+from bench.tiles.tables import heading
 
 HOSPITAL = "hospital"
 """The column that holds it in every manifest, wherever it was found."""
@@ -26,6 +27,11 @@ TELLING = 0.25
 def hospital_column(headings: Collection[str], *, has_barcodes: bool = False) -> str | None:
     patterns = HEADINGS if has_barcodes else (*HEADINGS, SITE)
     return next((name for pattern in patterns for name in headings if pattern.fullmatch(name)), None)
+
+
+def hospital_key(name: str) -> Hashable:
+    """Equal for `St. Mary` and `st mary`. A hospital under two names would be learnt from while held out."""
+    return heading(name) if number_in(name) is None else value_key(name)
 
 
 def barcode_sites(ids: Sequence[str]) -> list[str] | None:

@@ -16,7 +16,7 @@ from bench.errors import BenchError, some, unknown
 from bench.interfaces.dataset import Dataset, Part, Sample
 from bench.tiles.copies import SKETCH_BYTES, Sketches, find_copies, sketch
 from bench.tiles.custom.tables import kind_of
-from bench.tiles.hospitals import HOSPITAL, barcode_sites, hospital_column
+from bench.tiles.hospitals import HOSPITAL, barcode_sites, hospital_column, hospital_key
 from bench.tiles.ids import group_key, id_key, usual_spellings, value_key
 from bench.tiles.images import decode_all, pixel_hash
 from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, tidy
@@ -75,7 +75,7 @@ class Manifest:
             columns[heading(name)] = _column(heading(name), [_text(row.get(name)) for row in rows])
         sites = barcode_sites(self.groups.tolist())
         if found := hospital_column(columns, has_barcodes=sites is not None):
-            columns[HOSPITAL] = columns[found]
+            columns[HOSPITAL] = _spelt_alike(columns[found].tolist(), hospital_key)
         elif sites:
             columns[HOSPITAL] = np.array(sites)
         return replace(self, columns=columns)

@@ -99,7 +99,7 @@ def test_a_gpu_runs_the_other_protocols():
         "device": "cuda",
         "precision": "auto",
         "protocol": "noise,corruption,stain",
-        "evaluation": "all",
+        "evaluation": "probe,knn,finetune",
     }
     assert all(record.metrics["auc"].mean is not None for record in toys.run("gcmae", **options))
 

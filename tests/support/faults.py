@@ -20,7 +20,17 @@ from bench.training import loop
 
 SUPPORT = Path(__file__).parent
 COMMAND = [
-    *("run", "--method", "mae", "--protocol", "transfer,noise,fp16", "--eval", "all", "--suite", toys.SUITE),
+    *(
+        "run",
+        "--method",
+        "mae",
+        "--protocol",
+        "transfer,noise,fp16",
+        "--eval",
+        "probe,knn,finetune",
+        "--suite",
+        toys.SUITE,
+    ),
     *("--source", str(SUPPORT / "toy_tiles.py"), "--target", str(SUPPORT / "toy_tiles.py")),
     *("--set", "stain=reinhard", "--set", "protocol.kinds=uniform", "--device", "cpu", "--precision", "fp32"),
 ]

@@ -127,6 +127,8 @@ def test_a_small_slide_is_cut(model, downsamples):
     slide = scans.slide("in/a.tif", scans.paint(256, 128, glass=scans.PINK), downsamples=downsamples)
     table = bench.predict(model, slide)
     assert set(zip(table["x"], table["y"], strict=True)) == scans.grid(0, 0, 256, 128)
+    assert bench.predict(model, "in").equals(table)
+    Image.new("RGB", (32, 32)).save("in/tile.png")
     with pytest.raises(bench.BenchError, match="holds the slides"):
         bench.predict(model, "in")
 

@@ -100,7 +100,7 @@ def test_an_export_is_scored_on_slides_unless_it_has_met_copies_of_their_tiles()
     target = cohort()
     for name, listed, cells in [
         ("copies", map(turned, target().samples(None)), 0),
-        ("far", map(turned, toys.samples(7, tested=0)), 2),
+        ("far", map(turned, toys.samples(77, tested=0)), 2),
     ]:
         pool = toys.dataset(name, list(listed))
         bench.export_model(toys.Linear, name, suite=toys.SUITE, source=pool, device="cpu", precision="fp32")

@@ -23,7 +23,7 @@ def no_floors(monkeypatch):
 
 
 def test_equal_steps_merge_and_seeds_share_their_search(home):
-    options = {"settings": SEARCH, "seed": [0, 1, 2], "evaluation": "all"}
+    options = {"settings": SEARCH, "seed": [0, 1, 2], "evaluation": "probe,knn,finetune"}
     planned = toys.graph(toys.Linear, protocol="transfer,noise,fp16", **options)
     counts = [len(toys.steps(planned, kind)) for kind in (Trial, Pretrain, Features, Evaluate, Train)]
     assert counts == [2, 3, 2 + 3, 2 + 3 * 2, 3]
@@ -32,7 +32,11 @@ def test_equal_steps_merge_and_seeds_share_their_search(home):
 
 
 def test_a_cached_run_and_a_dry_run_build_no_model(monkeypatch):
-    options = {"protocol": "transfer,mask-ratio,fp16,epochs", "settings": SEARCH, "evaluation": "all"}
+    options = {
+        "protocol": "transfer,mask-ratio,fp16,epochs",
+        "settings": SEARCH,
+        "evaluation": "probe,knn,finetune",
+    }
     first = toys.run("mae", out="results", **options)
     monkeypatch.setattr(bench.Method, "__init__", lambda *_: pytest.fail("A model was built."))
     again = toys.run("mae", out="results", **options)
@@ -50,7 +54,7 @@ def test_a_cached_run_and_a_dry_run_build_no_model(monkeypatch):
 def test_a_failure_takes_its_descendants_alone(monkeypatch):
     monkeypatch.setattr("bench.evaluation.knn.vote", lambda *_: 1 / 0)
     with pytest.raises(bench.RunFailed, match="division") as stop:
-        toys.run(toys.Linear, evaluation="all")
+        toys.run(toys.Linear, evaluation="probe,knn,finetune")
     assert [record.setting["evaluation"] for record in stop.value.results] == ["probe", "finetune"]
 
 

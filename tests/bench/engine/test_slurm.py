@@ -90,7 +90,7 @@ def test_all_jobs_take_the_first_one_s_hardware_and_local_ones_see_the_gpus(jobs
 
 def test_each_trial_pretraining_and_fine_tuning_is_one_job_and_a_rerun_has_none(jobs, home):
     settings = {"search.factors": [1, 1e30], "finetune.repeats": 2}
-    results = run_as_jobs(settings=settings, evaluation="all")
+    results = run_as_jobs(settings=settings, evaluation="probe,knn,finetune")
     training = [[step.verb for step in steps if step.trains] for steps in jobs]
     assert [verbs for verbs in training if verbs] == [
         ["trial"],
@@ -103,7 +103,7 @@ def test_each_trial_pretraining_and_fine_tuning_is_one_job_and_a_rerun_has_none(
     every = [step.id for steps in jobs for step in steps]
     assert len(every) == len(set(every))
     jobs.clear()
-    assert [r.metrics for r in run_as_jobs(settings=settings, evaluation="all")] == [
+    assert [r.metrics for r in run_as_jobs(settings=settings, evaluation="probe,knn,finetune")] == [
         r.metrics for r in results
     ]
     assert [[step.verb for step in steps] for steps in jobs] == [["store"]]

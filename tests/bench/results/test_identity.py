@@ -65,33 +65,33 @@ def test_a_record_of_version_1_is_written_back_as_it_was_and_counts_once():
         "metrics": json.loads(file.read_bytes())["metrics"],
     }
     [path] = saved([Record(**old.model_dump(exclude={"schema_version"})).with_predictions(old.predictions)])
-    assert json.loads(path.read_bytes())["schema"] == 4
+    assert json.loads(path.read_bytes())["schema"] == 5
     assert [one.identity for one in bench.read_results("results")] == [old.identity]
 
 
-def outside(method, score, name="mil", table=None, **changes):
+def outside(method, score, name="vote", table=None, **changes):
     made = record(method, score, setting={"evaluation": name}, **changes)
     return with_suite(made, **{name: table or {"heads": 1, "code": "abc"}})
 
 
 def test_an_outside_evaluation_is_bound_by_its_own_table_alone():
-    mil, probe = outside("x", 0.7), record("x", 0.8)
-    assert len(boards([mil, probe, outside("x", 0.6, "few-shot")])) == 1
-    assert with_suite(mil, knn={"ks": [3]}, finetune={"epochs": 1}).identity == mil.identity
-    assert len(boards([probe, with_suite(mil, epochs=9)])) == 2
+    vote, probe = outside("x", 0.7), record("x", 0.8)
+    assert len(boards([vote, probe, outside("x", 0.6, "centroid")])) == 1
+    assert with_suite(vote, knn={"ks": [3]}, finetune={"epochs": 1}).identity == vote.identity
+    assert len(boards([probe, with_suite(vote, epochs=9)])) == 2
     for table in (
         {"heads": 2, "code": "abc"},
         {"heads": 1, "code": "new"},
         {"heads": 1, "code": "abc", "k": 1},
     ):
-        found = boards([probe, mil, outside("y", 0.7, table=table)])
+        found = boards([probe, vote, outside("y", 0.7, table=table)])
         assert sorted(map(len, found)) == [1, 2]
 
 
 def test_what_bears_on_an_evaluation():
-    keys = dict.fromkeys(["epochs", "vit.depth", "protocol.k", "probe.cs", "knn.ks", "mil.heads", "other.k"])
+    keys = dict.fromkeys(["epochs", "vit.depth", "protocol.k", "probe.cs", "knn.ks", "vote.heads", "other.k"])
     common = {"epochs", "vit.depth", "protocol.k"}
-    assert bearing_on("mil", keys, {}).keys() == common | {"mil.heads"}
+    assert bearing_on("vote", keys, {}).keys() == common | {"vote.heads"}
     assert bearing_on("probe", keys, {}).keys() == common | {"probe.cs"}
 
 
@@ -140,6 +140,6 @@ def test_no_table_ranks_by_two_metrics():
     assert len(boards([record("x", 0.8), record("y", 0.7, main_metric="accuracy")])) == 2
 
 
-def test_the_main_metric_must_come_from_predicted_classes():
+def test_the_main_metric_must_be_one_that_has_an_interval():
     with pytest.raises(ValueError, match="main_metric"):
-        record("x", 0.8, main_metric="auc", metrics={"auc": Metric.of([0.5])})
+        record("x", 0.8, main_metric="top", metrics={"top": Metric.of([0.5])})

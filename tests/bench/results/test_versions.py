@@ -146,8 +146,8 @@ def test_runs_in_two_precisions_are_both_saved(monkeypatch):
 )
 def test_a_setting_moves_only_the_evaluations_that_it_can_change(monkeypatch, settings, moved):
     toys.keep_floors(monkeypatch)
-    [before] = titled(toys.run(toys.Linear, evaluation="all", out="results"))
-    after = toys.run(toys.Linear, evaluation="all", out="results", settings=settings)
+    [before] = titled(toys.run(toys.Linear, evaluation="probe,knn,finetune", out="results"))
+    after = toys.run(toys.Linear, evaluation="probe,knn,finetune", out="results", settings=settings)
     assert {record.setting["evaluation"] for record in after if record.provenance.changes} == moved
     found = titled(bench.read_results("results"))
     assert len(found.pop(before)) == 3

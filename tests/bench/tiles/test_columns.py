@@ -90,5 +90,9 @@ def test_a_plug_in_may_give_a_column_for_some_samples():
 
 def test_info_lists_the_columns(cli):
     add_table(site=SITES, patient=PATIENTS)
-    assert json.loads(cli("data", "info", "lab", "--json").out)["columns"] == {"site": 2, "patient": 3}
+    assert json.loads(cli("data", "info", "lab", "--json").out)["columns"] == {
+        "site": 2,
+        "patient": 3,
+        "hospital": 2,
+    }
     assert "site (2), patient (3)" in cli("data", "info", "lab").out

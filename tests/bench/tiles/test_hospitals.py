@@ -38,7 +38,7 @@ def barcode(n):
     ],
 )
 def test_the_hospital_is_found(heading, patient, options, found):
-    path = table(f"label,patient,{heading}", lambda n: f"{n % 2},{patient(n)},{'XY'[n // 6]}")
+    path = table(f"label,patient,{heading}", lambda n: f"{n % 2},{patient(n)},{'XY'[n // 6]}{'.' * (n % 2)}")
     bench.add_dataset("mine", path, **options)
     summary = bench.describe_dataset("mine")
     assert summary.classes_by_hospital == {name: {"0": 3, "1": 3} for name in found}
