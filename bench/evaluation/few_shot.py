@@ -1,4 +1,4 @@
-"""SimpleShot (Wang et al., 2019), as UNI scores it: the nearest class centre, from a few labelled tiles."""
+"""SimpleShot, as UNI scores it: the nearest class centre, from a few labelled tiles."""
 
 from collections.abc import Iterator
 

@@ -86,7 +86,7 @@ def _placements(
 ) -> Iterator[tuple[int, Vector, Vector, Vector]]:
     """As `_counts`, for both sides of each area: a hit is the fraction of the other side that a tile beats.
 
-    This is DeLong's variance, by groups as Obuchowski has it (Biometrics 53:567, 1997).
+    Where each tile is a group of its own, this gives DeLong's variance.
     """
     for label in positives(labels, probabilities):
         is_positive, said = labels == label, probabilities[:, label]

@@ -53,8 +53,9 @@ def test_every_protocol_prints_a_table_draws_a_plot_and_is_then_cached(cli):
     done = cli(*command)
     assert done.code == 0
     assert "Skipped simclr under mask-ratio" in done.out
-    for name, protocol in PROTOCOLS.installed.items():
-        assert f"protocol {name} v{protocol.version}" in done.out
+    assert "Skipped mae under hospital" in done.out  # generated tiles have none
+    for name in PROTOCOLS.installed.keys() - {"hospital"}:
+        assert f"protocol {name} v{PROTOCOLS.get(name).version}" in done.out
         for plot in [*Path("results/plots").glob(f"mine_{name}_*.png")] or ["missing"]:
             assert Image.open(plot).convert("L").getextrema() == (0, 255)
     assert len(list(Path("results/plots").glob("*mask-ratio_mae_*"))) == 1
