@@ -76,7 +76,12 @@ def read(path: Path, model: Model, given: Mapping[str, float], *, only_slides: b
         raise BenchError(f"There is no folder or file {path}. Check the path.")
     if only_slides and (is_tile_folder(path) or path.suffix.lower() in TABLE_SUFFIXES):
         raise BenchError(f"{path} lists tiles, and --format h5 takes slides. Give their folder.")
-    if slides := find_slides([path]) if only_slides else _slides(path, model.about.scale, bool(given)):
+    if only_slides:
+        files, slides = [], find_slides([path])
+    else:
+        files = list(_files(path)) if path.is_dir() else [path]
+        slides = _slides(path, files, model.about.scale, bool(given))
+    if slides:
         tiling, readings = _tiling(model, given), [Reading(list(one.files), one.name) for one in slides]
         for slide, reading in zip(slides, readings, strict=True):
             reading.tiles = _slide_tiles(slide, model, tiling, reading)
@@ -84,7 +89,7 @@ def read(path: Path, model: Model, given: Mapping[str, float], *, only_slides: b
     if "min_tissue" in given:
         raise BenchError(f"--min-tissue is for slides, and {path} is none. Leave it out.")
     is_table = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
-    listing = read_listing(path, None) if is_table else _listed(path)
+    listing = read_listing(path, None) if is_table else _listed(path, files)
     reading = Reading(
         [listing.folder / origin for origin in listing.origins], columns={"path": listing.origins}
     )
@@ -97,8 +102,8 @@ def read(path: Path, model: Model, given: Mapping[str, float], *, only_slides: b
     return [reading]
 
 
-def _listed(path: Path) -> Listing:
-    root, files = (path, list(_files(path))) if path.is_dir() else (path.parent, [path])
+def _listed(path: Path, files: list[Path]) -> Listing:
+    root = path if path.is_dir() else path.parent
     origins = [file.relative_to(root).as_posix() for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not origins:
         raise BenchError(f"{path} has no images. Give a folder or table of tiles, an image, or slides.")
@@ -139,13 +144,12 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from _files(path)
 
 
-def _slides(path: Path, scale: Scale, has_options: bool) -> list[SlideFiles]:
+def _slides(path: Path, files: list[Path], scale: Scale, has_options: bool) -> list[SlideFiles]:
     """None, if `path` stands for images."""
     if not path.is_dir():
         return (
             find_slides([path]) if _is_slide(path, scale, 0 if has_options else 2 * _largest(scale)) else []
         )
-    files = list(_files(path))
     if (series := series_in(path)) and len(series[0]) == sum(map(has_slide_format, files)):
         return find_slides(series[0])
     if not (slides := {file for file in files if _is_slide(file, scale, LARGEST_TILE + 1)}):

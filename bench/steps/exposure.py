@@ -32,7 +32,7 @@ class Exposure(Node[Met]):
 
     def compute(self, context: Context) -> Met:
         splits = context.get(self.splits)
-        ours, tested = splits.manifest, np.unique(np.concatenate([fold.test for fold in splits.folds]))
+        ours, tested = splits.manifest, splits.tested
         if (selection := context.get(self.target)).unit == "slide":  # a bag's row does not show its pictures
             tested = np.flatnonzero(np.isin(selection.whole.groups, ours.groups[tested]))
             ours = selection.whole
