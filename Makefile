@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # What a GPU host that has torch, timm, Lightning and the usual scientific packages may still lack.
-CARRIED := annotated-types lightly platformdirs pydantic pydantic-core setuptools typing-extensions typing-inspection
+CARRIED := annotated-types beautifulsoup4 lightly platformdirs pydantic pydantic-core setuptools soupsieve typing-extensions typing-inspection
 HOST_PYTHON ?= 3.12
 # Other test files need packages that such a host lacks, even to be collected.
 CUDA_TESTS = $(shell grep -rl --include='test_*.py' --exclude-dir=speed 'mark\.cuda' tests)

@@ -1,11 +1,24 @@
 """Mistakes that the user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 
 
 class BenchError(Exception):
     """Its message gives the cause and a hint. The command line prints it and exits with 2."""
+
+
+class Undecided(BenchError):
+    """Data can be read in several ways. A choice is some options or another path, with what it would mean."""
+
+    def __init__(self, cause: str, choices: Mapping[str, str], hint: str = "") -> None:
+        self.cause, self.choices, self.hint = cause, choices, hint
+        super().__init__(self.proposing(str))
+
+    def proposing(self, command: Callable[[str], str]) -> str:
+        lines = [f"  {command(choice)}  # {meaning}" for choice, meaning in self.choices.items()]
+        lead = "Add it with one of:" if len(lines) > 1 else "Add it with:"
+        return "\n".join(filter(None, [f"{self.cause} {lead}", *lines, self.hint]))
 
 
 class Unavailable(BenchError):

@@ -25,9 +25,13 @@ class Limit(NamedTuple):
 
 
 IMAGE_PIXELS = Limit(80_000_000, "pixels", "Cut it into tiles with `bench tile`")
+SLIDE_PIXELS = Limit(175_000_000, "pixels in one piece", "Save it as a tiled TIFF")
 TABLE_BYTES = Limit(500_000_000, "bytes", "Leave out the columns that are not needed")
 TABLE_ROWS = Limit(3_000_000, "rows", "Divide it into several datasets")
-TABLE_CELLS = Limit(50_000_000, "cells", "Leave out the columns that are not needed")
+TABLE_CELLS = Limit(50_000_000, "cells", "Delete the rows and columns that are not needed")
+WORKBOOK_BYTES = Limit(200_000_000, "bytes unpacked", "Save its sheet as CSV")
+PACKED_BYTES = Limit(1_000_000_000_000, "bytes of images", "Divide it into several files")
+ARRAYS = Limit(10_000, "arrays", "Stack its images in one array")
 ANNOTATION_BYTES = Limit(500_000_000, "bytes", "Export only the annotations, without detections")
 VERTICES = Limit(5_000_000, "vertices", "Export only the annotations, and simplify them")
 CROSSINGS = Limit(50_000, "crossings with itself", "Simplify it, or draw it again")

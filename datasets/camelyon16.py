@@ -17,7 +17,7 @@ from bench.interfaces.dataset import Fetcher, Part
 from bench.progress import note
 from bench.slides.folder import TileFolder
 from bench.slides.job import NORMAL, TUMOR, Job
-from bench.storage import read_versioned, write_text
+from bench.storage import read_versioned, require_space, write_text
 
 from . import camelyon_files as files
 
@@ -25,7 +25,10 @@ FORMAT = 1
 INDEX = "camelyon16.json"
 """Marks a folder of tiles as this dataset's, and lists its slides."""
 SLIDES = 399
-TILING = Tiling(size=224, mpp=None)
+TILING = Tiling(size=224, mpp=None, excluded_groups=("None",))
+"""A few outlines are in no group. Whether they are tumour is unknown, so they give no tiles."""
+TILE_BYTES = 140_000
+"""Of a PNG of tissue, by a generous estimate."""
 SPARE = 1.5
 """More tiles are cut than used, since a slide may have less tissue than its share."""
 PARTLY_ANNOTATED = {"test_114"} | {
@@ -71,9 +74,21 @@ class Camelyon16(Dataset):
                 )
             files.require_annotations(slides, annotations, references)
             jobs, folder = list(self._jobs(slides, annotations)), TileFolder(workspace)
+            self._require_room(jobs, folder)
             note(f"Cutting {len(jobs)} slides into {workspace}.")
             with folder.changing(TILING, restored=slides):
                 return _indexed(folder, cut_slides(jobs, folder))
+
+    def _require_room(self, jobs: Sequence[Job], folder: TileFolder) -> None:
+        """For the part of the whole set's tiles that the slides which are not yet cut will give."""
+        tiles = SPARE * len(self.info.classes) * sum(self.each_class.values())
+        waiting = [job for job in jobs if not folder.finished(job)]
+        most = (
+            sum(job.slide.stat().st_size for job in waiting) * 20
+        )  # PNG is less compact than a slide's JPEG
+        folder.root.mkdir(parents=True, exist_ok=True)
+        needed = min(most, round(tiles * TILE_BYTES * len(waiting) / len(jobs)))
+        require_space(folder.root, needed, f"Cutting {self.name}")
 
     def fetch(self, fetcher: Fetcher) -> Path:
         """One slide is on disk at a time."""

@@ -8,7 +8,7 @@ from bench import BenchError, Download
 from bench.downloads.archives import unpack
 from bench.errors import some
 from bench.tiles.folders import files_in
-from bench.tiles.tables import read_cells
+from bench.tiles.sheets import read_cells
 
 BUCKET = "https://camelyon-dataset.s3.us-west-2.amazonaws.com/CAMELYON16/"
 SLIDE = r"(?:normal|tumor|test)_\d{3}"

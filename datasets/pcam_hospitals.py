@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from bench import Archive, BenchError, Dataset, Sample, register
 from bench.errors import some
 from bench.tiles.custom.listing import Listing
-from bench.tiles.custom.tables import LABELS, SLIDE_LABEL, filled, kind_of, read_listing, values
+from bench.tiles.custom.locating import read_listing
+from bench.tiles.custom.tables import LABELS, SLIDE_LABEL, filled, kind_of, values
 from bench.tiles.folders import entries, files_in, innermost
 from bench.tiles.hospitals import HOSPITAL, hospital_column
 from bench.tiles.ids import usual_spellings, value_key
@@ -102,7 +103,7 @@ def _from_original(folder: Path, root: Path) -> Iterator[Sample]:
 
 
 def _from_table(table: Path) -> Iterator[Sample]:
-    listing = read_listing(table, None)
+    listing = read_listing(table)
     labels = _column(listing, "label", LABELS)
     slides = _column(
         listing, "slide", ["slide", *(name for name in listing.columns if kind_of(name) == "slide")]

@@ -118,8 +118,8 @@ def test_code_names_no_plug_in(folder, registries):
         prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         for node in set(ast.walk(tree)) - prose:
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                # The command that `bench new` suggests has to name a protocol.
-                text = node.value.replace("--protocol transfer", "")
+                # A command that is suggested has to name a method or a protocol.
+                text = re.sub(r"--protocol transfer|bench run --method \S+", "", node.value)
                 assert not re.search(rf"(?<![\w-])({names})(?![\w-])", text), (file, node.value)
 
 

@@ -1,5 +1,6 @@
 """`bench data`."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -47,17 +48,21 @@ def fetch(
     if sys.stdin.isatty() and not yes:
         typer.confirm("Download it?", abort=True)
     bench.fetch_dataset(name, to, keep=keep, mirror=mirror)
-    info(name)
+    _print_added(name)
 
 
 @app.command()
 def add(
     name: Annotated[str, Argument(help="One of `bench list datasets`, a Python file, or a new name.")],
-    path: Annotated[Path, Argument(help="Its folder. Under a new name, also a CSV or TSV file.")],
+    path: Annotated[
+        Path, Argument(help="Its folder. Under a new name, also a table, or a Parquet, NumPy or HDF5 file.")
+    ],
     labelled: Annotated[
         bool | None, Option("--labelled/--unlabelled", help="Whether its folders are classes.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of classes.")] = None,
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="The table's column of classes, or one for each, as A,B,C.")
+    ] = None,
     group: Annotated[
         str | None,
         Option(
@@ -86,6 +91,9 @@ def add(
         Path | None,
         Option(metavar="FILE", help="A table of slides, with their patient, diagnosis or hospital."),
     ] = None,
+    mpp: Annotated[
+        float | None, Option(metavar="X", help="The tiles' um/px, at which an export then cuts slides.")
+    ] = None,
     disease: Annotated[str | None, Option(help="Lets tables mark cross-disease cells.")] = None,
     cohort: Annotated[
         str | None, Option(metavar="NAME", help="Datasets of one cohort mean the same by a group id.")
@@ -104,8 +112,9 @@ def add(
         patients=patients,
         disease=disease,
         cohort=cohort,
+        mpp=mpp,
     )
-    info(name)
+    _print_added(name)
 
 
 @app.command()
@@ -167,13 +176,42 @@ def split(
     print(f"Wrote {summary.rows:,} rows to {out}.")
 
 
+def _print_added(name: str) -> None:
+    """It ends with what was understood, and the next command."""
+    summary = bench.describe_dataset(name)
+    _print(summary)
+    splits = ", ".join(f"{count:,} {part}" for part, count in summary.splits.items())
+    sizes = {size for counts in summary.sizes.values() for size in counts}
+    mpp = f"{summary.microns_per_pixel:g} um/px" if summary.microns_per_pixel else "an unknown um/px (--mpp)"
+    understood = {
+        "Classes": some(summary.classes, 10) or "none, so it serves for pretraining alone",
+        "Groups": _groups(summary),
+        "Split": "none given, so each run draws its own" if "unassigned" in summary.splits else splits,
+        "Hospital": some(summary.classes_by_hospital, 10) or "unknown",
+        "Scale": f"{sizes.pop() + ' px' if len(sizes) == 1 else 'mixed sizes'} at {mpp}",
+    }
+    print()
+    for title, text in understood.items():
+        print(f"{title + ':':<10}{text}")
+    typed = shlex.quote(name if name.endswith(".py") else summary.name)
+    if summary.question:
+        print("Next: say what its ids are, as above.")
+    elif summary.classes:
+        print(f"Next: bench run --method timm:resnet18.a1_in1k --suite frozen --target {typed}")
+    else:
+        print(f"Next: bench run --method gcmae --suite small --source {typed}")
+
+
+def _groups(summary: "DatasetSummary") -> str:
+    if not summary.groups:
+        return "no patient or slide ids"
+    return f"{summary.groups:,} {summary.info.group_kind}{'s' if summary.groups > 1 else ''}"
+
+
 def _print(summary: "DatasetSummary") -> None:
     console, about = stdout(), summary.info
     subject = (f" of {about.disease}" if about.disease else "") + (f" ({about.organ})" if about.organ else "")
-    groups = "no patient or slide ids"
-    if summary.groups:
-        groups = f"{summary.groups:,} {about.group_kind}{'s' if summary.groups > 1 else ''}"
-    console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {groups}\n")
+    console.print(f"{summary.name}: {summary.tiles:,} tiles{subject}, {_groups(summary)}\n")
     table = Table("Class", *map(numbers, summary.splits), box=None, pad_edge=False)
     parts = summary.classes_by_split
     for label in summary.classes:

@@ -34,14 +34,14 @@ def colour_of(number: int) -> str:
 def heat_map(
     title: str, cut: "Cut", probabilities: NDArray[np.float64], classes: Sequence[str], synthetic: bool
 ) -> "Figure":
-    """The thumbnail, the likeliest class, and the probability of each class that fits on the page."""
+    """The thumbnail, what was left out, the likeliest class, and the probabilities that fit on the page."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch
 
     palette = list(map(colour_of, range(len(classes))))
     likeliest = probabilities.argmax(axis=1)
     layers = [Layer("Likeliest class", likeliest, ListedColormap(palette), -0.5, len(classes) - 0.5)]
-    for number in np.sort(np.argsort(-probabilities.mean(axis=0))[: MOST_PANELS - 2]):
+    for number in np.sort(np.argsort(-probabilities.mean(axis=0))[: MOST_PANELS - 3]):
         layers.append(Layer(f"Probability of {classes[number]}", probabilities[:, number], "viridis", 0, 1))
     figure = _panels(title, cut, layers, "Probability", synthetic)
     patches = [Patch(facecolor=colour, alpha=OPACITY) for colour in palette]
@@ -56,21 +56,32 @@ def attention_map(title: str, cut: "Cut", weights: NDArray[np.float64], syntheti
 
 
 def _panels(title: str, cut: "Cut", layers: Sequence[Layer], scale_label: str, synthetic: bool) -> "Figure":
-    bounds, found = cut.bounds, cut.survey
+    from matplotlib.patches import Patch
+
+    from bench.slides.overview import left_out_picture
+
+    bounds, found = cut.survey.bounds, cut.survey
     columns, rows = ((cut.corners - bounds[:2]) // found.span).T
 
     def extent(picture: NDArray[np.generic], step: int) -> tuple[int, int, int, int]:
         return bounds.x, bounds.x + picture.shape[1] * step, bounds.y + picture.shape[0] * step, bounds.y
 
-    across = min(MOST_COLUMNS, 1 + len(layers))
-    down, shape = -(-(1 + len(layers)) // across), np.clip(bounds.height / bounds.width, 0.4, 1.6)
+    count = 2 + len(layers)
+    across = min(MOST_COLUMNS, count)
+    down, shape = -(-count // across), np.clip(bounds.height / bounds.width, 0.4, 1.6)
     figure = new_figure(title, 1 + PANEL_INCHES * across, 1.2 + PANEL_INCHES * shape * down, synthetic)
     panels = list(figure.subplots(down, across, squeeze=False, sharex=True, sharey=True).flat)
     thumbnail, scale = found.thumbnail.pixels, found.thumbnail.scale
     grey = np.asarray(Image.fromarray(thumbnail).convert("L"))
     panels[0].imshow(thumbnail, extent=extent(thumbnail, scale))
     panels[0].set_title("Slide")
-    for axes, layer in zip(panels[1:], layers, strict=False):
+    picture, legend = left_out_picture(found, cut.left_out)
+    panels[1].imshow(picture, extent=extent(thumbnail, scale))
+    panels[1].set_title("Left out")
+    if legend:
+        patches = [Patch(facecolor=colour) for colour in legend.values()]
+        panels[1].legend(patches, list(legend), loc="lower left", fontsize="x-small")
+    for axes, layer in zip(panels[2:], layers, strict=False):
         grid = np.full((rows.max() + 1, columns.max() + 1), np.nan)
         grid[rows, columns] = layer.values
         axes.imshow(grey, "gray", vmin=0, vmax=255, extent=extent(grey, scale))
@@ -78,8 +89,8 @@ def _panels(title: str, cut: "Cut", layers: Sequence[Layer], scale_label: str, s
         drawn = axes.imshow(grid, layer.colours, vmin=layer.low, vmax=layer.high, alpha=OPACITY, extent=place)
         drawn.set_interpolation("nearest")
         axes.set_title(plain(layer.name))
-    for axes in panels[1 + len(layers) :]:
+    for axes in panels[count:]:
         axes.remove()
     panels[0].set(xlim=(bounds.x, bounds.x + bounds.width), ylim=(bounds.y + bounds.height, bounds.y))
-    figure.colorbar(drawn, ax=panels[: 1 + len(layers)], shrink=0.6, aspect=30, pad=0.01, label=scale_label)
+    figure.colorbar(drawn, ax=panels[:count], shrink=0.6, aspect=30, pad=0.01, label=scale_label)
     return figure

@@ -14,24 +14,25 @@ from PIL import Image
 from torch import Tensor
 
 from bench.deployment.bundle import Model, Scale
-from bench.deployment.scales import KnownMpp, OutOfScale, alike, crops, described_mpp
+from bench.deployment.scales import KnownMpp, OutOfScale, crops
 from bench.errors import BenchError, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
 from bench.slides.dicom import series_in
-from bench.slides.job import MOST_SCALE_RATIO, Job, Tiling, is_plausible
+from bench.slides.job import Job, Tiling
 from bench.slides.matching import SlideFiles, find_slides, has_slide_format
 from bench.suites.overrides import validated
 from bench.tiles.custom.listing import Listing
-from bench.tiles.custom.reading import TABLE_SUFFIXES
-from bench.tiles.custom.tables import kind_of, read_listing, values
+from bench.tiles.custom.locating import read_listing
+from bench.tiles.custom.tables import kind_of, values
 from bench.tiles.drawn import is_drawn
 from bench.tiles.folders import IMAGE_SUFFIXES, MANIFEST, entries, is_home, is_tile_folder
 from bench.tiles.ids import id_key, usual_spellings
 from bench.tiles.images import decode_samples, pixel_hash
+from bench.tiles.scale import MOST_SCALE_RATIO, alike, described_mpp, is_plausible
+from bench.tiles.sheets import TABLE_SUFFIXES
 
 if TYPE_CHECKING:
-    from bench.slides.reader import Box
     from bench.slides.survey import Survey
 
 LARGEST_TILE = 2048
@@ -41,7 +42,6 @@ LARGEST_TILE = 2048
 class Cut(NamedTuple):
     """How a slide gave its tiles."""
 
-    bounds: "Box"
     dimensions: tuple[int, int]
     survey: "Survey"
     mpp: float
@@ -49,6 +49,7 @@ class Cut(NamedTuple):
     size: int
     corners: NDArray[np.int64]
     """(N, 2): the level-0 x and y of each tile."""
+    left_out: dict[tuple[int, int], str]
 
 
 @dataclass(eq=False)
@@ -89,7 +90,7 @@ def read(path: Path, model: Model, given: Mapping[str, float], *, only_slides: b
     if "min_tissue" in given:
         raise BenchError(f"--min-tissue is for slides, and {path} is none. Leave it out.")
     is_table = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
-    listing = read_listing(path, None) if is_table else _listed(path, files)
+    listing = read_listing(path) if is_table else _listed(path, files)
     reading = Reading(
         [listing.folder / origin for origin in listing.origins], columns={"path": listing.origins}
     )
@@ -173,9 +174,11 @@ def _is_slide(path: Path, scale: Scale, smallest: int) -> bool:
         return path.suffix.lower() not in IMAGE_SUFFIXES and has_slide_format(path)
     import openslide
 
+    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
+        return True
     with suppress(openslide.OpenSlideError), openslide.OpenSlide(path) as slide:
         longest, mpp = max(slide.dimensions), float(slide.properties.get("openslide.mpp-x", 0))
-        if slide.level_count > 1 or slide.properties["openslide.vendor"] != "generic-tiff":
+        if slide.level_count > 1:
             return True
         if described := described_mpp(path):
             mpp = described[0]
@@ -226,9 +229,7 @@ def _image_tiles(path: Path, model: Model, given: Mapping[str, float], reading: 
         if is_usual:
             return "", [image]
         if max(image.size) > LARGEST_TILE:
-            raise BenchError(
-                f"{name} is too large for a tile of this model. Save it as a tiled TIFF, to have it cut."
-            )
+            raise BenchError(f"{name} is too large for a tile of this model. Cut it with `bench tile` first.")
         return (
             f"differ in size from the model's {trained.size} px, and are taken to show as much tissue. "
             "If they do not, give their um/px with --slide-mpp and the model's with --mpp."
@@ -275,11 +276,13 @@ def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
 
 
 def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Reading) -> Iterator[Tensor]:
+    from bench.slides.formats import require_no_crash
     from bench.slides.reader import Slide
-    from bench.slides.survey import read_tissue, slide_scale, survey, tile_span
+    from bench.slides.survey import counted, read_tissue, slide_scale, survey, tile_span
 
-    path, corners, skipped = files.files[0], [], Counter[str]()
+    path, corners, left_out = files.files[0], [], {}
     try:
+        require_no_crash(path)
         with closing(Slide(path)) as slide:
             mpp, notes = slide_scale(slide, tiling)
             span = tile_span(mpp, tiling)
@@ -292,12 +295,15 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
                         corners.append((x, y))
                         reading.pixels.append(pixel_hash(image))
                         yield model.tile(image)
-                    elif image:
-                        skipped[image] += 1
+                    else:
+                        left_out[x, y] = image
                     advance()
     except BenchError as error:
         raise BenchError(f"{path}: {error}") from error
-    for text in (*notes, *(f"Left out {count:,} tiles {reason}." for reason, count in skipped.items())):
+    for text in (
+        *notes,
+        *(f"Left out {count:,} tiles {reason}." for reason, count in counted(left_out).items()),
+    ):
         note(f"{path.name}: {text}")
     if not corners:
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")
@@ -305,4 +311,4 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
     reading.columns = {"slide": [files.name] * count, "x": [*xs], "y": [*ys], "span": [found.span] * count}
     assert mpp
     reading.crops = [1] * count
-    reading.cut = Cut(slide.bounds, slide.dimensions, found, mpp, tiling.size, np.array(corners, np.int64))
+    reading.cut = Cut(slide.dimensions, found, mpp, tiling.size, np.array(corners, np.int64), left_out)

@@ -17,7 +17,7 @@ def geojson(
 ) -> str:
     """`measurements` have a number for each tile. QuPath counts from the corner of the scanned bounds."""
     span, features = cut.survey.span, []
-    for row, (x, y) in enumerate((cut.corners - cut.bounds[:2]).tolist()):
+    for row, (x, y) in enumerate((cut.corners - cut.survey.bounds[:2]).tolist()):
         measured = {name: float(f"{values[row]:.6g}") for name, values in measurements.items()}
         properties: dict[str, object] = {"objectType": "tile", "measurements": measured}
         if classes:

@@ -1,15 +1,20 @@
 """`bench.fetch_dataset()`. A download resumes where it stopped, and is verified before it gets its name."""
 
 import hashlib
+import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote
 
 import requests
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from bench.cache import digest
 from bench.downloads import archives
@@ -24,6 +29,8 @@ BLOCK = 2**16
 TIMEOUT = 60
 PAUSES = (1, 4, 16)
 """Seconds before each further attempt. One that gains bytes starts the count again."""
+USUAL_PAUSE, LONGEST_PAUSE = 60, 600
+"""For a host that says there were too many requests, and for one that says how long to wait."""
 
 
 @dataclass
@@ -150,20 +157,47 @@ def _persist(download: Download, url: str, part: Path) -> None:
             if part.stat().st_size > furthest:
                 pauses, furthest = iter(PAUSES), part.stat().st_size
             status = None if error.response is None else error.response.status_code
-            # A bad address or a refusal.
-            final = isinstance(error, ValueError) or status in (401, 403, 404, 410)
-            if final or (pause := next(pauses, None)) is None:
+            pause, asked = next(pauses, None), _asked_pause(error.response)
+            is_final = isinstance(error, ValueError) or status in (
+                401,
+                403,
+                404,
+                410,
+            )  # a bad address, a refusal
+            if is_final or pause is None or asked > LONGEST_PAUSE:
                 raise Unavailable(
-                    f"Cannot download {url} ({status or type(error).__name__}). Check the network and "
-                    f"run this again, which resumes. Or put the file at {part.with_suffix('')}."
+                    f"Cannot download {url} ({status or type(error).__name__}). {_advice(status, asked)} "
+                    f"Or get the file by hand, save it as {part.with_suffix('')}, and run this again."
                 ) from error
-            note(f"{download.name}: the connection failed; trying again in {pause} s.")
-            time.sleep(pause)
+            cause = f"the host answered {status}" if status else "the connection failed"
+            note(f"{download.name}: {cause}; trying again in {max(pause, asked)} s.")
+            time.sleep(max(pause, asked))
+
+
+def _asked_pause(response: requests.Response | None) -> int:
+    """In seconds."""
+    if response is None:
+        return 0
+    with suppress(KeyError, InvalidHeader):
+        return math.ceil(Retry().parse_retry_after(response.headers["Retry-After"]))
+    return USUAL_PAUSE if response.status_code == HTTPStatus.TOO_MANY_REQUESTS else 0
+
+
+def _advice(status: int | None, asked: int) -> str:
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return "The host refuses this program or your network's address, and may still serve a browser."
+    if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+        return "The host no longer has it there. Name another with --mirror."
+    if asked:
+        return f"The host is busy, and asks you to wait {asked:,} s. Then run this again, which resumes."
+    return "Check the network and run this again, which resumes."
 
 
 def _receive(download: Download, url: str, part: Path) -> None:
     have = part.stat().st_size
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = {"Accept-Encoding": "identity", "User-Agent": f"gcmae-bench/{metadata.version('gcmae-bench')}"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
         if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # nothing is left; the checksum decides

@@ -43,8 +43,8 @@ class NearestNeighbours(Evaluator):
             mean = features[train].mean(dim=0)
             bank, queries = (F.normalize(features[rows] - mean, dim=1) for rows in (train, held_out))
             labels = torch.from_numpy(task.labels[train]).to(features.device)
-            known = F.one_hot(labels, task.classes) * class_weights(labels, task.classes)
-            return vote(bank, known, queries, [min(k, len(train)) for k in ks], self.config.temperature)
+            balance, most = class_weights(labels, task.classes), [min(k, len(train)) for k in ks]
+            return vote(bank, labels, balance, queries, most, self.config.temperature)
 
         k, validation = choose(
             ks, task, lambda fold: list(votes(fold.train, fold.validation, ks).argmax(axis=2))
@@ -53,13 +53,16 @@ class NearestNeighbours(Evaluator):
 
 
 def vote(
-    bank: Tensor, known: Tensor, queries: Tensor, ks: Sequence[int], temperature: float
+    bank: Tensor, labels: Tensor, balance: Tensor, queries: Tensor, ks: Sequence[int], temperature: float
 ) -> NDArray[np.float64]:
     """(ks, queries, classes): each class's fraction of exp(cosine / temperature) among the k nearest."""
     parts = []
     for chunk in queries.split(max(1, SIMILARITIES_AT_ONCE // len(bank))):
         cosines, nearest = (chunk @ bank.T).topk(max(ks), dim=1)
         weights = (cosines.double() / temperature).softmax(dim=1)
-        totals = (weights[..., None] * known[nearest]).cumsum(dim=1)[:, [k - 1 for k in ks]]
+        totals = weights.new_zeros(len(chunk), len(ks), len(balance))
+        for place, k in enumerate(ks):
+            totals[:, place].scatter_add_(1, labels[nearest[:, :k]], weights[:, :k])
+        totals *= balance
         parts.append(totals / totals.sum(dim=2, keepdim=True))
     return torch.cat(parts).transpose(0, 1).cpu().numpy()

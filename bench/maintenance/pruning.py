@@ -18,6 +18,7 @@ from bench.progress import note
 
 BUILT_IN = (
     "generated",
+    "unpacked",
     "tiles",
     "normalised",
     "pretraining",

@@ -3,7 +3,7 @@
 import io
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -12,29 +12,23 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from bench.errors import BenchError
 from bench.progress import progress
 from bench.slides.folder import OUTPUTS, SlideFile, SlideRecord, TileFolder, channel_sums
-from bench.slides.job import MICRONS_PER_INCH, NORMAL, TUMOR, Job, Origin, SlideResult
+from bench.slides.job import NORMAL, TUMOR, Job, Origin, SlideResult
+from bench.slides.outlines import is_asap
+from bench.slides.overview import overview
 from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
-from bench.slides.survey import UNREADABLE, Survey, read_tissue, slide_scale, survey, tile_span
+from bench.slides.survey import UNREADABLE, Survey, counted, read_tissue, slide_scale, survey, tile_span
 from bench.storage import write_text, writing_in
 from bench.tiles.drawn import MAKER
+from bench.tiles.scale import MICRONS_PER_INCH
 
 TILES_AHEAD = 4
 """For each thread."""
-LEGEND = {
-    "outside the mask": "#b9c6d2",
-    "tumour outline": "#ffd500",
-    "excluded outline": "#000000",
-    "tumor tile": "#d55e00",
-    "normal tile": "#0060df",
-    "unlabelled tile": "#009e73",
-}
-LINE, COLUMN = 24, 170
 
 
 def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 1) -> SlideResult:
@@ -69,21 +63,22 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
         cutter = Cutter(slide, job, keep, found, regions, tiling.mpp or mpp)
         with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
             cutter.cut(threads, advance)
-        if not cutter.tiles and cutter.skipped[UNREADABLE]:
+        skipped = counted(cutter.left_out)
+        if not cutter.tiles and UNREADABLE in skipped:
             raise BenchError(
-                f"It gave no tile, and {cutter.skipped[UNREADABLE]:,} are corrupt. Copy the file again."
+                f"It gave no tile, and {skipped[UNREADABLE]:,} are corrupt. Copy the file again."
             )
-    overview = _overview(cutter)
+    picture = overview(found, cutter.tiles, cutter.left_out, regions)
     with OUTPUTS.writing(OUTPUTS.place_for(folder.overview(job.name))) as temporary:
-        overview.save(temporary, "JPEG", quality=90, comment=MAKER)
+        picture.save(temporary, "JPEG", quality=90, comment=MAKER)
 
     result = SlideResult(
         slide=job.name,
         tiles=len(cutter.tiles),
         mpp=mpp,
-        error=None if cutter.tiles else _why_empty(cutter, bounds),
+        error=None if cutter.tiles else _why_empty(found, skipped),
         labels={label: count for label, count in sorted(cutter.labels.items()) if label},
-        skipped=dict(sorted(cutter.skipped.items())),
+        skipped=skipped,
         notes=notes,
     )
     record = SlideRecord(
@@ -109,7 +104,7 @@ class Pending(NamedTuple):
     x: int
     y: int
     label: str | LeftOut | None
-    reading: Future[Encoded | str | None] | None
+    reading: Future[Encoded | str] | None
 
 
 @dataclass
@@ -123,7 +118,7 @@ class Cutter:
     """Of the tiles. Each file states it, so that it is known wherever the file is copied."""
     tiles: list[tuple[int, int, str | None]] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)
-    skipped: Counter[str] = field(default_factory=Counter)
+    left_out: dict[tuple[int, int], str] = field(default_factory=dict)
     sums: NDArray[np.int64] = field(default_factory=lambda: np.zeros((2, 3), np.int64))
 
     def cut(self, threads: int, advance: Callable[[], None]) -> None:
@@ -147,11 +142,11 @@ class Cutter:
         if len(self.tiles) == self.job.tiling.max_tiles:
             return
         if isinstance(label, LeftOut):
-            self.skipped[label.value] += 1
+            self.left_out[x, y] = label.value
             return
         tile = reading.result() if reading and not self._is_full(label) else None
         if isinstance(tile, str):
-            self.skipped[tile] += 1
+            self.left_out[x, y] = tile
         elif tile:
             self.keep(x, y, label, tile.png)
             self.tiles.append((x, y, label))
@@ -168,7 +163,7 @@ class Cutter:
         caps = {TUMOR: self.job.tiling.max_tumor, NORMAL: self.job.tiling.max_normal}
         return label is not None and self.labels[label] == caps[label]
 
-    def _encoded(self, x: int, y: int) -> Encoded | str | None:
+    def _encoded(self, x: int, y: int) -> Encoded | str:
         image = read_tissue(self.slide, self.survey, self.job.tiling, x, y)
         if not isinstance(image, Image.Image):
             return image
@@ -187,8 +182,9 @@ def _regions(job: Job, bounds: Box) -> tuple[Regions | None, tuple[str, ...]]:
     if regions.tumor.is_empty:
         notes.append("Its annotation file outlines no tumour.")
     if (bounds.x or bounds.y) and not regions.outlined.is_empty:
-        is_asap = job.annotation.suffix.lower() == ".xml"
-        origin = "level0" if is_asap else job.tiling.origin or _evident_origin(regions, scanned)
+        origin = (
+            "level0" if is_asap(job.annotation) else job.tiling.origin or _evident_origin(regions, scanned)
+        )
         if origin is None:
             raise BenchError(
                 f"Its scanned bounds start at ({bounds.x}, {bounds.y}), and {job.annotation} does not tell "
@@ -217,44 +213,9 @@ def _evident_origin(regions: Regions, scanned: shapely.Polygon) -> Origin | None
     return "level0" if level0 > bounds else "bounds"
 
 
-def _why_empty(cutter: Cutter, bounds: Box) -> str:
-    if min(bounds.width, bounds.height) < cutter.survey.span:
+def _why_empty(found: Survey, skipped: Collection[str]) -> str:
+    if min(found.bounds.width, found.bounds.height) < found.span:
         return "No tiles: the slide is smaller than one. Lower --size or --mpp."
-    if cutter.skipped:
-        return f"No tiles: its tissue was left out ({', '.join(sorted(cutter.skipped))})."
+    if skipped:
+        return f"No tiles: its tissue was left out ({', '.join(skipped)})."
     return "No tiles: it shows only glass or ink, or less H&E tissue in each tile than --min-tissue."
-
-
-def _overview(cutter: Cutter) -> Image.Image:
-    """The slide with its tissue mask, its annotations and the tiles that were kept."""
-    thumbnail, mask, span = cutter.survey.thumbnail, cutter.survey.mask, cutter.survey.span
-    picture = Image.fromarray(thumbnail.pixels)
-    picture.paste(LEGEND["outside the mask"], mask=Image.fromarray(np.where(mask, 0, 170).astype(np.uint8)))
-    pen, side = ImageDraw.Draw(picture), span / thumbnail.scale
-
-    def placed(points: object) -> list[float]:
-        return list(((np.asarray(points) - cutter.slide.bounds[:2]) / thumbnail.scale).ravel())
-
-    for x, y, label in cutter.tiles:
-        colour = LEGEND[f"{label or 'unlabelled'} tile"]
-        inset = span / 10  # else a tile that was left out would look boxed by its neighbours
-        corners = [(x + inset, y + inset), (x + span - inset, y + span - inset)]
-        pen.rectangle(placed(corners), outline=colour, width=2 if side > 24 else 1)
-    if regions := cutter.regions:
-        for region, name in [(regions.tumor, "tumour"), (regions.excluded, "excluded")]:
-            for ring in shapely.get_rings(shapely.get_parts(region)):
-                pen.line(placed(ring.coords), fill=LEGEND[f"{name} outline"], width=3)
-    return _with_legend(picture)
-
-
-def _with_legend(picture: Image.Image) -> Image.Image:
-    columns = max(3, picture.width // COLUMN)
-    rows = -(-len(LEGEND) // columns)
-    page = Image.new("RGB", (max(picture.width, columns * COLUMN), picture.height + rows * LINE + 6), "white")
-    page.paste(picture)
-    pen = ImageDraw.Draw(page)
-    for place, (name, colour) in enumerate(LEGEND.items()):
-        left, top = 6 + place % columns * COLUMN, picture.height + 6 + place // columns * LINE
-        pen.rectangle((left, top, left + 16, top + 16), fill=colour)
-        pen.text((left + 22, top), name, fill="black", font_size=15)
-    return page

@@ -9,19 +9,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from bench.cache import digest
 from bench.interfaces.settings import PositiveFraction, Settings
 from bench.storage import content_hash
+from bench.tiles.scale import PLAUSIBLE_MPP
 
-VERSION = 2
+VERSION = 3
 """Of the tiler. Raise it with any change that can move a tile, a pixel or a label."""
 TUMOR, NORMAL = "tumor", "normal"
-PLAUSIBLE_MPP = 0.11, 5.0
-"""Of a value in a file. 80x gives about 0.125, and a converter that drops a digit of 10x gives 0.1."""
-MOST_SCALE_RATIO = 1.15
-MICRONS_PER_INCH = 25_400
 Origin = Literal["level0", "bounds"]
-
-
-def is_plausible(mpp: float) -> bool:
-    return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
 class Tiling(Settings):

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.errors import BenchError, some
 from bench.progress import note
 from bench.slides.dicom import series_in, series_of
-from bench.tiles.folders import SLIDE_SUFFIXES, entries, files_in
+from bench.tiles.folders import IMAGE_SUFFIXES, SLIDE_SUFFIXES, entries, files_in
 
 READ_SUFFIXES = (".xml", ".geojson", ".json")
 OTHER_SUFFIXES = (".annotations", ".gz", ".ndpa", ".qpdata", ".zip")
@@ -86,10 +86,14 @@ def _slides_in(folder: Path) -> list[Path]:
     """Those in the folder itself and every DICOM slide. If the folder has none of its own, all below it."""
     files = list(files_in(folder))
     slides = [
-        file for file in files if has_slide_format(file) or (file.parent == folder and _is_readable(file))
+        file
+        for file in files
+        if has_slide_format(file) or (file.suffix.lower() not in IMAGE_SUFFIXES and _is_readable(file))
     ]
+    if not slides:  # beside a scanner's files, these are previews
+        slides = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not slides:
-        raise BenchError(f"{folder} holds no slides in a format that OpenSlide reads. Check the path.")
+        raise BenchError(f"{folder} holds no slides or images in a format that can be read. Check the path.")
     if any(file.parent == folder for file in slides):
         if deeper := dict.fromkeys(file for file in slides if file.parent != folder and not series_of(file)):
             note(f"Left out {some(deeper)}, since {folder} has slides of its own. Name the subfolders too.")

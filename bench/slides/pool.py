@@ -1,4 +1,4 @@
-"""Cutting many slides, side by side."""
+"""Cutting slides side by side, and always in other processes, since a damaged file can crash its decoder."""
 
 import multiprocessing
 import os
@@ -27,13 +27,11 @@ def cut_slides(jobs: Sequence[Job], folder: TileFolder, workers: int | None = No
     workers = workers or min(os.cpu_count() or 1, MOST_WORKERS)
     processes = max(1, min(workers, len(waiting)))
     threads = workers // processes
-    if processes > 1:
-        with progress("Tiling", len(waiting)) as advance:
-            for result in _in_processes(waiting, folder, processes, threads):
+    if waiting:
+        with progress("Tiling", len(waiting), quiet=processes == 1) as advance:
+            for result in _in_processes(waiting, folder, processes, threads, quiet=processes > 1):
                 results[result.slide] = result
                 advance()
-    else:
-        results |= {job.name: cut_slide(job, folder, threads=threads) for job in waiting}
     return [results[job.name] for job in jobs]
 
 
@@ -50,13 +48,13 @@ def _serve_parent() -> None:
 
 
 def _in_processes(
-    jobs: Sequence[Job], folder: TileFolder, workers: int, threads: int
+    jobs: Sequence[Job], folder: TileFolder, workers: int, threads: int, *, quiet: bool
 ) -> Iterator[SlideResult]:
     """A crash in a decoder takes the whole pool with it, so its unfinished slides then get a process each."""
     others = set(multiprocessing.active_children())
     lost, pool = [], ProcessPoolExecutor(workers, initializer=_serve_parent)
     try:
-        futures = {pool.submit(cut_slide, job, folder, True, threads): job for job in jobs}
+        futures = {pool.submit(cut_slide, job, folder, quiet, threads): job for job in jobs}
         for future in as_completed(futures):
             try:
                 yield future.result()
@@ -70,7 +68,7 @@ def _in_processes(
         pool.shutdown(cancel_futures=True)
     for job in lost:
         if len(jobs) > 1:
-            yield from _in_processes([job], folder, 1, threads)
+            yield from _in_processes([job], folder, 1, threads, quiet=quiet)
         else:
-            error = "Its process died. The file may be corrupt, or memory short; try it with --workers 1."
+            error = "The process that read it died. The file may be corrupt, or memory short."
             yield SlideResult(slide=job.name, error=error, failed=True)

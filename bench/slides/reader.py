@@ -1,4 +1,4 @@
-"""Reading a slide through OpenSlide. Positions are level-0 pixels."""
+"""Reading a slide. Positions are level-0 pixels, and a colour profile is not applied."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from bench.errors import BenchError
-from bench.slides.job import is_plausible
+from bench.slides.formats import open_slide
+from bench.tiles.scale import described_mpp, is_plausible
 
 TOLERANCE = 1.02
 """Scanners write downsamples such as 4.0117 for 4."""
@@ -42,13 +43,12 @@ class Thumbnail(NamedTuple):
 class Slide:
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self._handle = openslide.OpenSlide(path)
-        except openslide.OpenSlideError as error:
-            raise BenchError(
-                f"OpenSlide cannot open it ({error}). Check that it is whole, or convert it to a tiled TIFF."
-            ) from error
+        self._handle = open_slide(path)
         self._properties = dict(self._handle.properties)
+        if described := described_mpp(path):  # the resolution tags beside it are often a default
+            self._properties |= {
+                f"openslide.mpp-{axis}": str(mpp) for axis, mpp in zip("xy", described, strict=True)
+            }
         self._downsamples = self._handle.level_downsamples
         self.dimensions: tuple[int, int] = self._handle.dimensions
         whole = Box(0, 0, *self.dimensions)
@@ -95,6 +95,8 @@ class Slide:
         """After one error a handle fails every read, also other threads'. So a handle of its own decides."""
         with suppress(openslide.OpenSlideError):
             return self._handle.read_region(corner, level, size)
+        if not isinstance(self._handle, openslide.OpenSlide):
+            return None
         self._handle = openslide.OpenSlide(self.path)  # the old one closes when no thread holds it
         with openslide.OpenSlide(self.path) as handle, suppress(openslide.OpenSlideError):
             return handle.read_region(corner, level, size)

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from bench.errors import BenchError
 from bench.progress import progress
 from bench.slides.job import Job, Tiling
 from bench.slides.reader import TOLERANCE, Box, Slide, Thumbnail
-from bench.slides.tissue import Glass, colours, fat, glass_colour, stain_threshold
+from bench.slides.tissue import Fat, Glass, colours, fat, glass_colour, stain_threshold
 
 JUDGED_AT = 16
 """A tile is judged at up to this many pixels a side, where single nuclei and gaps have blurred."""
@@ -21,18 +23,19 @@ MOST_INK = 0.02
 MOST_ENLARGEMENT = 1.15
 USUAL_MPP = 0.5
 """Only for the size of fat cells, on a slide that is cut at full resolution and states no scale."""
-UNREADABLE, INK = "unreadable", "with ink"
+UNREADABLE, INK, LITTLE_TISSUE = "unreadable", "with ink", "mostly glass"
 
 
 class Survey(NamedTuple):
     span: int
     """A tile's side in level-0 pixels."""
+    bounds: Box
     thumbnail: Thumbnail
     glass: Glass
     threshold: float
-    fat: Image.Image
-    """A mask on the thumbnail."""
+    fat: Fat
     mask: NDArray[np.bool_]
+    ink: NDArray[np.bool_]
     corners: NDArray[np.int64]
 
 
@@ -45,24 +48,24 @@ def survey(slide: Slide, job: Job, mpp: float | None, span: int, quiet: bool = F
     as_judged = Image.fromarray(thumbnail.pixels).reduce(max(1, span // JUDGED_AT // thumbnail.scale))
     glass = glass_colour(np.asarray(as_judged))
     threshold, found = stain_threshold(np.asarray(as_judged), glass), colours(thumbnail.pixels, glass)
-    cells = fat(thumbnail.pixels, found, glass, thumbnail.scale * (mpp or USUAL_MPP))
-    mask = found.tissue(threshold) | cells
+    adipose = fat(thumbnail.pixels, found, glass, thumbnail.scale * (mpp or USUAL_MPP))
+    mask = found.tissue(threshold) | adipose.cells
     corners = _nominated(mask | thumbnail.unreadable, thumbnail.scale, bounds, span, job)
-    return Survey(span, thumbnail, glass, threshold, Image.fromarray(cells), mask, corners)
+    return Survey(span, bounds, thumbnail, glass, threshold, adipose, mask, found.ink, corners)
 
 
-def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> Image.Image | str | None:
-    """The tile, or the reason for leaving it out, or `None` if it is mostly glass."""
+def read_tissue(slide: Slide, found: Survey, tiling: Tiling, x: int, y: int) -> Image.Image | str:
+    """The tile, or the reason for leaving it out."""
     if (image := slide.read(Box(x, y, found.span, found.span), (tiling.size, tiling.size))) is None:
         return UNREADABLE
     side = min(JUDGED_AT, max(JUDGED_AT // 2, tiling.size // 8))
     judged = colours(np.asarray(image.resize((side, side), Image.Resampling.BOX)), found.glass)
     left, top, step = x - slide.bounds.x, y - slide.bounds.y, found.thumbnail.scale
-    box = [edge / step for edge in (left, top, left + found.span, top + found.span)]
-    is_fat = np.asarray(found.fat.transform((side, side), Image.Transform.EXTENT, box))
-    if ((judged.tissue(found.threshold) | is_fat) & ~judged.ink).mean() < tiling.min_tissue:
-        return None
-    return INK if judged.ink.mean() > MOST_INK else image
+    box = left / step, top / step, (left + found.span) / step, (top + found.span) / step
+    if judged.ink.mean() > MOST_INK:
+        return INK
+    tissue = (judged.tissue(found.threshold) | found.fat.within(box, side)) & ~judged.ink
+    return image if tissue.mean() >= tiling.min_tissue else LITTLE_TISSUE
 
 
 def slide_scale(slide: Slide, tiling: Tiling) -> tuple[float | None, tuple[str, ...]]:
@@ -104,3 +107,8 @@ def _nominated(mask: NDArray[np.bool_], scale: int, bounds: Box, span: int, job:
     if tiling.max_tiles or tiling.max_tumor or tiling.max_normal:
         cells = np.random.default_rng([tiling.seed, zlib.crc32(job.name.encode())]).permutation(cells)
     return np.column_stack([bounds.x + cells % columns * span, bounds.y + cells // columns * span])
+
+
+def counted(left_out: Mapping[tuple[int, int], str]) -> dict[str, int]:
+    """By reason. Glass is no loss, and only that at the tissue's edge is ever looked at."""
+    return dict(sorted(Counter(reason for reason in left_out.values() if reason != LITTLE_TISSUE).items()))

@@ -7,12 +7,13 @@ from pathlib import Path
 from bench.errors import BenchError, some
 from bench.progress import note
 from bench.slides.folder import SlideFile, TileFolder, same_scale
-from bench.slides.job import MOST_SCALE_RATIO, NORMAL, Job, SlideResult, Tiling
+from bench.slides.job import NORMAL, Job, SlideResult, Tiling
 from bench.slides.matching import SlideFiles, annotation_files, find_slides, partial_slides
 from bench.slides.pool import cut_slides
 from bench.storage import Place
 from bench.tiles.folders import MANIFEST, SUMMARY
 from bench.tiles.registrations import registrations
+from bench.tiles.scale import MOST_SCALE_RATIO
 
 
 def tile_slides(

@@ -19,12 +19,13 @@ SATURATED = 16
 LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 4.0, 10.0
 LEAST_CONTRAST = 4
 NEAR, SMOOTH_BELOW = np.ones((3, 3), bool), 12
-VIVID = 73
-"""Tissue with this much stain has a grain. Pen has none."""
-DARKEST_GLASS, STRONGEST_TINT, LEAST_GLASS = 185, 30, 0.01
+VIVID, DARK, ONE_DYE_BELOW = 73, 55, 0.011
+"""Tissue with this much stain, or this little green, has a grain and two stains. Pen has neither."""
+DARKEST_GLASS, STRONGEST_TINT, LEAST_GLASS = 165, 45, 0.01
 WIDEST_WALL, SHORTEST_WALL, WIDEST_FAT_CELL = 25, 30, 150
 """In micrometres."""
-FAINTEST_WALL = 8
+FAINTEST_WALL, LEAST_WALL = 8, 0.06
+"""In pixel values, and as a fraction of the area around a point."""
 Glass = tuple[float, float, float]
 WHITE: Glass = (255, 255, 255)
 
@@ -44,9 +45,9 @@ def colours(pixels: NDArray[np.uint8], glass: Glass = WHITE) -> Colours:
     redness, blueness = red - green, blue - green
     stain = (redness + blueness) / 2
     bluer_than_haematoxylin = redness < 0.08 * blueness
-    pen = ((redness > 80) & (blueness < 0.12 * redness)) | (stain > VIVID)  # red, pink, purple
+    pen = ((redness > 50) & (blueness < 0.12 * redness)) | (stain > VIVID) | (green < DARK)  # red to purple
     if pen.any():
-        pen &= _is_smooth(red, green)
+        pen &= _is_smooth(red, green) | _is_one_dye(red, green, blue)
     ink = (
         ((green < 150) & (stain < np.minimum(0.08 * (255 - green), 8 + green / 4)))  # black, grey
         | (stain < -15)  # green, yellow
@@ -58,6 +59,13 @@ def colours(pixels: NDArray[np.uint8], glass: Glass = WHITE) -> Colours:
 
 def _is_smooth(red: NDArray[np.float32], green: NDArray[np.float32]) -> NDArray[np.bool_]:
     return _local_range(red) + _local_range(green) < SMOOTH_BELOW
+
+
+def _is_one_dye(*channels: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """However thickly a dye lies, each channel has the same fraction of its optical density."""
+    red, green, blue = (np.log(250 / np.maximum(channel, 1)) for channel in channels)
+    total = np.maximum(red + green + blue, 0.1)
+    return _local_range(red / total) + _local_range(blue / total) < ONE_DYE_BELOW
 
 
 def _local_range(values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -82,29 +90,64 @@ def glass_colour(thumbnail: NDArray[np.uint8]) -> Glass:
     return r, g, b
 
 
-def fat(thumbnail: NDArray[np.uint8], found: Colours, glass: Glass, mpp: float) -> NDArray[np.bool_]:
+class Fat(NamedTuple):
+    """Masks on the thumbnail."""
+
+    cells: NDArray[np.bool_]
+    walls: NDArray[np.bool_]
+    mpp: float
+
+    def within(self, box: tuple[float, float, float, float], side: int) -> NDArray[np.bool_]:
+        """(side, side). A box of half the widest cell's width that no wall crosses is a gap of glass."""
+        left, top, right, bottom = box
+        walls = self.walls[math.ceil(top) : int(bottom), math.ceil(left) : int(right)]
+        if (right - left) * self.mpp >= 0.45 * WIDEST_FAT_CELL and walls.sum() <= LEAST_WALL / 3 * walls.size:
+            return np.zeros((side, side), bool)
+        centres = (np.arange(side) + 0.5) / side
+        rows, columns = (
+            (top + centres * (bottom - top)).astype(int),
+            (left + centres * (right - left)).astype(int),
+        )
+        return self.cells.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
+
+
+def fat(thumbnail: NDArray[np.uint8], found: Colours, glass: Glass, mpp: float) -> Fat:
     """The empty cells within a mesh of thin stained walls. `mpp` is that of the thumbnail."""
     green, across = thumbnail[..., 1], 2 * max(1, round(WIDEST_WALL / mpp / 2)) + 1
     behind = ndimage.grey_closing(green, (across, across))
-    is_on_glass = behind >= max(DARKEST_GLASS, min(glass[1], 240) - 2 * FAINTEST_WALL)
+    is_on_glass = behind >= min(glass[1], 240) - 2 * FAINTEST_WALL
     walls = is_on_glass & (behind - green >= FAINTEST_WALL) & (found.stain >= 2)
     # The frayed edge of dense tissue or of ink is no wall, and neither is dust.
     is_dark = (found.stain >= HIGHEST_THRESHOLD) | found.ink
     is_dense = ndimage.uniform_filter(is_dark.astype(np.float32), 3 * across) > 0.5
-    walls &= ~found.ink & ~ndimage.maximum_filter(is_dense, across)
-    pieces, _ = ndimage.label(walls, NEAR)
-    lengths = [math.hypot(*(side.stop - side.start for side in box)) for box in ndimage.find_objects(pieces)]
-    walls = (np.array([0, *lengths]) * mpp >= SHORTEST_WALL)[pieces]
-    if not walls.any():
-        return np.zeros(green.shape, bool)
+    strands = _long(walls & ~found.ink, mpp)
+    walls = _long(strands & ~ndimage.maximum_filter(is_dense, across), mpp)
+    if not strands.any():
+        return Fat(strands, strands, mpp)
+    is_crossed = ndimage.uniform_filter(strands.astype(np.float32), 2 * across) > LEAST_WALL
     step = max(1, round(WIDEST_FAT_CELL / 15 / mpp))  # a coarser grid is enough from here on
     margin = int(radius := WIDEST_FAT_CELL / 2 / mpp / step) + 1
-    walls, is_dense = (np.pad(block_reduce(mask, step, np.max), margin) for mask in (walls, is_dense))
-    mesh = isotropic_opening(isotropic_closing(walls, radius), radius / 2)  # a lone strand is no mesh
+    walls, is_dense, is_stained, is_crossed = (
+        np.pad(block_reduce(mask, step, np.max), margin)
+        for mask in (walls, is_dense, strands | is_dense, is_crossed)
+    )
+    mesh = np.zeros_like(walls)
+    if walls.any():
+        mesh = isotropic_opening(isotropic_closing(walls, radius), radius / 2)  # a lone strand is no mesh
     if mesh.any():  # with the cells that border on dense tissue
         mesh |= isotropic_closing(mesh | is_dense, radius) & isotropic_dilation(mesh, radius) & ~is_dense
+    if is_dense.any():  # a cell or two within it make no mesh, but a gap that walls cross
+        mesh |= isotropic_closing(is_stained, radius) & isotropic_dilation(is_dense, radius) & is_crossed
     mesh = mesh[margin:-margin, margin:-margin]
-    return np.asarray(mesh.repeat(step, axis=0).repeat(step, axis=1)[: green.shape[0], : green.shape[1]])
+    return Fat(
+        mesh.repeat(step, axis=0).repeat(step, axis=1)[: green.shape[0], : green.shape[1]], strands, mpp
+    )
+
+
+def _long(walls: NDArray[np.bool_], mpp: float) -> NDArray[np.bool_]:
+    pieces, _ = ndimage.label(walls, NEAR)
+    lengths = [math.hypot(*(side.stop - side.start for side in box)) for box in ndimage.find_objects(pieces)]
+    return np.asarray((np.array([0, *lengths]) * mpp >= SHORTEST_WALL)[pieces])
 
 
 def stain_threshold(thumbnail: NDArray[np.uint8], glass: Glass) -> float:

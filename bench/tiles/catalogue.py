@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from bench.cache import cached, digest
 from bench.codehash import code_digest
-from bench.errors import BenchError, some
+from bench.errors import BenchError, Undecided, some
 from bench.interfaces.dataset import Dataset, Sample
 from bench.plugin_files import as_typed
 from bench.progress import note
@@ -20,8 +21,9 @@ from bench.registry import DATASETS, require_name
 from bench.storage import Place, home
 from bench.tiles.custom import dataset as custom
 from bench.tiles.custom.dataset import CustomDataset
-from bench.tiles.custom.reading import Options, settle
-from bench.tiles.folders import MANIFEST, require_tiling_ended
+from bench.tiles.custom.reading import Options
+from bench.tiles.custom.settling import settle
+from bench.tiles.folders import require_tiling_ended
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
 from bench.tiles.registrations import (
@@ -33,6 +35,7 @@ from bench.tiles.registrations import (
 )
 
 SPOT_CHECKS = 32
+TILE_MPP = 0.05, 16
 
 
 @dataclass(frozen=True)
@@ -77,17 +80,20 @@ def add_dataset(
     patients: Place | None = None,
     disease: str | None = None,
     cohort: str | None = None,
+    mpp: float | None = None,
 ) -> None:
     """Checks every image at `path` and remembers the place as dataset `name`. No image is copied.
 
-    Under a new name, `path` is a folder or table of your own, and the other arguments apply. They are the
-    options of `bench data add`, with `template` for `--path`. If the name was added before, they keep their
-    values unless given anew.
+    Under a new name, `path` is a folder, table or container of your own, and the other arguments apply. They
+    are the options of `bench data add`, with `template` for `--path`. If the name was added before, they keep
+    their values unless given anew.
     """
     root = Path(path).expanduser().absolute()
     root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
     if not root.exists():
         raise BenchError(f"There is no folder or file {path}. Check the path.")
+    if mpp is not None and not TILE_MPP[0] <= mpp <= TILE_MPP[1]:
+        raise BenchError(f"--mpp {mpp:g} is no tile's. Give micrometres per pixel, such as 0.5 for 20x.")
     options = Options(
         labelled=labelled,
         label=label,
@@ -98,6 +104,7 @@ def add_dataset(
         patients=str(Path(patients).expanduser().absolute()) if patients else None,
         disease=disease,
         cohort=cohort,
+        mpp=mpp,
     )
     if isinstance(name, str) and _is_custom(name):
         _add_custom(name.lower(), root, options)
@@ -116,12 +123,20 @@ def _add_custom(name: str, path: Path, options: Options) -> None:
         note(f"{name} is added as data of your own. If you meant {near[0]}, add it under that name.")
     moved = True
     with suppress(BenchError):
-        moved = not is_registered(name) or read_registration(name).root not in (path, path / MANIFEST)
+        moved = not is_registered(name) or not _is_at(read_registration(name).root, path)
     _keep_custom(_read_custom(name, path, custom.with_earlier(name, options, moved=moved)))
 
 
+def _is_at(root: Path, path: Path) -> bool:
+    """A folder may have been read through its table."""
+    return root == path or (root.is_file() and root.parent == path)
+
+
 def _read_custom(name: str, path: Path, options: Options) -> OpenedDataset:
-    settled = settle(path, options)
+    try:
+        settled = settle(path, options)
+    except Undecided as question:
+        raise BenchError(question.proposing(partial(custom.command, name, path, options))) from question
     dataset = custom.describe(name, settled, options)
     _require_some(dataset, settled.root, settled.samples)
     return OpenedDataset(dataset, scan(dataset, settled.samples), (), settled.root, settled.samples)

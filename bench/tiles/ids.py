@@ -35,7 +35,7 @@ NUMBER = re.compile(r"[+-]?\d{1,20}([.,]\d{1,8})?(e[+-]?\d\d?)?")
 THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+(\.0+)?")
 _MONTHS = "Jan|Feb|Mar|Mrz|Apr|May|Mai|Jun|Jul|Aug|Sep|Oct|Okt|Nov|Dec|Dez"
 MANGLED = re.compile(
-    rf"(?i:\d([.,]\d{{1,5}})?e\+(1[1-9]|[2-9]\d)|\d\d?(-|\. ?)({_MONTHS}))|({_MONTHS})[- ]\d\d"
+    rf"(?i:\d([.,]\d{{1,5}})?e\+(1[1-9]|[2-9]\d)|\d\d?(-|\. ?)({_MONTHS})(-\d{{4}})?)|({_MONTHS})[- ]\d\d"
 )
 """A long id that a spreadsheet has rounded, or one that it has taken for a date. Neither can be undone."""
 
@@ -92,6 +92,10 @@ def slide_name(name: str) -> str:
 def id_key(name: str) -> str:
     """Equal for all the ways in which people and spreadsheets write one id."""
     return _parsed(name)[1]
+
+
+def names_a_slide(name: str) -> bool:
+    return _parsed(name)[0] == "slide" or name.lower().endswith(SLIDE_SUFFIXES)
 
 
 def group_key(name: str) -> str:

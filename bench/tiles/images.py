@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from bench import limits
@@ -17,6 +17,8 @@ from bench.progress import progress
 
 T = TypeVar("T")
 CHUNK = 512
+# A scanner's colour profile may take 15 MB, and Pillow refuses a PNG whose profile has more than one.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def load(sample: Sample) -> Image.Image:

@@ -86,13 +86,20 @@ def dataset_files(outputs: Sequence[Path]) -> Iterator[Path]:
             yield from image_files(saved)
         if name in custom.names():
             with suppress(BenchError):
-                if patients := custom.load(name).description.options.patients:
-                    yield Path(patients)
+                yield from _named_files(custom.load(name).description, saved.root)
             continue
         for path in outputs:  # a plug-in may read any file in its folder
             is_output = path.name in written_in(path.parent) or is_drawn(path)
             if path.resolve().is_relative_to(saved.root.resolve()) and not is_output:
                 yield path
+
+
+def _named_files(description: custom.Description, root: Path) -> Iterator[Path]:
+    if description.options.patients:
+        yield Path(description.options.patients)
+    if reading := description.reading:
+        folder = root if root.is_dir() else root.parent
+        yield from (folder / name for name in (*reading.containers, *reading.tables))
 
 
 def image_files(saved: Registration) -> Iterator[Path]:

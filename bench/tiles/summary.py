@@ -1,6 +1,7 @@
 """What `bench data info` reports, and its contact sheet with a row of tiles for each class."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import chain
@@ -12,7 +13,7 @@ from PIL import Image, ImageDraw, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from bench.errors import BenchError
-from bench.interfaces.dataset import Dataset, DatasetInfo
+from bench.interfaces.dataset import Dataset, DatasetInfo, Sample
 from bench.interfaces.settings import Settings
 from bench.outputs import Outputs
 from bench.registry import DATASETS
@@ -24,7 +25,9 @@ from bench.tiles.images import load
 from bench.tiles.manifest import UNLABELLED, Manifest
 from bench.tiles.overlap import copies_of_test
 from bench.tiles.registrations import dataset_files
+from bench.tiles.scale import alike, stated_mpp
 
+FILES_FOR_SCALE = 15
 SIDE, GAP, CAPTION = 112, 4, 22
 COLUMNS, MOST_CLASSES, POOL_ROWS = 10, 100, 5
 
@@ -52,6 +55,8 @@ class DatasetSummary(Settings):
     """Training tiles that are copies of a test tile. Runs leave them out."""
     sizes: dict[str, dict[str, int]]
     """By class, with "" for no label: how many images have each WIDTHxHEIGHT, the commonest first."""
+    microns_per_pixel: float | None
+    """As the dataset gives it, or else as a sample of its files state alike."""
     question: str | None
     """What has to be said about its ids before it is scored, or pretrained on beside a related target."""
     fingerprint: str
@@ -90,11 +95,23 @@ def describe_dataset(name: str | type[Dataset]) -> DatasetSummary:
         duplicates_across_splits=sum(count > 1 for count in splits_of_picture.values()),
         copies_of_test_tiles=int(copies_of_test(manifest).sum()),
         sizes=_sizes(manifest),
+        microns_per_pixel=opened.dataset.info.microns_per_pixel or _stated_mpp(opened.samples),
         question=opened.question,
         fingerprint=manifest.fingerprint,
         caveats=opened.caveats,
         info=opened.dataset.info,
     )
+
+
+def _stated_mpp(samples: Sequence[Sample]) -> float | None:
+    files = [
+        one.image for one in samples[:: 1 + len(samples) // FILES_FOR_SCALE] if isinstance(one.image, Path)
+    ]
+    with suppress(BenchError):  # pixels that are not square have no one scale
+        stated = sorted(stated_mpp(file) or 0 for file in files)
+        if stated and stated[0] and alike(stated[0], stated[-1]):
+            return stated[len(stated) // 2]
+    return None
 
 
 def _classes_in_one_group(manifest: Manifest) -> tuple[str, ...]:

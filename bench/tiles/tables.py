@@ -1,9 +1,8 @@
-"""Reading CSV and TSV files as people and spreadsheets save them. Every cell stays text."""
+"""Finding the header and the rows of a table as people lay it out. Every cell stays text."""
 
-import csv
-import io
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -13,13 +12,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bench import limits
 from bench.errors import BenchError, some
+from bench.progress import note
+from bench.tiles.sheets import SEPARATORS, Lines, Sheet, read_sheets
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SEPARATORS = "\t,;|"
-"""A tab comes first, so that a table of one column may have commas in its cells."""
 HEADER_WITHIN = 100
+SHEET = "sheet"
+"""The column that tells the sheets of a workbook apart, if several are read."""
 MISSING = re.compile(r"(?i)|n[/.]?a\.?|nan|null|<na>|\\N|\?")
 FAILED_FORMULA = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")
 
@@ -28,36 +29,101 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]
     """By heading, in lower case and with `_` between its words."""
+    titles: dict[str, str]
+    """Each heading as it was typed."""
 
 
-def read_table(path: Path, key: str, role_of: Callable[[str], str | None] | None = None) -> list[Row]:
-    """The rows below the header, which has a heading whose role is `key`, and the most that have any."""
+class Header(NamedTuple):
+    sheet: Sheet
+    lines: Callable[[], Lines]
+    line: int
+    titles: list[str]
+    headings: list[str]
+    roles: list[str | None]
 
-    def roles(headings: list[str]) -> list[str | None]:
-        return [name if name == key else role_of and role_of(name) for name in headings]
 
-    text = _read(path)
-    candidates = []
-    for separator in (mark for mark in SEPARATORS if mark in text or mark == SEPARATORS[0]):
+def read_table(
+    path: Path, key: str, role_of: Callable[[str], str | None] | None = None, *, needs_key: bool = True
+) -> list[Row]:
+    """The rows below the header, which has a heading whose role is `key`, and the most that have any.
+
+    Unless it `needs_key`, a table without one has its first full row as its header. Sheets whose headers have
+    the same roles are read as one.
+    """
+
+    def role(name: str) -> str | None:
+        return name if name == key else role_of and role_of(name)
+
+    sheets = read_sheets(path)
+    headers = [found for sheet in sheets if (found := _keyed_header(sheet, key, role))]
+    if not headers and not needs_key:
+        headers = [found for sheet in sheets if (found := _first_full_row(sheet, role))]
+    if not headers:
+        raise no_header(path, key)
+    best = max(headers, key=lambda header: (sum(map(bool, header.roles)), header.sheet.height))
+
+    def is_like_the_best(header: Header) -> bool:
+        if key in best.roles:
+            return {*header.roles, None} == {*best.roles, None}
+        return set(header.headings) == set(best.headings)
+
+    if others := [header.sheet.name for header in headers if not is_like_the_best(header)]:
+        note(f"{path.name}: the sheet {some(others)} is not read, since its columns differ.")
+    headers = list(filter(is_like_the_best, headers))
+    limits.TABLE_CELLS.check(sum(one.sheet.height * len(one.headings) for one in headers), path)
+    if len(headers) == 1:
+        return list(_rows(path, best))
+    rows = [(one.sheet.name, row) for one in headers for row in _rows(path, one)]
+    blank = dict.fromkeys((name for _, row in rows for name in row.cells), "")
+    return [row._replace(cells={SHEET: sheet} | blank | row.cells) for sheet, row in rows]
+
+
+def no_header(path: Path, key: str) -> BenchError:
+    return BenchError(
+        f"{path} has no header with a column '{key}'. Name its columns in a first row, "
+        "with commas, semicolons or tabs between them."
+    )
+
+
+def _possible_headers(sheet: Sheet, role: Callable[[str], str | None]) -> Iterator[Header]:
+    for lines in sheet.readings:
         with suppress(BenchError):  # quotes need not make sense under a separator that is not the file's
-            for line, cells in islice(_rows(path, text, separator), HEADER_WITHIN):
-                if len(cells) == 1 and any(mark in cells[0] for mark in SEPARATORS):
-                    continue
-                if key in roles(headings := [heading(cell) for cell in cells]):
-                    candidates.append((separator, line, headings))
-    if not candidates:
-        raise BenchError(
-            f"{path} has no header with a column '{key}'. Name its columns in a first row, "
-            "with commas, semicolons or tabs between them."
-        )
-    separator, start, headings = max(candidates, key=lambda found: sum(map(bool, roles(found[2]))))
-    known = [name for name, role in zip(headings, roles(headings), strict=True) if role]
+            for line, cells in islice(lines(), HEADER_WITHIN):
+                if len(cells) > 1 or not any(mark in cells[0] for mark in SEPARATORS):
+                    headings = list(map(heading, cells))
+                    yield Header(sheet, lines, line, cells, headings, list(map(role, headings)))
+
+
+def _keyed_header(sheet: Sheet, key: str, role: Callable[[str], str | None]) -> Header | None:
+    keyed = (header for header in _possible_headers(sheet, role) if key in header.roles)
+    return max(keyed, key=lambda header: sum(map(bool, header.roles)), default=None)
+
+
+def _first_full_row(sheet: Sheet, role: Callable[[str], str | None]) -> Header | None:
+    """Under the separator that divides the most rows. A title may be as wide, but names no label."""
+    found = list(_possible_headers(sheet, role))
+    divided = Counter(header.lines for header in found if len(header.headings) > 1)
+    if divided:
+        found = [header for header in found if header.lines == divided.most_common(1)[0][0]]
+    if not found:
+        return None
+    usual = Counter(len(header.headings) for header in found).most_common(1)[0][0]
+    full = [header for header in found if len(header.headings) >= usual]
+    return next((header for header in full if "label" in header.roles), full[0])
+
+
+def _rows(path: Path, header: Header) -> Iterator[Row]:
+    headings = header.headings
+    known = [name for name, role in zip(headings, header.roles, strict=True) if role]
     if twice := sorted({name for name in known if known.count(name) > 1}):
         raise BenchError(f"{path} has two columns named {some(twice)}. Remove or rename one.")
-    limits.TABLE_CELLS.check(text.count("\n") * len(headings), path)  # short rows are filled up
-    rows = []
-    for line, cells in _rows(path, text, separator):
-        if line <= start:
+    names = [
+        name if name and name not in headings[:place] else f"column_{place + 1}"
+        for place, name in enumerate(headings)
+    ]
+    titles = dict(zip(names, header.titles, strict=True))
+    for line, cells in header.lines():
+        if line <= header.line:
             continue
         if len(cells) == len(headings) and all(map(str.__eq__, map(heading, cells), headings)):
             continue  # tables joined end to end
@@ -66,15 +132,7 @@ def read_table(path: Path, key: str, role_of: Callable[[str], str | None] | None
                 f"{path}, line {line}: {len(cells)} cells under {len(headings)} headings. "
                 "Name every column, and put quotes around a cell that holds the separator."
             )
-        padded = enumerate(zip_longest(headings, cells, fillvalue=""), 1)
-        rows.append(Row(line, {name or f"column {number}": cell for number, (name, cell) in padded}))
-    return rows
-
-
-def read_cells(path: Path) -> list[list[str]]:
-    """For a table that may lack a header, and has no separator within a cell."""
-    text = _read(path)
-    return [cells for _, cells in _rows(path, text, max(SEPARATORS, key=text.count))]
+        yield Row(line, dict(zip_longest(names, cells, fillvalue="")), titles)
 
 
 def tidy(cell: str) -> str:
@@ -97,32 +155,6 @@ def as_csv(table: "pd.DataFrame", float_format: str | None = None) -> str:
         .rename(columns=safe)
         .to_csv(index=False, float_format=float_format, lineterminator="\n")
     )
-
-
-def _read(path: Path) -> str:
-    limits.TABLE_BYTES.check(path.stat().st_size, path)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BenchError(f"{path} is not text in UTF-8. Save it as 'CSV UTF-8'.") from error
-    limits.TABLE_ROWS.check(text.count("\n") - 1, path)
-    limits.TABLE_CELLS.check(max(map(text.count, SEPARATORS)), path)
-    return text
-
-
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Without empty rows, and without the empty cells at a row's end."""
-    text = re.sub(rf'" +(?=[{separator}\n]|$)', '"', text)  # padding after a quoted cell
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise BenchError(f"{path}, line {reader.line_num}: {error}. Look for an open quote.") from error
 
 
 @lru_cache(maxsize=4096)

@@ -11,10 +11,11 @@ from bench.interfaces.settings import Settings
 from bench.progress import note
 from bench.storage import home, read_versioned, write_text
 from bench.tiles.custom.listing import template_fields
-from bench.tiles.custom.reading import NONE, Options, Reading, Settled
+from bench.tiles.custom.reading import NONE, Options, Reading
+from bench.tiles.custom.settling import Settled
 
-FORMAT = 3
-"""Version 3 added the hospital, and labels from the table of slides."""
+FORMAT = 4
+"""Version 3 added the hospital and labels of slides, and 4 containers, one-hot labels and the um/px."""
 COHORT = "own"
 """Unless told otherwise, one patient or slide id means the same in all of a lab's datasets."""
 
@@ -34,7 +35,7 @@ class CustomDataset(Dataset):
 
     def samples(self, root: Path) -> Sequence[Sample]:
         assert self.description.reading
-        samples = self.description.reading.samples(root)
+        samples = self.description.reading.samples_of(self.description.reading.listing(root))
         if new := {sample.label for sample in samples} - {None, *self.info.classes}:
             raise BenchError(
                 f"{self.name} has changed since it was added: new labels {some(sorted(map(str, new)))}. "
@@ -50,6 +51,7 @@ def with_earlier(name: str, given: Options, *, moved: bool) -> Options:
     except (FileNotFoundError, BenchError):
         return given
     if moved:  # it may be other data, which has the ids or the split that the earlier lacked
+        earlier.pop("mpp", None)
         for flag in ("group", "split", "hospital"):
             if earlier.get(flag, "").lower() == NONE:
                 del earlier[flag]
@@ -67,15 +69,24 @@ def describe(name: str, settled: Settled, options: Options) -> type[CustomDatase
     info = DatasetInfo(
         disease=options.disease,
         organ=None,
-        microns_per_pixel=None,
+        microns_per_pixel=options.mpp,
         classes=tuple(sorted({sample.label for sample in settled.samples if sample.label})),
         licence="",
         citation="",
         group_kind=settled.group_kind,
         cohort=(options.cohort or COHORT).lower(),
-        layout="class folders, a pool of images, or a table of them",
+        layout="class folders, a pool of images, a table of them, or Parquet, NumPy or HDF5 files",
     )
     return _dataset(name, Description(options=options, reading=settled.reading, info=info))
+
+
+def command(name: str, path: Path, options: Options, choice: str) -> str:
+    """The `data add` that was given, with a choice of some options, or of another path."""
+    flags = [_as_typed(flag, value) for flag, value in options.model_dump(exclude_none=True).items()]
+    if not choice.startswith("--"):
+        return " ".join(["bench data add", name, choice, *flags])
+    others = [flag for flag in flags if flag.split()[0] != choice.split()[0]]
+    return " ".join(["bench data add", name, shlex.quote(str(path)), *others, choice])
 
 
 def question(dataset: type[CustomDataset], root: Path) -> str | None:
@@ -119,7 +130,7 @@ def load(name: str) -> type[CustomDataset]:
 def _from_version_1(saved: dict[str, Any]) -> Description:
     reading, info = saved["reading"], DatasetInfo(**saved["info"])
     options = Options(
-        labelled=False if reading["patients"] and not info.classes else reading["labelled"],
+        labelled=reading["labelled"] if info.classes else False,
         group=reading["group_pattern"],
         patients=reading["patients"],
         disease=info.disease,
@@ -128,10 +139,10 @@ def _from_version_1(saved: dict[str, Any]) -> Description:
     return Description(options=options, reading=None, info=info)
 
 
-def _as_typed(flag: str, value: str | bool) -> str:
+def _as_typed(flag: str, value: str | bool | float) -> str:
     if isinstance(value, bool):
         return "--labelled" if value else "--unlabelled"
-    return f"--{flag} {shlex.quote(value)}"
+    return f"--{flag} {shlex.quote(str(value))}"
 
 
 def _folder() -> Path:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError, Undecided, some
 from bench.tiles.custom.groups import search
 from bench.tiles.custom.listing import Listing, nests, template_fields
 from bench.tiles.custom.possible_ids import OCCASION
@@ -140,14 +140,14 @@ def _is_numbered(levels: Sequence[Sequence[str]], number: int, first: int) -> bo
 def _which_level(
     root: Path, levels: Sequence[Sequence[str]], roles: Sequence[str], classes: Sequence[int]
 ) -> BenchError:
-    lines = []
+    choices = {}
     for number in reversed(classes):
         template = "/".join([*roles[:number], "{label}", *roles[number + 1 :], "*"])
-        lines.append(f"  --path {shlex.quote(template)}  for the classes {some(sorted(set(levels[number])))}")
-    return BenchError(
-        f"{root} has folders within folders, and either may be the classes. Add it with one of:\n"
-        + "\n".join(lines)
-        + "\nWrite {patient} or {slide} for a level of those, or add --unlabelled if it has no classes."
+        choices[f"--path {shlex.quote(template)}"] = f"for the classes {some(sorted(set(levels[number])))}"
+    return Undecided(
+        f"{root} has folders within folders, and either may be the classes.",
+        choices | {"--unlabelled": "if it has no classes"},
+        "Write {patient} or {slide} for a level of those.",
     )
 
 

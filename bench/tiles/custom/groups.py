@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError, Undecided, some
 from bench.interfaces.settings import Settings
 from bench.tiles.custom.listing import Listing, nests
 from bench.tiles.custom.tables import filled, kind_of, values
@@ -129,7 +129,7 @@ def _id_in(pattern: str, origin: str) -> str:
 
 def _which_ids(listing: Listing, one: Found, other: Found) -> BenchError:
     first, second = (found.ids.column or f"'{found.ids.pattern}'" for found in (one, other))
-    return BenchError(
-        f"{listing.root} has ids in {first} and in {second}, and neither lies within the other. "
-        f"Add it with --group {first} or --group {second}, whichever is the patient."
+    return Undecided(
+        f"{listing.root} has ids in {first} and in {second}, and neither lies within the other.",
+        {f"--group {name}": "if that is the patient" for name in (first, second)},
     )

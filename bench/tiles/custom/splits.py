@@ -2,7 +2,7 @@
 
 import re
 
-from bench.errors import BenchError, some
+from bench.errors import Undecided, some
 from bench.interfaces.dataset import Part
 from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.tables import SPLIT_HEADINGS, filled
@@ -19,6 +19,7 @@ PARTS: dict[Part, str] = {
     "test": "test(ing)?|h[eo]ld[-_ ]?out",
 }
 ENDING = r"([-_ ]?(set|data|images|imgs|tiles|patches|split|(19|20)\d\d))?"
+RANDOM = {"--split none": "for random splits"}
 YES, NO = ("1", "1.0", "true", "yes", "y", "t"), ("0", "0.0", "false", "no", "n", "f")
 
 
@@ -27,10 +28,17 @@ def split_of(name: str) -> Part | None:
     return next((part for part, words in PARTS.items() if re.fullmatch(f"(?i)({words}){ENDING}", name)), None)
 
 
+def split_in(name: str) -> str:
+    """The part that a word of a file's name gives, as in `train_labels.csv`. Empty unless there is one."""
+    found = set(filter(None, map(split_of, re.findall(r"[^\W\d_]+", name))))
+    return found.pop() if len(found) == 1 else ""
+
+
 def find_split(listing: Listing, label: str | None) -> str | None:
     """The column that gives the split. One that may give it is never passed over."""
     columns = {name: {cell.lower() for cell in cells} for name, cells in listing.columns.items()}
     columns.pop(label or "", None)
+    columns = {name: cells for name, cells in columns.items() if len(cells) > 1 or split_of(min(cells))}
     if usual := next((name for name in SPLIT_HEADINGS if name in columns), None):
         return usual
     found = [name for name, cells in columns.items() if len(cells) <= 8 and any(map(split_of, cells))]
@@ -38,10 +46,8 @@ def find_split(listing: Listing, label: str | None) -> str | None:
         found = [name for name, cells in columns.items() if len(cells) > 1 and _may_be_parts(name, cells)]
     # `is_valid` may as well mark the tiles that passed a check.
     if len(found) > 1 or (found and "valid" in found[0] and _is_flag(found[0], columns[found[0]])):
-        raise BenchError(
-            f"{listing.root} may give a split in the column {some(found)}. "
-            f"Add it with --split {found[0]} to keep that split, or with --split none for random splits."
-        )
+        choices = {f"--split {name}": "to keep that split" for name in found}
+        raise Undecided(f"{listing.root} may give a split in the column {some(found)}.", choices | RANDOM)
     if found:
         return found[0]
     in_paths = set(_in_paths(listing))
@@ -60,9 +66,10 @@ def read_splits(listing: Listing, column: str) -> list[Part | None]:
     splits = {cell: split_of(cell) for cell in set(cells)}
     for row, cell in enumerate(cells):
         if not splits[cell]:
-            raise BenchError(
-                f"{listing.root}, {listing.place(row)}: the {column} '{cell}' is not train, val or test. "
-                "Mend it, or add --split none for random splits."
+            raise Undecided(
+                f"{listing.root}, {listing.place(row)}: the {column} '{cell}' is not train, val or test.",
+                RANDOM,
+                "Or write those words in the column, to keep its split.",
             )
     return [splits[cell] for cell in cells]
 

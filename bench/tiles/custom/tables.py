@@ -1,13 +1,12 @@
-"""A user's table of images, and what its headings mean."""
+"""The columns of a user's table, and what their headings mean."""
 
-import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from bench.errors import BenchError, some
-from bench.tiles.custom.listing import Listing, template_fields
-from bench.tiles.tables import FAILED_FORMULA, MISSING, heading, read_table
+from bench.tiles.custom.listing import Listing
+from bench.tiles.tables import FAILED_FORMULA, MISSING, read_table
 
 _ENDING = r"(?:_?(?:id|uid|uuid|identifier|barcode|submitter|name|no|nr|num|number|code|key|ref|index|idx)s?)"
 
@@ -55,36 +54,21 @@ def role_of(column: str) -> str | None:
 
 def roles_in(table: Path) -> set[str | None]:
     """Of its filled columns. Empty if it is no table of images, patients or slides."""
-    for key in ("path", "patient", "slide"):
+    for key in ("path", "patient", "slide", "label"):
         with suppress(BenchError):
             rows = read_table(table, key, role_of)
             return {role_of(name) for row in rows[:1] for name, cell in row.cells.items() if cell}
     return set()
 
 
-def read_listing(table: Path, template: str | None) -> Listing:
-    """`template` makes each image's path from its row, as `train/{id}.tif` does."""
-    fields = template_fields(template) if template else []
-    if template and not fields:
-        raise BenchError(f"--path {template} names no column. Write it like 'train/{{id}}.tif'.")
-    rows = read_table(table, fields[0] if fields else "path", role_of)
+def read_columns(table: Path, key: str = "path") -> Listing:
+    """Without its images, which a column whose role is `key` may name."""
+    rows = read_table(table, key, role_of, needs_key=False)
     if not rows:
         raise BenchError(f"{table} has no rows below its header. List one image in each row.")
     columns = {name: [row.cells[name] for row in rows] for name in rows[0].cells}
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    listing = Listing(table, [], columns, [row.line for row in rows])
-    if template:
-        for field in fields:
-            filled(listing, listing.column(field))
-        paths = [_fill(template, row.cells) for row in rows]
-    else:
-        column = next((name for name in PATHS if name in columns), "path")
-        paths = columns.pop(column, [""] * len(rows))
-        _require_filled(listing, "path", paths)
-    origins = [posixpath.normpath(path.replace("\\", "/")) for path in paths]
-    listing = Listing(table, origins, columns, listing.lines)
-    _require_each_once(listing)
-    return listing
+    return Listing(table, [], columns, [row.line for row in rows], titles=rows[0].titles)
 
 
 def values(listing: Listing, column: str) -> list[str]:
@@ -106,28 +90,6 @@ def values(listing: Listing, column: str) -> list[str]:
 
 def filled(listing: Listing, column: str) -> list[str]:
     cells = values(listing, column)
-    _require_filled(listing, column, cells)
-    return cells
-
-
-def _fill(template: str, cells: dict[str, str]) -> str:
-    return re.sub(r"\{([^{}]+)\}", lambda field: cells[heading(field[1])], template)
-
-
-def _require_filled(listing: Listing, column: str, cells: list[str]) -> None:
     if blank := [listing.place(row) for row, cell in enumerate(cells) if not cell]:
         raise BenchError(f"{listing.root} has no {column} in {some(blank)}. Give every row one.")
-
-
-def _require_each_once(listing: Listing) -> None:
-    missing, first_row = [], dict[str, int]()
-    for row, origin in enumerate(listing.origins):
-        if first_row.setdefault(origin, row) != row:
-            places = f"{listing.place(first_row[origin])} and {listing.place(row)}"
-            raise BenchError(f"{listing.root} lists {origin} in {places}. Remove one.")
-        if not (listing.folder / origin).is_file():
-            missing.append(f"{origin} ({listing.place(row)})")
-    if missing:
-        raise BenchError(
-            f"{listing.root} lists files that are not there: {some(missing)}. Paths start at its folder."
-        )
+    return cells

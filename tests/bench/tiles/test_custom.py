@@ -106,9 +106,15 @@ def test_an_ambiguous_table_is_refused_and_the_earlier_one_stays(text, cause):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(encoding):
+def test_excels_encodings_give_the_clean_dataset(encoding):
+    text = table().replace("Ab", "nécrose “Œ”")
+    assert added(text, encoding) == added(text)
+    assert "nécrose “Œ”" in added(text, encoding).classes
+
+
+def test_another_encoding_is_named():
     with pytest.raises(bench.BenchError, match="Save it as 'CSV UTF-8'"):
-        added(table(), encoding)
+        added(table(), "utf-32")
 
 
 def test_a_table_of_paths_is_a_pool_and_an_edit_is_noticed():

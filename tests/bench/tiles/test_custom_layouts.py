@@ -286,7 +286,7 @@ def test_slides_that_begin_alike_are_asked_about(slide):
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
-        ({"subject": "{p}", "case": "{t}"}, "--group case or --group subject"),
+        ({"subject": "{p}", "case": "{t}"}, "(?s)--group case .*--group subject"),
         ({"patient": "1.2345{p}E+11"}, "rounded"),
         ({"patient": "{p}-Mar"}, "date"),
         ({"patient": "Mar-2{p}"}, "date"),
