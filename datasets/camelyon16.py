@@ -83,9 +83,7 @@ class Camelyon16(Dataset):
         """For the part of the whole set's tiles that the slides which are not yet cut will give."""
         tiles = SPARE * len(self.info.classes) * sum(self.each_class.values())
         waiting = [job for job in jobs if not folder.finished(job)]
-        most = (
-            sum(job.slide.stat().st_size for job in waiting) * 20
-        )  # PNG is less compact than a slide's JPEG
+        most = 20 * sum(job.slide.stat().st_size for job in waiting)  # PNG is less compact than JPEG
         folder.root.mkdir(parents=True, exist_ok=True)
         needed = min(most, round(tiles * TILE_BYTES * len(waiting) / len(jobs)))
         require_space(folder.root, needed, f"Cutting {self.name}")

@@ -95,13 +95,24 @@ def cli(capsys):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves `files` on loopback. `cuts` says after how many bytes each next answer breaks off."""
-    state = SimpleNamespace(files={}, cuts=[], asked=[], ranges=True)
+    """Serves `files` on loopback. `cuts` says after how many bytes each next answer breaks off.
+
+    Each of the `refusals` is the status and the headers of a next answer.
+    """
+    state = SimpleNamespace(files={}, cuts=[], asked=[], ranges=True, refusals=[], agents=set())
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             name, wanted = self.path[1:], self.headers["Range"]
             state.asked.append((name, wanted))
+            state.agents.add(self.headers["User-Agent"])
+            if state.refusals:
+                status, headers = state.refusals.pop(0)
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                return
             start = int(wanted[6:-1]) if wanted and state.ranges else 0
             if name not in state.files or start >= len(state.files[name]):
                 self.send_error(416 if name in state.files else 404)

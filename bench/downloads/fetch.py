@@ -158,12 +158,8 @@ def _persist(download: Download, url: str, part: Path) -> None:
                 pauses, furthest = iter(PAUSES), part.stat().st_size
             status = None if error.response is None else error.response.status_code
             pause, asked = next(pauses, None), _asked_pause(error.response)
-            is_final = isinstance(error, ValueError) or status in (
-                401,
-                403,
-                404,
-                410,
-            )  # a bad address, a refusal
+            # A bad address, or a refusal.
+            is_final = isinstance(error, ValueError) or status in (401, 403, 404, 410)
             if is_final or pause is None or asked > LONGEST_PAUSE:
                 raise Unavailable(
                     f"Cannot download {url} ({status or type(error).__name__}). {_advice(status, asked)} "

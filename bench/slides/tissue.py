@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.measure import block_reduce
-from skimage.morphology import isotropic_closing, isotropic_dilation, isotropic_opening
+from skimage.morphology import isotropic_closing, isotropic_dilation, isotropic_erosion, isotropic_opening
 
 SATURATED = 16
 """More stain counts as this much, so that dark tissue cannot push pale tissue over to the glass."""
@@ -100,8 +100,9 @@ class Fat(NamedTuple):
     def within(self, box: tuple[float, float, float, float], side: int) -> NDArray[np.bool_]:
         """(side, side). A box of half the widest cell's width that no wall crosses is a gap of glass."""
         left, top, right, bottom = box
-        walls = self.walls[math.ceil(top) : int(bottom), math.ceil(left) : int(right)]
-        if (right - left) * self.mpp >= 0.45 * WIDEST_FAT_CELL and walls.sum() <= LEAST_WALL / 3 * walls.size:
+        # The neighbours' edges blur into the outermost pixels.
+        walls = self.walls[math.ceil(top) + 1 : int(bottom) - 1, math.ceil(left) + 1 : int(right) - 1]
+        if (right - left) * self.mpp >= 0.45 * WIDEST_FAT_CELL and walls.sum() <= LEAST_WALL / 6 * walls.size:
             return np.zeros((side, side), bool)
         centres = (np.arange(side) + 0.5) / side
         rows, columns = (
@@ -137,7 +138,8 @@ def fat(thumbnail: NDArray[np.uint8], found: Colours, glass: Glass, mpp: float) 
     if mesh.any():  # with the cells that border on dense tissue
         mesh |= isotropic_closing(mesh | is_dense, radius) & isotropic_dilation(mesh, radius) & ~is_dense
     if is_dense.any():  # a cell or two within it make no mesh, but a gap that walls cross
-        mesh |= isotropic_closing(is_stained, radius) & isotropic_dilation(is_dense, radius) & is_crossed
+        inside = isotropic_erosion(isotropic_closing(is_stained, radius), 1)  # without a halo around it
+        mesh |= inside & isotropic_dilation(is_dense, radius) & is_crossed
     mesh = mesh[margin:-margin, margin:-margin]
     return Fat(
         mesh.repeat(step, axis=0).repeat(step, axis=1)[: green.shape[0], : green.shape[1]], strands, mpp

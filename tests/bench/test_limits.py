@@ -10,8 +10,12 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import h5py
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
+import tifffile
 
 import bench
 import scans
@@ -25,6 +29,7 @@ from pathlib import Path
 import bench
 from bench.downloads.archives import unpack
 from bench.results.files import read_results
+from bench.slides.formats import open_slide
 from bench.slides.regions import read_regions
 from bench.suites.suite import load_suite
 from bench.tiles.images import decode_all
@@ -42,6 +47,7 @@ for name, call in zip(sys.argv[1::2], sys.argv[2::2]):
 """
 IMAGE = "list(decode_all('', [bench.Sample(str(path), path, None)], repr))"
 TABLE, OUTLINES = "read_table(path, 'path')", "read_regions(path, bench.Tiling())"
+ADD, SLIDE = "bench.add_dataset('lab', path, group='none')", "open_slide(path)"
 
 
 def png_header(name, side):
@@ -69,12 +75,48 @@ def zeros(name, limit):
     return written(name, gzip.compress(bytes(10**7)) * (limit.most // 10**7 + 1))
 
 
+def hollow(name, *shapes):
+    """An HDF5 file whose arrays have no data."""
+    with h5py.File(name, "w") as file:
+        for number, shape in enumerate(shapes):
+            file.create_dataset(f"images{number}", shape, np.uint8)
+    return name
+
+
+def packed_zeros(name, member, size):
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(member, bytes(size))
+    return name
+
+
+def capped(cases):
+    command = [sys.executable, "-c", CAPPED, *(part for case in cases for part in case)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.splitlines()
+
+
 @pytest.mark.slow
 def test_input_past_each_limit_is_refused_by_name_within_a_gigabyte_and_half_a_minute():
     scribble = np.random.default_rng(0).integers(0, 10**5, (100_000, 2))
     member = tarfile.TarInfo("big")
     member.size = 10**12
+    pd.DataFrame({"path": np.zeros(limits.TABLE_ROWS.most + 1, np.uint8)}).to_parquet("a.parquet")
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["ZZ1000000"] = "path"
+    book.save("wide.xlsx")
+    tifffile.imwrite("a.tif", shape=(14_000, 14_000, 3), dtype=np.uint8, rowsperstrip=14_000)
     cases = [
+        (limits.SLIDE_PIXELS, png_header("c.png", 13_300), SLIDE),
+        (limits.SLIDE_PIXELS, png_header("d.png", 100_000), SLIDE),
+        (limits.SLIDE_PIXELS, "a.tif", SLIDE),
+        (limits.WORKBOOK_BYTES, packed_zeros("a.xlsx", "xl/a.xml", limits.WORKBOOK_BYTES.most + 1), ADD),
+        (limits.TABLE_CELLS, "wide.xlsx", ADD),
+        (limits.TABLE_ROWS, "a.parquet", ADD),
+        (limits.TABLE_ROWS, hollow("a.h5", (limits.TABLE_ROWS.most + 1, 8, 8, 3)), ADD),
+        (limits.IMAGE_PIXELS, hollow("b.h5", (2, 10_000, 10_000, 3)), ADD),
+        (limits.PACKED_BYTES, hollow("c.h5", (10**6, 1000, 1000, 3)), ADD),
+        (limits.ARRAYS, hollow("d.h5", *[(8, 8, 3)] * (limits.ARRAYS.most + 1)), ADD),
         (limits.IMAGE_PIXELS, png_header("a.png", 9000), IMAGE),
         (limits.IMAGE_PIXELS, png_header("b.png", 100_000), IMAGE),
         (limits.TABLE_BYTES, sparse("a.csv", limits.TABLE_BYTES), TABLE),
@@ -90,11 +132,8 @@ def test_input_past_each_limit_is_refused_by_name_within_a_gigabyte_and_half_a_m
         (limits.RECORD_BYTES, zeros("a/a.jsonl.gz", limits.RECORD_BYTES), "read_results(path.parent)"),
         (limits.RECORD_BYTES, sparse("b/a.json", limits.RECORD_BYTES), "read_results(path.parent)"),
     ]
-    command = [sys.executable, "-c", CAPPED, *(part for case in cases for part in case[1:])]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    for (limit, name, _), message in zip(cases, done.stdout.splitlines(), strict=True):
-        assert name in message
+    for (limit, name, call), message in zip(cases, capped(case[1:] for case in cases), strict=True):
+        assert name in message or call == SLIDE  # whose caller names it
         assert f"limit of {limit.most:,} {limit.unit}" in message
     assert not list(Path("out").iterdir())
 
@@ -116,7 +155,7 @@ def test_the_files_of_an_archive_are_limited_and_a_dataset_may_state_a_larger_si
 def test_ten_thousand_outlines_are_read_under_the_same_caps():
     squares = [scans.square(x, y, x + 5, y + 5) for x in range(0, 1000, 10) for y in range(0, 1000, 10)]
     written("a.geojson", json.dumps([scans.feature("Tumor", square) for square in squares]).encode())
-    assert subprocess.check_output([sys.executable, "-c", CAPPED, "a.geojson", OUTLINES]) == b"accepted\n"
+    assert capped([("a.geojson", OUTLINES)]) == ["accepted"]
 
 
 def test_the_manual_states_every_limit(pytestconfig):

@@ -1,8 +1,10 @@
 import hashlib
 import io
+import re
 import shutil
 import tarfile
 import zipfile
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -162,3 +164,23 @@ def test_the_command_shows_size_and_licence_and_checks_space_before_it_asks_the_
     done = cli(*command)
     assert (done.code, done.out, len(server.asked)) == (2, shown.out, 1)
     assert "(404)" in done.err
+
+
+def test_it_names_itself_and_waits_as_long_as_a_busy_host_asks(server, monkeypatch):
+    monkeypatch.setattr("bench.downloads.fetch.time.sleep", (pauses := []).append)
+    server.refusals = [(429, {"Retry-After": "90"}), (429, {})]
+    bench.fetch_dataset(published(server), "data")
+    assert (pauses, left()) == ([90, 60], MEMBERS)
+    assert server.agents == {f"gcmae-bench/{metadata.version('gcmae-bench')}"}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"), [((403, {}), "refuses this program"), ((429, {"Retry-After": "86400"}), "86,400 s")]
+)
+def test_a_refusal_is_explained_and_a_file_fetched_by_hand_is_taken(server, refusal, cause):
+    server.refusals, dataset = [refusal], published(server)
+    with pytest.raises(bench.BenchError, match=cause) as error:
+        bench.fetch_dataset(dataset, "data")
+    Path(re.search("save it as (.*), and run", str(error.value))[1]).write_bytes(server.files["set.zip"])
+    bench.fetch_dataset(dataset, "data")
+    assert (len(server.asked), bench.describe_dataset(dataset).tiles) == (1, 4)

@@ -138,7 +138,7 @@ def test_failed_slides_do_not_stop_the_others(cli, slides):
     done = cli("tile", "in", "gone.svs", "--out", "out", "--size", 64, "--json")
     errors = {result["slide"]: result["error"] for result in json.loads(done.out)}
     assert (done.code, errors["b"], len(rows())) == (2, None, 32)
-    for name, cause in [("a", "32 are corrupt"), ("text", "cannot open"), ("gone", "no file")]:
+    for name, cause in [("a", "32 are corrupt"), ("text", "cannot be opened"), ("gone", "no file")]:
         assert cause in errors[name]
 
 
@@ -201,19 +201,15 @@ def test_full_resolution_warns_of_mixed_scales(cli):
 
 
 def test_an_interrupted_tiling_is_neither_added_nor_run_until_it_is_finished(cli, monkeypatch):
-    def interrupted(job, folder, **options):
-        if job.name == "b":
-            raise KeyboardInterrupt
-        return cut(job, folder, **options)
+    def interrupted(jobs, folder, workers):
+        pool.cut_slides(jobs[:1], folder, workers)
+        raise KeyboardInterrupt
 
-    paths, cut = (
-        [slide(f"{name}.tif", paint(256, 256, glass=PINK, seed=ord(name))) for name in "ab"],
-        pool.cut_slide,
-    )
+    paths = [slide(f"{name}.tif", paint(256, 256, glass=PINK, seed=ord(name))) for name in "ab"]
     bench.tile_slides(paths, "out", bench.Tiling(size=64), workers=1)
     bench.add_dataset("lab", "out")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(pool, "cut_slide", interrupted)
+        patch.setattr("bench.slides.tiling.cut_slides", interrupted)
         bench.tile_slides(paths, "out", bench.Tiling(size=64, max_tiles=3), workers=1)
     for command in (["add", "other", "out"], ["info", "lab"]):
         assert "its tiling did not end" in cli("data", *command).err

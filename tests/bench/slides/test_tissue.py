@@ -2,16 +2,26 @@ import numpy as np
 import openslide
 import pytest
 from PIL import Image
+from PIL.ImageColor import getrgb
 
 import bench
+from bench.slides.overview import GLASS_AREA, INK_AREA
 from bench.slides.survey import MOST_INK
 from bench.slides.tissue import HIGHEST_THRESHOLD, colours
 from scans import GLASS, PALE, PINK, PURPLE, grid, labels, paint, rows, slide
 
 SMALL = bench.Tiling(size=64)
 TISSUE = (128, 128, 384, 256)
-TINTS = [(226, 219, 227), (232, 220, 232), (245, 222, 230), (218, 205, 238)]
-PENS = [(215, 40, 45), (200, 60, 90), (240, 90, 170), (110, 50, 160), (128, 0, 128)]
+TINTS = [(226, 219, 227), (232, 220, 232), (245, 222, 230), (218, 205, 238), (245, 208, 235), (200, 180, 200)]
+PENS = [
+    (215, 40, 45),
+    (200, 60, 90),
+    (240, 90, 170),
+    (110, 50, 160),
+    (128, 0, 128),
+    (70, 30, 100),
+    (110, 30, 50),
+]
 
 
 def tile(pixels, **options):
@@ -48,6 +58,23 @@ def test_pen_marks_and_borders_give_no_tiles(ink):
     assert labels().keys() == grid(192, 128, 384, 256)
 
 
+@pytest.mark.parametrize("ink", PENS)
+def test_a_pen_of_uneven_density_gives_no_tiles(ink):
+    pixels = paint(512, 512, (*TISSUE, PINK))
+    thickness = 1 + 0.15 * np.sin(np.arange(512) / 5)[:, None]
+    pixels[320:] = 245 * (np.maximum(ink, 8) / 245) ** thickness
+    tile(pixels)
+    assert labels().keys() == grid(*TISSUE)
+
+
+def test_the_overview_paints_over_glass_and_ink_and_leaves_tissue_as_it_is():
+    tile(paint(512, 512, (*TISSUE, PINK), (0, 320, 512, 512, (0, 0, 0))))
+    picture = np.asarray(Image.open("out/overviews/a.jpg"), float)
+    assert picture[160, 160] == pytest.approx(PINK, abs=8)
+    for place, below, colour in [((30, 30), GLASS, GLASS_AREA), ((420, 250), (0, 0, 0), INK_AREA)]:
+        assert picture[place] == pytest.approx(np.add(below, 2 * np.array(getrgb(colour))) / 3, abs=8)
+
+
 def test_unscanned_areas_are_white_and_do_not_move_the_threshold():
     faint = (239, 232, 239)
     tile(paint(1024, 256, (0, 0, 128, 256, faint)), downsamples=(), unscanned=lambda x, y: x >= 256)
@@ -68,17 +95,23 @@ def test_fat_is_tissue_and_the_glass_beside_it_is_not():
     assert labels().keys() == grid(0, 0, 640, 512)
 
 
-@pytest.mark.parametrize(("kind", "least", "most"), [("07_ADIPOSE", 33, 36), ("08_EMPTY", 0, 0)])
-def test_real_fat_is_kept_and_real_glass_is_not(real_data, kind, least, most):
-    def mosaic(folder, side):
-        files = sorted((real_data / "kather2016" / folder).iterdir())[::9][: side**2]
-        tiles = np.stack([Image.open(file) for file in files]).reshape(side, side, 150, 150, 3)
-        return tiles.swapaxes(1, 2).reshape(150 * side, -1, 3)
+MOSAICS = {
+    "blocks": np.arange(8).reshape(2, 4).repeat(8, axis=0).repeat(8, axis=1),
+    "shuffled": np.random.default_rng(0).permutation(np.arange(32 * 32) % 8).reshape(32, 32),
+}
 
-    pixels = mosaic("02_STROMA", 8)
-    pixels[150:-150, 150:-150] = mosaic(kind, 6)
+
+@pytest.mark.parametrize("layout", ["blocks", pytest.param("shuffled", marks=pytest.mark.slow)])
+def test_a_mosaic_of_real_tiles_keeps_each_tissue_class_and_not_the_empty_one(real_data, layout):
+    kinds, random = MOSAICS[layout], np.random.default_rng(0)
+    folders = sorted((real_data / "kather2016").iterdir())
+    files = [iter(random.permutation(sorted(folder.iterdir()))) for folder in folders]
+    pixels = np.vstack([np.hstack([Image.open(next(files[kind])) for kind in row]) for row in kinds])
     bench.tile_slides(slide("a.tif", pixels), "out", bench.Tiling(size=150))
-    assert least <= len(labels().keys() & grid(150, 150, 1050, 1050, 150)) <= most
+    kept = np.bincount([kinds[y // 150, x // 150] for x, y in labels()], minlength=8)
+    print(dict(zip((folder.name for folder in folders), kept.tolist(), strict=True)), "of", kinds.size // 8)
+    assert kept[:7].min() >= 0.9 * kinds.size / 8
+    assert kept[7] <= 0.05 * kinds.size / 8
 
 
 def test_the_real_slide_gives_tissue_and_no_glass(real_data):
