@@ -102,7 +102,7 @@ class Fat(NamedTuple):
         left, top, right, bottom = box
         # The neighbours' edges blur into the outermost pixels.
         walls = self.walls[math.ceil(top) + 1 : int(bottom) - 1, math.ceil(left) + 1 : int(right) - 1]
-        if (right - left) * self.mpp >= 0.45 * WIDEST_FAT_CELL and walls.sum() <= LEAST_WALL / 6 * walls.size:
+        if (right - left) * self.mpp >= 0.45 * WIDEST_FAT_CELL and not walls.any():
             return np.zeros((side, side), bool)
         centres = (np.arange(side) + 0.5) / side
         rows, columns = (

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 
 import bench
 import layouts
+import scans
 import toys
 from bench.datasets import camelyon16, camelyon_files
 from bench.registry import DATASETS
@@ -156,6 +158,20 @@ def test_camelyon16_never_takes_a_tumour_slide_for_normal(lost, cause):
     (layouts.camelyon16("s3") / lost).unlink()
     with pytest.raises(bench.BenchError, match=cause):
         bench.add_dataset("camelyon16", "s3")
+
+
+def test_an_outline_of_camelyon16_in_no_group_gives_no_tiles():
+    outlines = ("Tumor", scans.square(0, 0, 224, 448)), ("None", scans.square(224, 0, 672, 448))
+    scans.asap(layouts.camelyon16("s3") / "annotations/tumor_001.xml", *outlines)
+    samples = held("camelyon16", "s3").samples
+    assert [one.label for one in samples if one.group == "tumor_001"] == ["tumor"] * 2
+
+
+def test_camelyon16_is_not_cut_onto_a_full_disk(home, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=10**5))
+    with pytest.raises(bench.BenchError, match="Cutting camelyon16 needs"):
+        bench.add_dataset("camelyon16", layouts.camelyon16("s3"))
+    assert not list(home.rglob("*.png"))
 
 
 def test_the_real_reference(real_data):

@@ -15,9 +15,7 @@ from bench.tiles.custom.groups import Ids
 from bench.tiles.custom.labels import read_one_hot
 from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.locating import read_listing, read_listings
-from bench.tiles.custom.possible_ids import (
-    Proposal,
-)
+from bench.tiles.custom.possible_ids import Proposal
 from bench.tiles.custom.slide_table import SlideTable
 from bench.tiles.custom.splits import read_splits
 from bench.tiles.hospitals import HOSPITAL

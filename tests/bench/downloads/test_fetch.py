@@ -175,7 +175,7 @@ def test_it_names_itself_and_waits_as_long_as_a_busy_host_asks(server, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("refusal", "cause"), [((403, {}), "refuses this program"), ((429, {"Retry-After": "86400"}), "86,400 s")]
+    ("refusal", "cause"), [((403, {}), "refuses this program"), ((429, {"Retry-After": "3600"}), "3,600 s")]
 )
 def test_a_refusal_is_explained_and_a_file_fetched_by_hand_is_taken(server, refusal, cause):
     server.refusals, dataset = [refusal], published(server)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench import FeatureTask
 from bench.evaluation import knn
@@ -52,3 +53,18 @@ def test_it_works_with_fewer_tiles_than_neighbours_and_no_validation():
     features, labels = problem()
     found = classify(features, labels, 4, Split(np.arange(3), np.arange(0), np.arange(3)), KnnRecipe())
     assert (found.chosen["k"], found.probabilities.argmax(axis=1).tolist()) == (3, [0, 1, 2])
+
+
+def test_no_tensor_has_a_value_for_each_neighbour_and_class():
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **(keywords or {}))
+            if isinstance(result, torch.Tensor):
+                self.size = max(self.size, result.numel())
+            return result
+
+    with Largest() as largest:
+        classify(torch.randn(600, 3), np.arange(600) % 300, 300, SPLIT, KnnRecipe(ks=(5, 200)))
+    assert largest.size <= 2 * len(SPLIT.test) * 300

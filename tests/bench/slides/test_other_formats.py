@@ -27,10 +27,10 @@ TIFFS = {
 }
 
 
-def assert_cut_exactly():
-    assert labels().keys() == grid(*TISSUE)
+def assert_cut_exactly(downsample=1):
+    assert labels().keys() == {(downsample * x, downsample * y) for x, y in grid(*TISSUE)}
     for row in rows():
-        x, y = int(row["x"]), int(row["y"])
+        x, y = int(row["x"]) // downsample, int(row["y"]) // downsample
         assert np.array_equal(Image.open("out/" + row["path"]), PIXELS[y : y + 64, x : x + 64])
 
 
@@ -43,13 +43,13 @@ def test_each_kind_of_tiff_gives_its_own_pixels_at_its_own_scale(name):
 
 
 def test_the_levels_of_an_ome_tiff_line_up_and_its_xml_overrules_its_tags():
-    large = PIXELS.repeat(2, axis=0).repeat(2, axis=1)
+    large = paint(1024, 768, (256, 128, 896, 512, PINK), seed=1)
     scale = {f"PhysicalSize{axis}": 250 for axis in "XY"} | {f"PhysicalSize{axis}Unit": "nm" for axis in "XY"}
     with tifffile.TiffWriter("a.ome.tif") as file:
-        file.write(np.zeros_like(large), tile=(128, 128), subifds=1, **TAGS | {"metadata": scale})
+        file.write(large, tile=(128, 128), subifds=1, **TAGS | {"metadata": scale})
         file.write(PIXELS, tile=(128, 128), subfiletype=1)
     bench.tile_slides("a.ome.tif", "out", SMALL)
-    assert labels().keys() == grid(256, 128, 896, 512, 128)
+    assert_cut_exactly(downsample=2)
 
 
 def test_a_plain_picture_is_cut_once_its_scale_is_given():

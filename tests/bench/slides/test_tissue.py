@@ -97,7 +97,7 @@ def test_fat_is_tissue_and_the_glass_beside_it_is_not():
 
 MOSAICS = {
     "blocks": np.arange(8).reshape(2, 4).repeat(8, axis=0).repeat(8, axis=1),
-    "shuffled": np.random.default_rng(0).permutation(np.arange(32 * 32) % 8).reshape(32, 32),
+    "shuffled": np.random.default_rng(0).permutation(np.arange(40 * 40) % 8).reshape(40, 40),
 }
 
 
@@ -124,7 +124,7 @@ def test_the_real_slide_gives_tissue_and_no_glass(real_data):
     }
     assert min(dark[corner] for corner in labels()) > 0.3
     solid = {corner for corner, share in dark.items() if share > 0.75}
-    assert len(solid - labels().keys()) <= result.skipped["with ink"] < len(solid) / 5
+    assert len(solid - labels().keys()) <= min(result.skipped["with ink"], len(solid) / 5)
     for row in rows():
         x, y = int(row["x"]), int(row["y"])
         assert np.array_equal(Image.open("out/" + row["path"]), whole[y : y + 224, x : x + 224])

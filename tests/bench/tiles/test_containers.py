@@ -14,6 +14,8 @@ from PIL import Image
 
 import bench
 import layouts
+import toys
+from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 12, 16, 3), np.uint8)
@@ -25,7 +27,7 @@ SPLITS = ["train"] * 12 + ["val"] * 6 + ["test"] * 6
 def read(path, pixels=PIXELS, **options):
     """The samples in the order of `pixels`, each of which must be there once and unchanged."""
     bench.add_dataset("lab", path, **options)
-    samples = open_dataset("lab").samples
+    samples = open_dataset(DATASETS.get("lab")).samples
     found = {np.asarray(sample.image()).tobytes(): sample for sample in samples}
     assert len(samples) == len(pixels)
     return [found[one.tobytes()] for one in pixels]
@@ -143,13 +145,13 @@ def test_a_file_that_was_saved_anew_is_never_read_from_the_cache():
     np.savez("a.npz", images=PIXELS, labels=LABELS)
     read("a.npz")
     np.savez("a.npz", images=255 - PIXELS, labels=LABELS)
-    with pytest.raises(bench.BenchError, match="a.npz"):
-        open_dataset("lab")
+    with pytest.raises(bench.BenchError, match=r"a\.npz"):
+        open_dataset(DATASETS.get("lab"))
     read("a.npz", 255 - PIXELS)
 
 
 def test_a_container_is_scored_as_its_tiles_in_folders_are(one_floor):
-    pixels = np.stack([layouts.toys.picture(n, n % 2) for n in range(60)])
+    pixels = np.stack([toys.picture(n, n % 2) for n in range(60)])
     np.savez("a.npz", images=pixels, labels=np.arange(60) % 2, patient=np.arange(60) // 6)
     rows = ["path,label,patient"]
     for n, one in enumerate(pixels):
@@ -159,6 +161,6 @@ def test_a_container_is_scored_as_its_tiles_in_folders_are(one_floor):
     scores = []
     for name in ("npz", "csv"):
         bench.add_dataset(name, f"a.{name}")
-        [record] = bench.run("colour-histogram", "transfer", target=name, evaluation="probe", out=None)
+        [record] = toys.run("colour-histogram", target=name)
         scores.append(record.metrics)
     assert scores[0] == scores[1]

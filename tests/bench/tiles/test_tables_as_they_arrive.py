@@ -9,17 +9,19 @@ import pytest
 from PIL import Image
 
 import bench
+from bench.registry import DATASETS
 from bench.tiles.catalogue import open_dataset
+from bench.tiles.registrations import is_registered
 from layouts import save
 
 TILES = range(12)
 CLASSES = ["bénin", "tumeur"]
 
 
-def read(column="label", name="lab"):
+def read(column="label"):
     """By each image's number, which `image` has painted into it."""
     found = {}
-    for sample in open_dataset(name).samples:
+    for sample in open_dataset(DATASETS.get("lab")).samples:
         found[int(np.asarray(Image.open(sample.image))[0, 0, 0])] = getattr(sample, column)
     return found
 
@@ -40,7 +42,7 @@ def write(path, header, rows):
 
 def proposed(done):
     assert done.code == 2
-    assert not bench.tiles.registrations.is_registered("lab")
+    assert not is_registered("lab")
     lines = (line.partition("#")[0].strip() for line in done.err.splitlines())
     return [shlex.split(line)[1:] for line in lines if line.startswith("bench data add")]
 
@@ -129,13 +131,11 @@ def test_mhist_has_its_label_and_split_under_headings_of_its_own():
 
 def test_sicap_has_a_column_for_each_class_and_a_workbook_for_each_part():
     grades, rows = ["NC", "G3", "G4"], []
+    Path("sicap/masks").mkdir(parents=True)
     for n in TILES:
         name = Path(image(f"sicap/images/{'abcdefghijkl'[n] * 3}.png", n)).name
-        image(f"sicap/masks/{name}", 100 + n)
+        Image.new("L", (16, 16)).save(f"sicap/masks/{name}")
         rows.append((name, *(int(n % 3 == grade) for grade in range(3)), int(n == 5)))
-    Image.new("L", (16, 16)).save(mask := "mask.png")
-    for path in Path("sicap/masks").iterdir():
-        path.write_bytes(Path(mask).read_bytes())
     Path("sicap/partition").mkdir()
     frame = pd.DataFrame(rows, columns=["image_name", *grades, "G4C"])
     frame[:8].to_excel("sicap/partition/Train.xlsx", index=False)
@@ -177,7 +177,7 @@ def test_a_table_whose_label_is_unclear_proposes_each_command_and_is_no_pool(cli
     outcomes = []
     for command in proposed(cli("data", "add", "lab", "t.csv")):
         assert cli(*command).code == 0
-        outcomes.append(bench.describe_dataset("lab").classes)
+        outcomes.append(tuple(bench.describe_dataset("lab").classes))
         bench.remove_dataset("lab")
     assert sorted(outcomes) == [(), ("0", "1", "2"), ("a", "b")]
 
@@ -187,8 +187,8 @@ def test_it_ends_with_what_it_understood_and_a_command_that_plans(cli):
     done = cli("data", "add", "lab", write("t.csv", "path,label,patient,centre", rows), "--mpp", 0.25)
     said = dict(map(str.strip, line.split(":", 1)) for line in done.out.splitlines()[-6:])
     assert [said[key] for key in ("Classes", "Groups", "Hospital")] == ["a, b", "6 patients", "X, Y"]
-    assert said["Scale"] == "16 px at 0.25 um/px"
-    assert open_dataset("lab").dataset.info.microns_per_pixel == 0.25
+    assert said["Scale"] == "16x16 px at 0.25 um/px"
+    assert open_dataset(DATASETS.get("lab")).dataset.info.microns_per_pixel == 0.25
     command = [word.replace("timm:resnet18.a1_in1k", "resnet-random") for word in shlex.split(said["Next"])]
     assert cli(*command[1:], "--dry-run").code == 0
     assert cli("data", "add", "lab", "t.csv", "--mpp", 250).code == 2
