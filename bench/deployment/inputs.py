@@ -285,6 +285,7 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
         require_no_crash(path)
         with closing(Slide(path)) as slide:
             mpp, notes = slide_scale(slide, tiling)
+            notes += slide.notes
             span = tile_span(mpp, tiling)
             note(f"{path.name}: scanned at {mpp:.3f} um/px.")
             found = survey(slide, Job(path, files.name, tiling), mpp, span)

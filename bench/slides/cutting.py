@@ -48,6 +48,7 @@ def cut_slide(job: Job, folder: TileFolder, quiet: bool = False, threads: int = 
 def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) -> SlideResult:
     tiling, bounds = job.tiling, slide.bounds
     mpp, notes = slide_scale(slide, tiling)
+    notes += slide.notes
     span = tile_span(mpp, tiling)
     regions, told = _regions(job, bounds)
     notes += told

@@ -14,11 +14,10 @@ from bench import limits
 from bench.errors import BenchError
 from bench.slides.tiff import TiffSlide
 from bench.tiles.folders import IMAGE_SUFFIXES
-from bench.tiles.scale import resolution_mpp
+from bench.tiles.scale import TIFF_SUFFIXES, resolution_mpp
 
 GENERIC = "generic-tiff"
 CURE = "Check that it is whole, or convert it to a tiled TIFF."
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 
 
 class Picture(openslide.ImageSlide):
@@ -80,6 +79,7 @@ def require_no_crash(path: Path) -> None:
 
 
 def _is_plain_rgb(path: Path) -> bool:
-    """OpenSlide reads one grey page of three, and not the smaller levels of an OME-TIFF."""
+    """OpenSlide reads one grey page of three, and not the smaller levels of an OME-TIFF or 12 bits in 16."""
     with tifffile.TiffFile(path) as file:
-        return file.pages.first.samplesperpixel >= 3 and not file.is_ome
+        first = file.pages.first
+        return first.samplesperpixel >= 3 and first.bitspersample == 8 and not file.is_ome

@@ -75,23 +75,28 @@ def _xml(content: bytes) -> Iterator[Outline]:
 
 
 def _imagescope(root: ElementTree.Element) -> Iterator[Outline]:
-    """A negative region is a hole in the larger ones of its layer."""
+    """A negative region is a hole in the larger ones of its layer, or else an exclusion from any."""
     for layer in root:
         if layer.find("{*}Regions") is None:  # or another program's file would outline nothing
             raise ValueError(f"its root is <Annotations>, with an <{layer.tag}> that has no <Regions>")
-        named = layer.find("{*}Attributes/{*}Attribute")
-        name = layer.get("Name", "").strip()
-        if not name and named is not None:
-            name = named.get("Value", "").strip() or named.get("Name", "").strip()
+        name = layer.get("Name", "").strip() or _attribute(layer, "Value") or _attribute(layer, "Name")
         name = name or f"Layer {layer.get('Id', '')}".strip()
         drawn = [(region, ring) for region in layer.iterfind(".//{*}Region") for ring in _rings(region)]
         holes = [ring for region, ring in drawn if region.get("NegativeROA") == "1"]
-        boxes = shapely.STRtree([_box(ring) for ring in holes])
+        boxes, lone = shapely.STRtree([_box(ring) for ring in holes]), set(range(len(holes)))
         for region, ring in drawn:
             if region.get("NegativeROA") != "1":
                 box = _box(ring)
-                its = [holes[n] for n in boxes.query(box) if boxes.geometries[n].area < box.area]
-                yield Outline(region.get("Text", "").strip() or name, [ring, *its], layer=name)
+                its = [n for n in boxes.query(box).tolist() if boxes.geometries[n].area < box.area]
+                lone.difference_update(its)
+                group = region.get("Text", "").strip() or _attribute(region, "Value") or name
+                yield Outline(group, [ring, *(holes[n] for n in its)], layer=name)
+        yield from (Outline("Exclusion", [holes[n]]) for n in sorted(lone))
+
+
+def _attribute(element: ElementTree.Element, key: str) -> str:
+    first = element.find("{*}Attributes/{*}Attribute")
+    return "" if first is None else first.get(key, "").strip()
 
 
 def _rings(region: ElementTree.Element) -> list[Ring]:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from bench.errors import BenchError
 from bench.slides.formats import open_slide
+from bench.slides.tiff import TiffSlide
 from bench.tiles.scale import described_mpp, is_plausible
 
 TOLERANCE = 1.02
@@ -45,7 +46,10 @@ class Slide:
         self.path = path
         self._handle = open_slide(path)
         self._properties = dict(self._handle.properties)
-        if described := described_mpp(path):  # the resolution tags beside it are often a default
+        image, self.notes = 0, tuple[str, ...]()
+        if isinstance(self._handle, TiffSlide):
+            image, self.notes = self._handle.image, self._handle.notes
+        if described := described_mpp(path, image):  # the resolution tags beside it are often a default
             self._properties |= {
                 f"openslide.mpp-{axis}": str(mpp) for axis, mpp in zip("xy", described, strict=True)
             }

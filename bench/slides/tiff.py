@@ -1,6 +1,7 @@
 """A TIFF that OpenSlide cannot read, or would read wrongly, behind the part of its interface that we use."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
@@ -19,6 +20,7 @@ from bench.tiles.scale import MICRONS_PER_UNIT
 
 CACHE_BYTES = 2**28
 UNITS = {tifffile.RESUNIT.INCH: "inch", tifffile.RESUNIT.CENTIMETER: "cm"}
+PREVIEW = re.compile(r"(?i)label|macro|overview|thumb|preview")
 CHANNELS = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 COLOURS = {0xFF0000: 0, 0x00FF00: 1, 0x0000FF: 2}
 
@@ -29,12 +31,21 @@ class TiffSlide:
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, tifffile.TiffFile(path)
         try:
-            series = max(self._file.series, key=lambda one: one.size)  # the others are labels and previews
+            images = self._file.series
+            self.image = max(range(len(images)), key=lambda number: images[number].size)
+            series = images[self.image]
             order = _channel_order(self._file.ome_metadata)
             self._levels = [Level(path, _colour_pages(level, order)) for level in series.levels]
+            self._levels[-1].require_known_white()
         except BaseException:
             self.close()
             raise
+        scenes = [one for one in images if one is series or not PREVIEW.search(one.name)]
+        self.notes: tuple[str, ...] = ()
+        if self._file.is_ome and len(scenes) > 1:
+            self.notes += (f"It holds {len(scenes)} images, of which only the largest is read.",)
+        if set(series.axes) & set("ZT"):
+            self.notes += ("It has several depths or times, of which only the first is read.",)
         self.dimensions = self._levels[0].size
         self.level_downsamples = tuple(self.dimensions[0] / level.size[0] for level in self._levels)
         self.properties: dict[str, str] = {}
@@ -60,6 +71,7 @@ class Level:
         self._width = first.tilewidth or first.imagewidth
         self._height = first.tilelength or min(first.rowsperstrip, first.imagelength)
         self._planes, self._samples = first.shaped[0], first.shaped[-1]
+        self._has_alpha = any(first.extrasamples[:1])
         self._across, self._down = (
             math.ceil(self.size[0] / self._width),
             math.ceil(self.size[1] / self._height),
@@ -89,13 +101,21 @@ class Level:
             ]
             if all(part is not None for part in parts):
                 within = [part[y0 - y : y1 - y, x0 - x : x1 - x] for part in parts if part is not None]
-                colours, place = (
-                    np.dstack(within)[..., :4],
-                    pixels[y0 - top : y1 - top, x0 - left : x1 - left],
-                )
+                colours = np.dstack(within)[..., : 4 if self._has_alpha else 3]
+                place = pixels[y0 - top : y1 - top, x0 - left : x1 - left]
                 place[..., 3] = 255
                 place[..., : colours.shape[2]] = colours
         return pixels
+
+    def require_known_white(self) -> None:
+        """Glass is near white, so a few places tell."""
+        if self._pages[0].keyframe.bitspersample == 16:
+            count = len(self._pages[0].dataoffsets)
+            segments = (self._segment(0, index) for index in range(0, count, 1 + count // 16))
+            if all(segment is None or segment.max() < 64 for segment in segments):
+                raise BenchError(
+                    "Its 16-bit values fit in 14 bits, so its white is unknown. Save it with 8 bits."
+                )
 
     def _decoded(self, number: int, index: int) -> NDArray[np.uint8] | None:
         page = self._pages[number]
@@ -132,7 +152,8 @@ def _colour_pages(level: tifffile.TiffPageSeries, order: Sequence[int]) -> list[
 def _channel_order(ome: str | None) -> list[int]:
     """The channels that are red, green and blue, by their names or colours, or else in that order."""
     channels = ElementTree.fromstring(ome).findall(".//{*}Pixels/{*}Channel")[:3] if ome else []
-    by_name = [CHANNELS.get(channel.get("Name", "").lower()) for channel in channels]
+    words = (re.findall(r"[a-z]+", channel.get("Name", "").lower()) for channel in channels)
+    by_name = [next((CHANNELS[word] for word in its if word in CHANNELS), None) for its in words]
     by_colour = [COLOURS.get(int(channel.get("Color", 0)) >> 8 & 0xFFFFFF) for channel in channels]
     for colours in (by_name, by_colour):
         if set(colours) == {0, 1, 2}:

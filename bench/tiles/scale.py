@@ -9,6 +9,7 @@ from PIL import Image
 
 from bench.errors import BenchError
 
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 PLAUSIBLE_MPP = 0.11, 5.0
 """Of a value in a file. 80x gives about 0.125, and a converter that drops a digit of 10x gives 0.1."""
 MOST_SCALE_RATIO = 1.15
@@ -51,15 +52,15 @@ def alike(one: float, other: float) -> bool:
     return max(one, other) <= MOST_SCALE_RATIO * min(one, other)
 
 
-def described_mpp(file: Path) -> tuple[float, float] | None:
-    """From the description of an OME-TIFF or an ImageJ TIFF."""
-    if file.suffix.lower() not in (".tif", ".tiff"):
+def described_mpp(file: Path, image: int = 0) -> tuple[float, float] | None:
+    """From the description of an OME-TIFF, which may hold several images, or of an ImageJ TIFF."""
+    if file.suffix.lower() not in TIFF_SUFFIXES:
         return None
     # The description is free text, and XML that does not parse is a SyntaxError.
     unusable = (LookupError, TypeError, ValueError, ZeroDivisionError, SyntaxError, tifffile.TiffFileError)
     with suppress(*unusable), tifffile.TiffFile(file) as tiff:
         if xml := tiff.ome_metadata:
-            across, down = _of_ome(xml)
+            across, down = _of_ome(xml, image)
         elif entries := tiff.imagej_metadata:
             across, down = _of_imagej(entries, tiff.pages.first)
         else:
@@ -77,10 +78,10 @@ def resolution_mpp(file: Path) -> tuple[float, float] | None:
     return None
 
 
-def _of_ome(xml: str) -> tuple[float, float]:
+def _of_ome(xml: str, number: int) -> tuple[float, float]:
     image = tifffile.xml2dict(xml)["OME"]["Image"]
-    if isinstance(image, list):  # only the first is decoded
-        image = image[0]
+    if isinstance(image, list):
+        image = image[number]
     pixels = image["Pixels"]
     across = _microns(pixels["PhysicalSizeX"], pixels.get("PhysicalSizeXUnit", "um"))
     if "PhysicalSizeY" not in pixels:

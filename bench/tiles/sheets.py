@@ -1,4 +1,4 @@
-"""The cells of a text file, a workbook or a Parquet file, as text."""
+"""The cells of a text file, a workbook, a list of JSON records or a Parquet file, as text."""
 
 import csv
 import io
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 WORKBOOK_SUFFIXES, PARQUET_SUFFIXES = (".xlsx", ".xlsm", ".xls"), (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES)
+JSON_SUFFIXES = (".json", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", *JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES)
 SEPARATORS = "\t,;|"
 """A tab comes first, so that a table of one column may have commas in its cells."""
 ENCODINGS = ("utf-8", "windows-1252")
@@ -44,6 +45,8 @@ def read_sheets(path: Path) -> list[Sheet]:
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return _workbook(path)
     text = _text(path)
+    if path.suffix.lower() in JSON_SUFFIXES:
+        return [_records(path, text)]
     separators = [mark for mark in SEPARATORS if mark in text or mark == SEPARATORS[0]]
     return [Sheet("", text.count("\n"), [partial(_separated, path, text, mark) for mark in separators])]
 
@@ -62,6 +65,8 @@ def as_text(value: Any) -> str:
         return value.decode(errors="replace")
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
+    if isinstance(value, list):
+        return " ".join(map(as_text, value))
     if isinstance(value, date):
         return value.strftime("%d-%b-%Y")
     return str(value)
@@ -92,20 +97,46 @@ def parquet_columns(path: Path) -> dict[str, list[str]]:
     """Those that hold plain values. Hugging Face's numbered classes get their names."""
     with open_parquet(path) as file, reading_as("Parquet", path):
         schema, about = file.schema_arrow, file.metadata
-        names = [one.name for one in schema if not one.type.num_fields and "binary" not in str(one.type)]
+        leaves = {path: path.rpartition(".")[2] for field in schema for path in _plain(field)}
         groups = map(about.row_group, range(about.num_row_groups))
         chunks = (group.column(number) for group in groups for number in range(about.num_columns))
-        size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in names)
-        limits.TABLE_BYTES.check(size, path)
+        sizes = (
+            one.total_uncompressed_size
+            for one in chunks
+            if one.path_in_schema.partition(".list.")[0] in leaves
+        )
+        limits.TABLE_BYTES.check(sum(sizes), path)
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         columns = {}
-        for name in names:
-            columns[name] = list(map(as_text, file.read([name]).column(0).to_pylist()))
+        for leaf, short in leaves.items():
+            name = short if leaf not in schema.names and list(leaves.values()).count(short) == 1 else leaf
+            columns[name] = list(map(as_text, file.read([leaf]).flatten().column(0).to_pylist()))
             feature = features.get("info", {}).get("features", {}).get(name, {})
-            if classes := feature.get("names"):
+            if isinstance(feature, dict) and (classes := feature.get("names")):
                 named = {"-1": ""} | {str(number): label for number, label in enumerate(classes)}
                 columns[name] = [named.get(cell, cell) for cell in columns[name]]
         return columns
+
+
+def _plain(field: Any) -> list[str]:
+    """The paths of its plain values. A list counts only as a label, since it may as well be an embedding."""
+    if str(field.type).startswith("struct"):
+        if field.type.get_field_index("bytes") >= 0:
+            return []
+        return [f"{field.name}.{one.name}" for one in field.type if _plain(one) == [one.name]]
+    is_label = re.fullmatch(r"(?i)(label|class|target)(e?s)?", field.name)
+    return [field.name] if "binary" not in str(field.type) and (is_label or not field.type.num_fields) else []
+
+
+def _records(path: Path, text: str) -> Sheet:
+    with reading_as("a list of JSON records", path):
+        is_list = text.lstrip().startswith("[")
+        records = (
+            json.loads(text) if is_list else [json.loads(line) for line in text.split("\n") if line.strip()]
+        )
+        names = list(dict.fromkeys(name for record in records for name in record))
+        limits.TABLE_CELLS.check(len(records) * len(names), path)
+        return _sheet("", [names, *(list(map(record.get, names)) for record in records)])
 
 
 def _text(path: Path) -> str:
@@ -137,13 +168,30 @@ def _workbook(path: Path) -> list[Sheet]:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as packed:
                 limits.WORKBOOK_BYTES.check(sum(entry.file_size for entry in packed.infolist()), path)
-        with pd.ExcelFile(path) as book:
+        with pd.ExcelFile(
+            path, engine_kwargs={} if zipfile.is_zipfile(path) else {"formatting_info": True}
+        ) as book:
             if hasattr(book.book, "worksheets"):  # pandas fills the whole rectangle around their cells
                 sizes = ((one.max_row or 0) * (one.max_column or 0) for one in book.book.worksheets)
                 limits.TABLE_CELLS.check(sum(sizes), path)
-            frames = pd.read_excel(book, None, header=None, dtype=object, na_filter=False)
-    # Without the filter, only a failed formula is missing.
-    return [_sheet(str(name), frame.fillna("#ERROR!").to_numpy().tolist()) for name, frame in frames.items()]
+            sheets = []
+            for name, frame in pd.read_excel(book, None, header=None, dtype=object, na_filter=False).items():
+                cells = frame.fillna("#ERROR!").to_numpy(copy=True)  # only a failed formula is missing
+                for top, bottom, column in _merged(book.book, name):
+                    cells[top + 1 : bottom, column : column + 1] = cells[top : top + 1, column : column + 1]
+                sheets.append(_sheet(str(name), cells.tolist()))
+    return sheets
+
+
+def _merged(book: Any, name: str | int) -> list[tuple[int, int, int]]:
+    """The first row, the row after the last, and the column. Only the first holds the value that all show."""
+    if not hasattr(book, "worksheets"):
+        return [merged[:3] for merged in book.sheet_by_name(name).merged_cells]
+    from openpyxl.utils.cell import column_index_from_string
+
+    with book[name]._get_source() as xml:  # openpyxl lists them only if it holds every cell in memory
+        found = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml.read())
+    return [(int(top) - 1, int(end), column_index_from_string(left.decode()) - 1) for left, top, end in found]
 
 
 def _sheet(name: str, rows: list[Any]) -> Sheet:

@@ -73,9 +73,19 @@ def read_table(
     limits.TABLE_CELLS.check(sum(one.sheet.height * len(one.headings) for one in headers), path)
     if len(headers) == 1:
         return list(_rows(path, best))
-    rows = [(one.sheet.name, row) for one in headers for row in _rows(path, one)]
+    rows = [(one.sheet.name, row) for one in headers for row in _rows(path, _named_as(one, best))]
     blank = dict.fromkeys((name for _, row in rows for name in row.cells), "")
     return [row._replace(cells={SHEET: sheet} | blank | row.cells) for sheet, row in rows]
+
+
+def _named_as(header: Header, model: Header) -> Header:
+    """One sheet's `class` is another's `label`."""
+    names = dict(zip(model.roles, model.headings, strict=True))
+    headings = [
+        names.get(role, name) if role and header.roles.count(role) == model.roles.count(role) == 1 else name
+        for name, role in zip(header.headings, header.roles, strict=True)
+    ]
+    return header._replace(headings=headings)
 
 
 def no_header(path: Path, key: str) -> BenchError:

@@ -3,8 +3,9 @@
 import math
 import posixpath
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +16,13 @@ from bench import limits
 from bench.errors import BenchError, Undecided, some
 from bench.progress import note
 from bench.tiles.custom.arrays import ARRAY_SUFFIXES, Array, read_arrays
-from bench.tiles.custom.labels import MOST_FLAGS
+from bench.tiles.custom.labels import ARRAY, MOST_FLAGS
 from bench.tiles.custom.listing import Listing, Packed, joined, template_fields
+from bench.tiles.custom.locating import image_stem
 from bench.tiles.custom.masks import NAMED
 from bench.tiles.custom.packed import Unpacked
-from bench.tiles.custom.splits import split_in
-from bench.tiles.custom.tables import read_columns
+from bench.tiles.custom.splits import split_in, split_of
+from bench.tiles.custom.tables import LABELS, read_columns
 from bench.tiles.folders import entries
 from bench.tiles.sheets import (
     PARQUET_SUFFIXES,
@@ -66,22 +68,21 @@ def holds_images(file: Path) -> bool:
 
 def may_join(file: Path) -> bool:
     """Whether it may hold images, or something that is known of an array's."""
-    return file.suffix.lower() in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES) and file.suffix.lower() != ".txt"
+    return file.suffix.lower() in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES) and file.suffix.lower() not in (
+        ".txt",
+        ".json",
+    )
 
 
 def beside(file: Path) -> list[Path]:
     """Files that may hold the labels of its arrays, as `train_y.h5` does for `train_x.h5`."""
-    words = set(_words(file.stem))
-    if file.suffix.lower() not in ARRAY_SUFFIXES or not words & IMAGE_WORDS:
-        return []
-    alike = (
-        other
-        for other in filter(may_join, entries(file.parent))
-        if words - IMAGE_WORDS <= {*_words(other.stem)}
-    )
-    return [
-        other for other in alike if split_in(other.stem) == split_in(file.stem) and not holds_images(other)
-    ]
+    subject, found = set(_words(file.stem)) - IMAGE_WORDS, []
+    for other in filter(may_join, entries(file.parent)):
+        words = set(_words(other.stem))
+        is_alike = words <= LABEL_WORDS or (subject <= words and _part(other.stem) == _part(file.stem))
+        if is_alike and other != file and not holds_images(other):
+            found.append(other)
+    return found
 
 
 def read_containers(root: Path, files: Sequence[Path], template: str | None) -> Listing:
@@ -90,8 +91,11 @@ def read_containers(root: Path, files: Sequence[Path], template: str | None) -> 
     folder = root if root.is_dir() else root.parent
     parquet = [file for file in files if file.suffix.lower() in PARQUET_SUFFIXES and is_container(file)]
     stacks = [_of_parquet(file, folder, chosen) for file in parquet]
+    _require_one_configuration(root, stacks)
     if not stacks:
         stacks = _of_arrays(root, folder, files, chosen)
+    for table in (file for file in files if file.suffix.lower() in TABLE_SUFFIXES and file not in parquet):
+        _join(table, _name(table, folder), stacks)
     lengths = [len(stack.files) for stack in stacks]
     limits.TABLE_ROWS.check(sum(lengths), root)
     if len({stack.part for stack in stacks}) > 1:
@@ -131,7 +135,7 @@ def _of_parquet(file: Path, folder: Path, chosen: str | None) -> Stack:
         names = [""] * about.num_rows
         if f"{column}.path" in (about.schema.column(number).path for number in range(about.num_columns)):
             paths = opened.read([f"{column}.path"]).flatten().column(0).to_pylist()
-            names = [posixpath.basename((path or "").replace("\\", "/")) for path in paths]
+            names = [(path or "").replace("\\", "/").lstrip("./") for path in paths]
         size = sum(about.row_group(number).total_byte_size for number in range(about.num_row_groups))
     limits.PACKED_BYTES.check(size, file)
 
@@ -143,7 +147,7 @@ def _of_parquet(file: Path, folder: Path, chosen: str | None) -> Stack:
 
     told = {heading(name): cells for name, cells in parquet_columns(file).items()}
     name = SHARD.sub("", _name(file, folder)) or "data"
-    return Stack(name, split_in(name), Unpacked(file, column, size, read), told, names)
+    return Stack(name, _part(name), Unpacked(file, column, size, read), told, names)
 
 
 def _of_arrays(root: Path, folder: Path, files: Sequence[Path], chosen: str | None) -> list[Stack]:
@@ -157,11 +161,13 @@ def _of_arrays(root: Path, folder: Path, files: Sequence[Path], chosen: str | No
             f"{root} holds no array of colour images, of the shape (N, height, width, 3). It has {shapes}."
         )
 
-    def owners(file: Path, name: str, length: int | None) -> list[Array]:
+    def owners(file: Path, name: str, length: int) -> list[Array]:
         neighbours = [stack for stack in subjects if stack.file == file]
-        found = [stack for stack in neighbours or subjects if subjects[stack] <= set(_words(name))]
-        closest = [one for one in found if not any(subjects[one] < subjects[other] for other in found)]
-        return closest or [stack for stack in neighbours if stack.shape[0] == length]
+        stacks = neighbours or list(subjects)
+        closest = [stacks[place] for place in _closest(name, [names[stack] for stack in stacks])]
+        if closest or _part(name):
+            return closest
+        return [stack for stack in stacks if stack.shape[0] == length and (neighbours or len(stacks) == 1)]
 
     told: dict[Array, dict[str, list[str]]] = {
         stack: {} for stack in subjects if not chosen or heading(stack.key or stack.file.stem) == chosen
@@ -172,12 +178,15 @@ def _of_arrays(root: Path, folder: Path, files: Sequence[Path], chosen: str | No
         limits.TABLE_ROWS.check(stack.shape[0], stack.name)
         limits.IMAGE_PIXELS.check(math.prod(stack.shape[1:]) // 3, f"Each image of {stack.name}")
         limits.PACKED_BYTES.check(stack.size, stack.name)
-    for table in (file for file in files if file.suffix.lower() in TABLE_SUFFIXES):
-        for stack in told.keys() & owners(table, _name(table, folder), None):
-            told[stack] |= _of_table(table, stack)
     has_x = {array.file for array in arrays if array.key == "x" and array not in subjects}
     for array in (array for array in arrays if array not in subjects):
-        its = [stack for stack in owners(array.file, names[array], array.shape[0]) if stack in told]
+        if len(told) == 1 and _lists_a_part(array, *told):
+            [(stack, columns)] = told.items()
+            _mark_part(array, columns.setdefault("split", [""] * stack.shape[0]))
+            continue
+        if not (found := owners(array.file, names[array], array.shape[0])):
+            _require_no_labels(array.name, names[array])
+        its = [stack for stack in found if stack in told]
         if len(its) > 1:  # they show the same tissue, and would lie on both sides of a split
             raise _which(root, [stack.key or stack.file.stem for stack in its])
         for stack in its:
@@ -185,10 +194,12 @@ def _of_arrays(root: Path, folder: Path, files: Sequence[Path], chosen: str | No
             title = [word for word in dict.fromkeys(own) if word not in subjects[stack]] or own
             is_label = set(title) <= LABEL_WORDS and not (title == ["y"] and array.file in has_x)
             told[stack] |= _columns(array, stack, "label" if is_label else "_".join(title))
+    if len(told) > 1 and len({stack.file for stack in told}) == 1 and not any(told.values()):
+        told = {stack: {ARRAY: [_part(stack.key) or stack.key] * stack.shape[0]} for stack in told}
     return [
         Stack(
             names[stack],
-            split_in(stack.key) or split_in(_name(stack.file, folder)),
+            _part(stack.key) or _part(_name(stack.file, folder)),
             Unpacked(stack.file, stack.key, math.prod(stack.shape), stack.images),
             columns,
             [""] * stack.shape[0],
@@ -219,13 +230,101 @@ def _columns(array: Array, stack: Array, title: str) -> dict[str, list[str]]:
     return {name: list(map(as_text, cells)) for name, cells in zip(titles, columns, strict=True)}
 
 
-def _of_table(table: Path, stack: Array) -> dict[str, list[str]]:
-    listing = read_columns(table)
-    assert listing.lines
-    if len(listing.lines) != stack.shape[0]:
-        note(f"{table.name} is not read: it has no row for each image of {stack.name}.")
-        return {}
-    return listing.columns
+def _lists_a_part(array: Array, stack: Array) -> bool:
+    """As `train_idx` does."""
+    name = array.key or array.file.stem
+    is_index = {"idx", "index", "indices", "indexes", "ind", "inds"} & {*_words(name)}
+    return bool(is_index and _part(name)) and array.dtype.kind in "iu" and array.size <= 8 * stack.shape[0]
+
+
+def _mark_part(array: Array, parts: list[str]) -> None:
+    for row in np.concatenate(list(array.blocks())).ravel().tolist():
+        if not 0 <= row < len(parts) or parts[row]:
+            raise BenchError(
+                f"{array.name} lists the row {row}, which is in another part or is none. Mend it."
+            )
+        parts[row] = _part(array.key or array.file.stem)
+
+
+def _closest(name: str, stacks: Sequence[str]) -> list[int]:
+    """The places of those whose names it shares most fully."""
+    subjects = [set(_words(stack)) - IMAGE_WORDS for stack in stacks]
+    found = [place for place, words in enumerate(subjects) if words <= set(_words(name))]
+    return [place for place in found if not any(subjects[place] < subjects[other] for other in found)]
+
+
+def _join(table: Path, name: str, stacks: Sequence[Stack]) -> None:
+    """By an id that both have, or else row by row."""
+    cells = read_columns(table).columns
+    length, is_used = max(map(len, cells.values()), default=0), False
+    owners = [0] if len(stacks) == 1 else _closest(name, [stack.name for stack in stacks])
+    for place, stack in enumerate(stacks):
+        rows = _rows_by_id(table, cells, stack) if place in owners or not owners else None
+        if rows is None and owners == [place] and length == len(stack.files):
+            _require_same_order(table, cells)
+            rows = list(range(length))
+        if rows is not None:
+            stack.columns.update(
+                {title: [its[row] for row in rows] for title, its in cells.items()} | stack.columns
+            )
+            is_used = True
+    if not is_used:
+        if not any("label" in stack.columns for stack in stacks):
+            _require_no_labels(table.name, " ".join([name, *(title for title in cells if title in LABELS)]))
+        note(f"{table.name} is not read: it has no row for each image.")
+
+
+def _rows_by_id(table: Path, cells: Mapping[str, list[str]], stack: Stack) -> list[int] | None:
+    def key(name: str) -> str:
+        return image_stem(posixpath.basename(name.replace("\\", "/")))
+
+    for title, column in cells.items():
+        rows = {key(cell): row for row, cell in enumerate(column)}
+        for own in (stack.files, stack.columns.get(title, [])):
+            ids = list(map(key, own))
+            if (
+                len(rows) < len(column)
+                or len(set(ids)) < max(2, len(ids))
+                or 2 * len(rows.keys() & ids) <= len(ids)
+            ):
+                continue
+            if missing := [name for name in ids if name not in rows]:
+                raise BenchError(f"{table} has no row for the {title} {some(missing)}. Give each image one.")
+            return [rows[name] for name in ids]
+    return None
+
+
+def _require_same_order(table: Path, cells: Mapping[str, list[str]]) -> None:
+    """Such numbers may give each image's row, or be left from before both were shuffled."""
+    for title, column in cells.items():
+        if re.fullmatch(r"id|idx|index|row|i|n", title) and all(map(str.isdecimal, column)):
+            numbers = list(map(int, column))
+            is_whole = len(set(numbers)) == len(numbers) == max(numbers) - min(numbers) + 1
+            if is_whole and numbers != sorted(numbers):
+                raise BenchError(
+                    f"{table} numbers its rows out of order, in the column {title}. If that gives each "
+                    "image's place, sort by it. If the rows are in the images' order, delete it."
+                )
+
+
+def _require_no_labels(subject: str, name: str) -> None:
+    if {*_words(name)} & (LABEL_WORDS | {"class"}):
+        raise BenchError(
+            f"{subject} seems to hold labels, and fits no one set of images by its name and length. "
+            "Name them alike, as train_images and train_labels, or move it away."
+        )
+
+
+def _require_one_configuration(root: Path, stacks: Sequence[Stack]) -> None:
+    """A Hugging Face dataset has a folder for each, and they may be different tasks."""
+    trained = {
+        posixpath.dirname(stack.name)
+        for stack in stacks
+        if split_in(posixpath.basename(stack.name)) == "train"
+    }
+    if len(trained) > 1:
+        choices = {shlex.quote(str(root / folder)): "for these images" for folder in sorted(trained)}
+        raise Undecided(f"{root} holds several datasets.", choices)
 
 
 def _which(root: Path, names: Sequence[str]) -> Undecided:
@@ -238,4 +337,11 @@ def _name(file: Path, folder: Path) -> str:
 
 
 def _words(name: str) -> list[str]:
-    return heading(name).split("_")
+    """`trainX`, `xtrain` and `X_training` have the same."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    spaced = re.sub(r"(?i)(?<![a-z])([xy]?)(train|test|valid|val)([xy]?)(?![a-z])", r"\1_\2_\3", spaced)
+    return [split_of(word) or word for word in heading(spaced).split("_")]
+
+
+def _part(name: str) -> str:
+    return split_in(" ".join(_words(name)))

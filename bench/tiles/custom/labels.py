@@ -6,19 +6,23 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 from bench.errors import BenchError, Undecided, some
+from bench.tiles.custom import folders
 from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.splits import FLAG_HEADING, NO, PART_HEADING, YES, split_of
 from bench.tiles.custom.tables import LABELS, role_of, values
 from bench.tiles.hospitals import hospital_column
 from bench.tiles.tables import MISSING, SHEET, heading
 
+ARRAY = "array"
+"""The column that tells a file's arrays of images apart, if nothing else is known of them."""
 NAMES_A_LABEL = re.compile(
     r"(\w+_)?(label|class(ification)?|diagnosis|dx|target|category|ground_?truth)s?(_(id|name))?"
 )
 NO_LABEL = re.compile(
-    rf"column_\d+|{SHEET}|unnamed_\d+|i|j|w|h|z|(\w+_)?(x|y|row|col|left|top|right|bottom|width|height|size|level"
-    r"|index|idx|mpp|magnification|scanner|stain|batch|date|year|notes?|comments?)(_?(coord|min|max|px|pos))?s?"
-    r"|coords?(_\d+)?"
+    rf"column_\d+|{SHEET}|unnamed_\d+|{ARRAY}|i|j|w|h|z|sex|gender|age|coords?(_\d+)?"
+    r"|(\w+_)?(x|y|row|col|left|top|right|bottom|width|height|index|idx|mpp|magnification|scanner|batch|date|year"
+    r"|notes?|comments?)(_?(coord|min|max|px|pos))?s?"
+    r"|((tile|patch|image|img|file|slide|pyramid|zoom)_)?(size|level|stain)(_px)?"
 )
 FEW_CLASSES, MOST_CLASSES, MOST_FLAGS = 5, 20, 200
 """Under a heading that does not tell, more numbers than the first or words than the second may be ids."""
@@ -46,9 +50,17 @@ def find_label(listing: Listing, taken: Collection[str], fields: Collection[str]
         for name, cells in listing.columns.items()
         if name not in taken and not _has_another_role(name, set(cells))
     }
-    unexplained = {name: distinct for name, distinct in unexplained.items() if distinct}
+    unexplained = {
+        name: its
+        for name, its in unexplained.items()
+        if len(its) > 1 or (its and NAMES_A_LABEL.fullmatch(name))
+    }
     repeating = {name: its for name, its in unexplained.items() if len(its) < len(listing.origins)}
     if not repeating and unexplained.keys() <= set(fields):
+        for name in (listing.columns.keys() - set(taken)) & {SHEET, ARRAY}:
+            if not all(map(split_of, names := set(listing.columns[name]))):
+                choices = {_flag([name]): f"for the classes {some(sorted(names))}"}
+                raise Undecided(f"{listing.root} has no labels, but several {name}s.", choices | UNLABELLED)
         return ()
     if repeating.keys() - set(fields):
         repeating = {
@@ -57,7 +69,9 @@ def find_label(listing: Listing, taken: Collection[str], fields: Collection[str]
             if name not in fields or NAMES_A_LABEL.fullmatch(name)
         }
     named = [name for name in repeating if NAMES_A_LABEL.fullmatch(name)]
-    if len(named) == 1:
+    # Beside `tissue`, `quality_label` is no more likely to be the class.
+    rivals = [name for name, its in repeating.items() if name not in named and _are_words(its)]
+    if len(named) == 1 and not (rivals and NAMES_A_LABEL.sub(r"\1", named[0])):
         return (named[0],)
     flags = [name for name, its in repeating.items() if {cell.lower() for cell in its} <= {*YES, *NO}]
     one_hot = _one_hot(listing, flags)
@@ -98,6 +112,43 @@ def read_one_hot(listing: Listing, columns: Sequence[str]) -> list[str]:
                 continue
             raise BenchError(f"{listing.root}, {listing.place(row)}: {problem}. Give each tile one class.")
     return labels
+
+
+def class_folders(listing: Listing, labelled: bool | None) -> str | None:
+    """For a table without labels, the template by which the folders in its paths give them."""
+    try:
+        template = folders.find_template(listing.folder, listing.origins, labelled, None)
+    except BenchError as error:
+        if labelled:
+            raise BenchError(
+                f"No one level of the folders in {listing.root} gives the classes. Add a column label."
+            ) from error
+        raise Undecided(
+            f"{listing.root} has no column label, and its folders may be classes.",
+            UNLABELLED,
+            "Or add that column.",
+        ) from error
+    if "{label}" not in template:
+        return None
+    if not labelled:
+        choices = {
+            "--labelled": f"for the classes {some(sorted(set(read_class_folders(listing, template))))}"
+        }
+        raise Undecided(
+            f"{listing.root} has no column label, and its folders may be classes.", choices | UNLABELLED
+        )
+    return template
+
+
+def read_class_folders(listing: Listing, template: str) -> list[str]:
+    found = folders.read_folder(listing.folder, listing.origins, template)
+    if found.origins != listing.origins:
+        raise BenchError(f"The paths in {listing.root} no longer fit {template}. Add the data again.")
+    return found.columns["label"]
+
+
+def _are_words(cells: Collection[str]) -> bool:
+    return 1 < len(cells) <= MOST_CLASSES and not any(re.search(r"\d", cell) for cell in cells)
 
 
 def _has_another_role(name: str, cells: Collection[str]) -> bool:

@@ -14,14 +14,16 @@ from pathlib import Path
 
 from bench import limits
 from bench.errors import BenchError, Undecided, some
+from bench.progress import note
 from bench.tiles.custom.listing import Listing, fill, joined, template_fields
 from bench.tiles.custom.masks import find_masks
 from bench.tiles.custom.splits import split_in
 from bench.tiles.custom.tables import PATHS, filled, read_columns
-from bench.tiles.folders import IMAGE_SUFFIXES, files_in
-from bench.tiles.tables import heading, no_header, tidy
+from bench.tiles.folders import IMAGE_SUFFIXES, entries, files_in
+from bench.tiles.hospitals import hospital_column
+from bench.tiles.tables import no_header, tidy
 
-SAMPLED, EXAMPLES, MOST_TEMPLATES = 40, 4, 200
+SAMPLED, EXAMPLES, MOST_TEMPLATES, MOST_CHOICES = 40, 4, 200, 20
 LEVELS_UP, MOST_FILES_ABOVE = 2, 1_000_000
 """How far beyond its own folder a table's images are looked for."""
 TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
@@ -70,7 +72,7 @@ def find_template(table: Path) -> str:
     usual = [f"{{{name}}}" for name in PATHS if name in sample]
     if usual and any((listing.folder / path).is_file() for path in _paths(usual[0], sample)):
         return usual[0]
-    if not usual and any(f".{name.rpartition('_')[2]}" in IMAGE_SUFFIXES for name in sample):
+    if not usual and IMAGE_SUFFIXES & {*re.findall(r"\.\w+", " ".join(listing.titles.values()).lower())}:
         raise no_header(table, "path")
 
     images = _nearest_images(listing.folder, len(listing.lines))
@@ -78,6 +80,9 @@ def find_template(table: Path) -> str:
     if not fitting:
         fitting = _fitting([*(f"{{{name}}}" for name in sample), *_composed(sample, images)], sample, images)
     fitting = _fitting(fitting, listing.columns, images) or fitting
+    for template in fitting:
+        _require_one_image_a_row(listing, template, images)
+    fitting = _of_its_part(table, fitting, sample, images)
     templates = [images.anchored(template, listing.columns) for template in fitting]
     if len(templates) > 1:
         examples = (next(filter(None, images.found_by(template, sample)), "") for template in fitting)
@@ -86,8 +91,10 @@ def find_template(table: Path) -> str:
             for template, example in zip(templates[:5], examples, strict=False)
         }
         raise Undecided(f"The rows of {table} fit several sets of images.", choices)
-    if templates and set(template_fields(templates[0])) & set(map(heading, map(_stem, images.origins))):
-        raise no_header(table, "path")
+    if fitting:
+        [first] = images.found_by(fitting[0], {name: [title] for name, title in listing.titles.items()})
+        if first and first not in images.found_by(fitting[0], listing.columns):
+            raise no_header(table, "path")
     if not templates and not usual:
         near = f"such as {images.folder}{images.origins[0]}" if images.origins else "in or near its folder"
         raise BenchError(
@@ -95,6 +102,16 @@ def find_template(table: Path) -> str:
             f"{near}. Say how a row gives its file, as in --path 'images/{{{next(iter(sample))}}}.png'."
         )
     return (templates or usual)[0]
+
+
+def note_unlisted(listing: Listing) -> None:
+    """Of the images that lie beside the listed ones."""
+    listed, unlisted = set(listing.origins), []
+    for folder in sorted(set(map(posixpath.dirname, listed))):
+        names = (file.name for file in entries(listing.folder / folder) if image_stem(file.name) != file.name)
+        unlisted += sorted({posixpath.join(folder, name) for name in names} - listed)
+    if unlisted:
+        note(f"Left out {len(unlisted):,} images that have no row: {some(unlisted, 2)}.")
 
 
 class Images:
@@ -121,7 +138,7 @@ class Images:
         if not found:
             endings = [origin for origin, its in namesakes.items() if loose.endswith(its)]
             found = [one for one in endings if one.count("/") == max(other.count("/") for other in endings)]
-        if len(found) > 1:
+        if found:
             found = [origin for origin in found if origin not in self.masks]
         if len(set(map(posixpath.dirname, found))) == 1:
             return [one for one in found if name in (Path(one).name, Path(one).stem)] or found
@@ -174,6 +191,41 @@ def _require_one_each(listing: Listing, written: Sequence[str], found: Sequence[
         )
 
 
+def _require_one_image_a_row(listing: Listing, template: str, images: Images) -> None:
+    """`{id}_0.png` also fits a table of slides, and would take one tile of each."""
+    spelt = re.fullmatch(r"(?:[^{]*/)?([^{/]*)\{(\w+)\}([^{/]*\d[^{/]*)", template)
+    if not spelt:
+        return
+    before, field, after = spelt.groups()
+    numbered = re.sub(r"\d+", r"\\d+", re.escape(after))
+    pattern, ids = f"{re.escape(before)}([^/]+?){numbered}$", set(listing.columns[field])
+    matches = (re.match(pattern, posixpath.basename(origin)) for origin in images.origins)
+    if sum(found[1] in ids for found in matches if found) <= len(listing.columns[field]):
+        return
+    given = [images.root, "--patients", listing.root, "--group", f"(?:^|/){pattern}"]
+    command, choices = shlex.join(map(str, given)), {}
+    for name, cells in listing.columns.items():
+        if 1 < len(set(cells)) < min(len(cells), MOST_CHOICES) and not hospital_column([name]):
+            choices[f"{command} --label {name}"] = f"to give each tile its slide's {name}"
+    raise Undecided(
+        f"Each row of {listing.root} has several images.",
+        choices | {f"{command} --unlabelled": "for pretraining"},
+    )
+
+
+def _of_its_part(table: Path, templates: Sequence[str], sample: Columns, images: Images) -> list[str]:
+    """Ids may start anew in each part. A test part may be drawn from `train/`, but not the reverse."""
+    part = part_of(f"{table.parent.name}/{table.name}")
+    parts = {
+        template: {
+            split_in(posixpath.dirname(origin)) for origin in images.found_by(template, sample) if origin
+        }
+        for template in templates
+    }
+    own = [template for template in templates if part and parts[template] == {part}]
+    return own or [template for template in templates if (part, parts[template]) != ("train", {"test"})]
+
+
 def _nearest_images(base: Path, rows: int) -> Images:
     """A table often has a folder of its own, beside that of the images."""
     images = Images(base, "")
@@ -203,14 +255,17 @@ def _composed(sample: Columns, images: Images) -> list[str]:
     rows = [dict(zip(sample, cells, strict=True)) for cells in zip(*sample.values(), strict=True)]
     templates = []
     for row in rows[:: -max(1, len(rows) // EXAMPLES)]:
-        cells = {name: _key(_stem(cell)) for name, cell in row.items() if cell}
+        cells = {name: _key(image_stem(cell)) for name, cell in row.items() if cell}
         parts = {f"\0{cell}\0" for cell in cells.values()}
         lengths = {origin: sum(len(part) for part in parts if part in path) for origin, path in paths.items()}
         for origin in nlargest(EXAMPLES, filter(lengths.get, lengths), key=lengths.__getitem__):
             if origin in images.masks:
                 continue
-            for spelt in islice(_spellings(TOKEN.findall(_stem(origin)), cells), MOST_TEMPLATES):
-                levels = (spelt + posixpath.splitext(origin)[1]).split("/")
+            for spelt in islice(_spellings(TOKEN.findall(image_stem(origin)), cells), MOST_TEMPLATES):
+                has_ending = any(
+                    spelt.endswith(f"{{{name}}}") and image_stem(row[name]) != row[name] for name in row
+                )
+                levels = (spelt if has_ending else spelt + posixpath.splitext(origin)[1]).split("/")
                 starts = [number for number, level in enumerate(levels) if "{" in level]
                 templates += ["/".join(levels[start:]) for start in (*starts, 0) if "{" in levels[-1]]
     return sorted(templates, key=lambda template: (len(template_fields(template)), template.count("/")))
@@ -236,14 +291,14 @@ def _paths(template: str, columns: Columns) -> list[str]:
     return [posixpath.normpath(fill(template, row).replace("\\", "/")) for row in rows]
 
 
-def _stem(path: str) -> str:
+def image_stem(path: str) -> str:
     stem, suffix = posixpath.splitext(path)
     return stem if suffix.lower() in IMAGE_SUFFIXES else path
 
 
 def _loose(path: str) -> str:
     """Without letter case, the image's format, or the zeros that a spreadsheet takes from a number."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", tidy(_stem(path)).casefold())
+    return re.sub(r"(?<!\d)0+(?=\d)", "", tidy(image_stem(path)).casefold())
 
 
 def _key(text: str) -> str:

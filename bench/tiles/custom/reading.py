@@ -12,7 +12,7 @@ from bench.progress import note
 from bench.tiles.custom import folders, tables
 from bench.tiles.custom.containers import read_containers
 from bench.tiles.custom.groups import Ids
-from bench.tiles.custom.labels import read_one_hot
+from bench.tiles.custom.labels import read_class_folders, read_one_hot
 from bench.tiles.custom.listing import Listing
 from bench.tiles.custom.locating import read_listing, read_listings
 from bench.tiles.custom.possible_ids import Proposal
@@ -52,6 +52,8 @@ class Reading(Settings):
     label: str | None = None
     one_hot: tuple[str, ...] = ()
     """A column for each class, in place of `label`."""
+    class_folders: str | None = None
+    """In place of those, the template by which the folders in a table's paths give the classes."""
     split: str | None = None
     group: Ids | None = None
     slide: Ids | None = None
@@ -95,6 +97,8 @@ class Reading(Settings):
             labels = tables.values(listing, self.label)
         if self.one_hot:
             labels = read_one_hot(listing, self.one_hot)
+        if self.class_folders:
+            labels = read_class_folders(listing, self.class_folders)
         labels = _spelt_alike("label", labels, value_key)
         splits = read_splits(listing, self.split) if self.split else [None] * len(blank)
         if table and self.slide_split:

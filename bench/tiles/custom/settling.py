@@ -10,9 +10,11 @@ from bench.errors import BenchError, some
 from bench.interfaces.dataset import Part, Sample
 from bench.progress import note
 from bench.tiles.custom import tables
+from bench.tiles.custom.folder_tables import require_no_better_table, tables_among
 from bench.tiles.custom.groups import Ids, find_ids, given_ids
-from bench.tiles.custom.labels import find_label, given_label, usual_label
+from bench.tiles.custom.labels import class_folders, find_label, given_label, usual_label
 from bench.tiles.custom.listing import Listing, nests, template_fields
+from bench.tiles.custom.locating import note_unlisted
 from bench.tiles.custom.possible_ids import (
     FEW_TILES,
     end_of,
@@ -23,9 +25,9 @@ from bench.tiles.custom.possible_ids import (
 )
 from bench.tiles.custom.reading import NONE, Options, Reading
 from bench.tiles.custom.slide_table import SlideTable
-from bench.tiles.custom.sources import open_source, require_no_better_table
+from bench.tiles.custom.sources import open_source
 from bench.tiles.custom.splits import IN_PATH, find_split
-from bench.tiles.folders import MANIFEST, is_tile_folder
+from bench.tiles.folders import MANIFEST, files_in, is_tile_folder
 from bench.tiles.hospitals import HOSPITAL, hospital_column
 from bench.tiles.ids import group_key, names_a_slide, patient_in
 from bench.tiles.manifest import with_test_part
@@ -49,7 +51,11 @@ def settle(path: Path, options: Options) -> Settled:
     fields = _fields(listing, reading)
     reading, kind = _roles(listing, reading, table, options, fields)
     if listing.lines is None:
-        require_no_better_table(root, reading, options)
+        require_no_better_table(listing, tables_among(list(files_in(root)), options), reading, options)
+    elif not listing.packed and root.name != MANIFEST:
+        if not (reading.label or reading.one_hot or reading.slide_label or options.labelled is False):
+            reading = reading.model_copy(update={"class_folders": class_folders(listing, options.labelled)})
+        note_unlisted(listing)
     samples = reading.samples_of(listing)
     has_barcodes = all(patient_in(name or "") for name in {one.group for one in samples})
     are_patients = has_barcodes or (table and table.knows_patients)
@@ -143,6 +149,8 @@ def _labels(
         return usual, of_slides
     if listing.root.name == MANIFEST and is_tile_folder(listing.folder):  # its column label is empty
         return (), None
+    if options.labelled and not listing.packed:
+        return (), None
     named = (heading(column) for column in (options.group, options.split, options.hospital) if column)
     return find_label(listing, set(named), fields), None
 
@@ -194,6 +202,8 @@ def _note_choices(
     elif listing.lines is not None:
         if reading.template and not reading.containers and reading.template.strip("{}") not in tables.PATHS:
             note(f"Each row's image is {reading.template}.")
+        if reading.class_folders:
+            note(f"The folders in its paths are read as {reading.class_folders}.")
         if reading.one_hot:
             note(f"The columns {some(reading.one_hot, 20)} are read as one for each class.")
         if unread:

@@ -16,13 +16,14 @@ PIXELS = paint(512, 384, (*TISSUE, PINK))
 PLANES = PIXELS.transpose(2, 0, 1)
 OME = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
 TAGS = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER", "metadata": None}
-NAMED = {"axes": "CYX", "Channel": {"Name": ["Blue", "Red", "Green"]}}
+NAMED = {"axes": "CYX", "Channel": {"Name": ["TL Blue", "TL Red", "TL Green"]}}
 TIFFS = {
     "tiled.ome.tif": (PIXELS, {"tile": (128, 128), "metadata": OME}),
     "planes.ome.tif": (PLANES, {"photometric": "minisblack", "metadata": OME | {"axes": "CYX"}}),
     "named.ome.tif": (PLANES[[2, 0, 1]], {"photometric": "minisblack", "metadata": OME | NAMED}),
     "separate.tif": (PLANES, {"photometric": "rgb", "planarconfig": "separate", **TAGS}),
     "strips.tif": (PIXELS, {"rowsperstrip": 50, "compression": "lzw", **TAGS}),
+    "padded.tif": (np.dstack([PIXELS, 0 * PLANES[0]]), {"photometric": "rgb", "extrasamples": [0], **TAGS}),
     "deep.tif": (PIXELS.astype(np.uint16) * 257, {"photometric": "rgb", **TAGS}),
 }
 
@@ -50,6 +51,20 @@ def test_the_levels_of_an_ome_tiff_line_up_and_its_xml_overrules_its_tags():
         file.write(PIXELS, tile=(128, 128), subfiletype=1)
     bench.tile_slides("a.ome.tif", "out", SMALL)
     assert_cut_exactly(downsample=2)
+
+
+def test_the_largest_image_of_an_ome_tiff_is_cut_at_its_own_scale():
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        file.write(PIXELS[::2, ::2], metadata=dict.fromkeys(OME, 0.25))
+        file.write(PIXELS, metadata=OME)
+    [result] = bench.tile_slides("a.ome.tif", "out", SMALL)
+    assert "2 images" in result.notes[0]
+    assert_cut_exactly()
+
+
+def test_twelve_bits_in_sixteen_are_not_called_glass():
+    tifffile.imwrite("a.tif", PIXELS.astype(np.uint16) * 16, photometric="rgb", tile=(128, 128), **TAGS)
+    assert "white is unknown" in bench.tile_slides("a.tif", "out", SMALL)[0].error
 
 
 def test_a_plain_picture_is_cut_once_its_scale_is_given():
@@ -108,6 +123,13 @@ def test_imagescope_has_holes_ellipses_and_rulers():
     expected = dict.fromkeys(grid(0, 0, 512, 384) - {(448, 0)}, "normal")
     expected |= dict.fromkeys(grid(0, 0, 192, 192) - {(64, 64)} | grid(256, 192, 384, 320), "tumor")
     assert labels() == expected
+
+
+def test_a_negative_region_in_a_layer_of_its_own_is_no_tumour():
+    hole = ('NegativeROA="1"', square(64, 0, 128, 64))
+    path = imagescope(("Tumor", ("", square(0, 0, 192, 64))), ("", hole))
+    bench.tile_slides(path, "out", SMALL, annotations="outlines")
+    assert {place for place, label in labels().items() if label == "tumor"} == {(0, 0), (128, 0)}
 
 
 def test_a_layer_without_a_name_is_never_guessed():

@@ -115,6 +115,50 @@ def test_pcams_files_are_joined_by_name():
     ]
 
 
+def test_a_table_is_joined_by_an_id_that_the_file_has_too():
+    names = [f"tile-{letter}" for letter in "xwvutsrqponmlkjihgfedcba"]
+    Path("d").mkdir()
+    np.savez("d/images.npz", images=PIXELS, id=names)
+    Path("d/labels.csv").write_text("id,label\n" + "".join(sorted(map("{},{}\n".format, names, LABELS))))
+    assert [one.label for one in read("d")] == list(map(str, LABELS))
+
+
+def test_a_table_whose_rows_are_numbered_out_of_order_is_not_joined_by_place():
+    np.save("images.npy", PIXELS)
+    Path("labels.csv").write_text("index,label\n" + "".join(f"{23 - n},{n % 2}\n" for n in range(24)))
+    with pytest.raises(bench.BenchError, match="out of order"):
+        bench.add_dataset("lab", "images.npy")
+
+
+@pytest.mark.parametrize("names", ["trainX trainY testX testY", "xtrain ytrain X_testing y_test"])
+def test_arrays_find_their_labels_however_their_names_are_joined(names):
+    np.savez(
+        "a.npz", **dict(zip(names.split(), [PIXELS[:12], LABELS[:12], PIXELS[12:], LABELS[12:]], strict=True))
+    )
+    assert [(one.label, one.split) for one in read("a.npz")] == [
+        (str(LABELS[n]), "train" if n < 12 else "test") for n in range(24)
+    ]
+
+
+def test_lists_of_rows_give_the_split():
+    np.savez("a.npz", images=PIXELS, labels=LABELS, train_idx=range(1, 24, 2), test_idx=range(0, 24, 2))
+    assert [one.split for one in read("a.npz")] == ["test", "train"] * 12
+
+
+def test_an_array_for_each_class_is_no_pool():
+    np.savez("a.npz", tumor=PIXELS[:12], normal=PIXELS[12:])
+    with pytest.raises(bench.BenchError, match="--label array"):
+        bench.add_dataset("lab", "a.npz")
+    assert [one.label for one in read("a.npz", label="array")] == ["tumor"] * 12 + ["normal"] * 12
+
+
+def test_two_datasets_in_one_hugging_face_folder_are_not_merged():
+    for name, rows in [("breast", slice(0, 12)), ("colon", slice(12, 24))]:
+        hub_file(f"hub/{name}/train-00000-of-00001.parquet", rows)
+    with pytest.raises(bench.BenchError, match="several datasets"):
+        bench.add_dataset("lab", "hub")
+
+
 def test_two_renderings_of_the_same_tiles_are_asked_about():
     np.savez("a.npz", raw=PIXELS[::-1] // 2, normalised=PIXELS, labels=LABELS)
     with pytest.raises(bench.BenchError, match=r"--path '\{normalised\}'"):

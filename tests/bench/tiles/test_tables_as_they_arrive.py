@@ -208,3 +208,77 @@ def test_a_table_of_patients_is_not_joined_to_slides_of_the_same_number():
     write("patients.csv", "patient,age", [(n, 50 + n) for n in range(6)])
     with pytest.raises(bench.BenchError, match="know only their slides"):
         bench.add_dataset("lab", "d", group=r"wsi(\d+)", patients="patients.csv")
+
+
+def test_merged_cells_and_sheets_with_other_headings_lose_no_label():
+    frame = pd.DataFrame(
+        [(image(f"{n}.png", n), CLASSES[n // 3 % 2]) for n in TILES], columns=["file", "label"]
+    )
+    with pd.ExcelWriter("t.xlsx") as book:
+        frame[:6].set_index(["label", "file"]).to_excel(book, sheet_name="Train")
+        frame[6:].rename(columns={"label": "Class"}).to_excel(book, sheet_name="Test", index=False)
+    bench.add_dataset("lab", "t.xlsx")
+    assert read() == {n: CLASSES[n // 3 % 2] for n in TILES}
+    assert read("split") == {n: "train" if n < 6 else "test" for n in TILES}
+
+
+@pytest.mark.parametrize("name", ["{part}/metadata.jsonl", "{part}.json", "lists/{part}.txt"])
+def test_a_folder_is_read_through_the_table_of_each_part(name):
+    for part, numbers in [("train", TILES[:6]), ("test", TILES[6:])]:
+        rows = [(Path(image(f"d/{part}/{n % 6}.png", n)).name, CLASSES[n // 3 % 2]) for n in numbers]
+        frame, path = pd.DataFrame(rows, columns=["file_name", "label"]), Path("d", name.format(part=part))
+        path.parent.mkdir(exist_ok=True)
+        if path.suffix == ".txt":
+            frame.to_csv(path, sep="\t", index=False)
+        else:
+            frame.to_json(path, orient="records", lines=path.suffix == ".jsonl")
+    bench.add_dataset("lab", "d")
+    assert read() == {n: CLASSES[n // 3 % 2] for n in TILES}
+    assert read("split") == {n: "train" if n < 6 else "test" for n in TILES}
+
+
+def test_tables_beside_class_folders_give_their_split_and_patients(cli):
+    for part, numbers in [("train", TILES[:8]), ("test", TILES[8:])]:
+        rows = [(image(f"d/images/{'ab'[n % 2]}/{n}.png", n)[2:], n // 2) for n in numbers]
+        write(f"d/splits/{part}.csv", "path,patient", rows)
+    assert cli(*proposed(cli("data", "add", "lab", "d"))[0]).code == 0
+    assert read() == {n: "ab"[n % 2] for n in TILES}
+    assert read("split") == {n: "train" if n < 8 else "test" for n in TILES}
+    assert read("group") == {n: str(n // 2) for n in TILES}
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [("id,diagnosis\n", r"not there: images/t0\b"), ("", "no header")],
+    ids=["gone", "bare"],
+)
+def test_a_faulty_table_makes_no_pool_and_takes_no_mask_for_a_tile(header, cause, cli):
+    Path("d/masks").mkdir(parents=True)
+    for n in TILES:
+        Image.new("L", (16, 16)).save(f"d/masks/t{n}.png")
+        if n or not header:
+            image(f"d/images/t{n}.png", n)
+    Path("d/t.csv").write_text(header + "".join(f"t{n},{n % 2}\n" for n in TILES))
+    assert proposed(cli("data", "add", "lab", "d"))[0][3].endswith("t.csv")
+    with pytest.raises(bench.BenchError, match=cause):
+        bench.add_dataset("lab", "d/t.csv")
+
+
+def test_the_training_table_never_labels_the_test_images():
+    write("d/train.csv", "id,label", [(Path(image(f"d/test/{n}.png", n)).stem, n % 2) for n in TILES])
+    with pytest.raises(bench.BenchError, match="name no images"):
+        bench.add_dataset("lab", "d/train.csv")
+
+
+def test_a_row_for_each_slide_labels_all_its_tiles(cli):
+    slides = ["ash", "birch", "cedar", "elm"]
+    for n in TILES:
+        image(f"d/tiles/{slides[n % 4]}_{n // 4}.png", n)
+    write("d/t.csv", "image_id,isup_grade", [(name, number % 2) for number, name in enumerate(slides)])
+    assert cli(*proposed(cli("data", "add", "lab", "d/t.csv"))[0]).code == 0
+    assert read() == {n: str(n % 2) for n in TILES}
+
+
+def test_a_heading_that_only_ends_in_label_is_not_preferred_to_other_words(cli):
+    rows = [(image(f"{n}.png", n), CLASSES[n % 2], ["sharp", "blurry"][n // 9]) for n in TILES]
+    assert len(proposed(cli("data", "add", "lab", write("t.csv", "file,tissue,quality_label", rows)))) == 3
