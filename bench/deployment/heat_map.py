@@ -67,8 +67,8 @@ def _panels(title: str, cut: "Cut", layers: Sequence[Layer], scale_label: str, s
         return bounds.x, bounds.x + picture.shape[1] * step, bounds.y + picture.shape[0] * step, bounds.y
 
     count = 2 + len(layers)
-    across = min(MOST_COLUMNS, count)
-    down, shape = -(-count // across), np.clip(bounds.height / bounds.width, 0.4, 1.6)
+    down = -(-count // MOST_COLUMNS)
+    across, shape = -(-count // down), np.clip(bounds.height / bounds.width, 0.4, 1.6)
     figure = new_figure(title, 1 + PANEL_INCHES * across, 1.2 + PANEL_INCHES * shape * down, synthetic)
     panels = list(figure.subplots(down, across, squeeze=False, sharex=True, sharey=True).flat)
     thumbnail, scale = found.thumbnail.pixels, found.thumbnail.scale

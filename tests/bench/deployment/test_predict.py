@@ -50,13 +50,15 @@ def test_the_heat_map_lies_on_the_thumbnail(model, monkeypatch, origin):
         x, y = axes.transData.transform(points).astype(int).T
         return page[y, x]
 
-    thumbnail, purple = colours(figures[0].axes[0]), colours(figures[0].axes[3])
+    thumbnail, purple = colours(figures[0].axes[0]), colours(figures[0].axes[4])
     is_purple, is_pink = (
         np.abs(thumbnail - colour).max(axis=1) < 20 for colour in (scans.PURPLE, scans.PINK)
     )
     assert is_purple.sum() == 12 * 16
     assert np.array_equal(purple[:, 0] - purple[:, 2] > 50, is_purple)  # the yellow of a probability of 1
     assert np.array_equal(purple[:, 2] - purple[:, 1] > 20, is_pink)
+    is_painted_over = np.abs(colours(figures[0].axes[1]) - thumbnail).max(axis=1) > 20
+    assert (is_painted_over == (~is_purple & ~is_pink)).mean() > 0.95  # the legend covers a few
     assert figures[0].axes[0].yaxis_inverted()
 
 

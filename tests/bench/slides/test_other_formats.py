@@ -1,5 +1,7 @@
 """Slides that OpenSlide cannot read, or crashes on, and ImageScope's outlines."""
 
+import faulthandler
+import os
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +91,8 @@ def test_a_file_that_crashes_openslide_stops_no_other_with_one_worker():
         "<illuminationSettings><illuminationSource>brightfield</illuminationSource></illuminationSettings>"
         "</scanSettings></image></collection></scn>"
     )
+    if hasattr(os, "register_at_fork"):  # or pytest would print the worker's stack
+        os.register_at_fork(after_in_child=faulthandler.disable)
     slide("in/a.scn", PIXELS, downsamples=(), description=leica)
     slide("in/b.tif", PIXELS)
     results = bench.tile_slides("in", "out", SMALL, workers=1)
