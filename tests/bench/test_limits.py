@@ -19,6 +19,7 @@ import tifffile
 
 import bench
 import scans
+import toys
 from bench import limits
 from bench.downloads.archives import unpack
 
@@ -101,7 +102,7 @@ def test_input_past_each_limit_is_refused_by_name_within_a_gigabyte_and_half_a_m
     scribble = np.random.default_rng(0).integers(0, 10**5, (100_000, 2))
     member = tarfile.TarInfo("big")
     member.size = 10**12
-    pd.DataFrame({"path": np.zeros(limits.TABLE_ROWS.most + 1, np.uint8)}).to_parquet("a.parquet")
+    pd.DataFrame({"path": np.zeros(limits.TABLE_ROWS.most + 1, np.uint8)}).to_parquet("rows.parquet")
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["ZZ1000000"] = "path"
     book.save("wide.xlsx")
@@ -112,7 +113,7 @@ def test_input_past_each_limit_is_refused_by_name_within_a_gigabyte_and_half_a_m
         (limits.SLIDE_PIXELS, "a.tif", SLIDE),
         (limits.WORKBOOK_BYTES, packed_zeros("a.xlsx", "xl/a.xml", limits.WORKBOOK_BYTES.most + 1), ADD),
         (limits.TABLE_CELLS, "wide.xlsx", ADD),
-        (limits.TABLE_ROWS, "a.parquet", ADD),
+        (limits.TABLE_ROWS, "rows.parquet", ADD),
         (limits.TABLE_ROWS, hollow("a.h5", (limits.TABLE_ROWS.most + 1, 8, 8, 3)), ADD),
         (limits.IMAGE_PIXELS, hollow("b.h5", (2, 10_000, 10_000, 3)), ADD),
         (limits.PACKED_BYTES, hollow("c.h5", (10**6, 1000, 1000, 3)), ADD),
@@ -162,3 +163,18 @@ def test_the_manual_states_every_limit(pytestconfig):
     manual = (pytestconfig.rootpath / "docs/faults.md").read_text("utf-8")
     for limit in (value for value in vars(limits).values() if isinstance(value, limits.Limit)):
         assert f"{limit.most:,} {limit.unit}" in manual
+
+
+@pytest.mark.slow
+def test_a_board_s_memory_does_not_grow_as_the_square_of_its_rows(one_floor):
+    """800 rows may take a gigabyte, so 240 may take 0.3."""
+    toys.run("colour-histogram", out="one", evaluation="probe")
+    [record] = Path("one").glob("*.json")
+    for row in range(240):
+        changed = json.loads(record.read_text()) | {"method": f"m{row}", "floor": False, "synthetic": False}
+        written(f"many/{row}.json", json.dumps(changed).encode())
+        written(f"many/{row}.npz", record.with_suffix(".npz").read_bytes())
+    script = "import bench; bench.write_leaderboard('many', 'board'); print(open('/proc/self/status').read())"
+    status = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "m239" in Path("board/README.md").read_text()
+    assert int(status.split("VmHWM:")[1].split()[0]) < 300_000
