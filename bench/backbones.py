@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bench.errors import BenchError
 from bench.interfaces.method import Setup
@@ -105,6 +106,43 @@ def transformer_blocks(size: TransformerSize) -> nn.Sequential:
 
     blocks = (Block(size.width, size.heads, qkv_bias=True, norm_layer=LayerNorm) for _ in range(size.depth))
     return nn.Sequential(*blocks)
+
+
+def last_outputs(blocks: nn.Sequential, tokens: Tensor, wanted: slice) -> Tensor:
+    """`blocks(tokens)[:, wanted]`. In the last block, the other tokens serve only as keys and values."""
+    from timm.models.vision_transformer import Attention, Block
+
+    *earlier, last = blocks
+    for block in earlier:
+        tokens = block(tokens)
+    attention: Any = getattr(last, "attn", None)
+    if type(last) is not Block or type(attention) is not Attention or _has_extras(attention):
+        outputs: Tensor = last(tokens)[:, wanted]
+        return outputs
+    parts = attention.qkv(last.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
+    query, key, value = parts.permute(2, 0, 3, 1, 4)  # (B, heads, N, D / heads) each
+    mixed = F.scaled_dot_product_attention(
+        attention.q_norm(query[:, :, wanted]), attention.k_norm(key), value
+    )
+    kept = tokens[:, wanted] + last.drop_path1(last.ls1(attention.proj(mixed.transpose(1, 2).flatten(2))))
+    return torch.add(kept, last.drop_path2(last.ls2(last.mlp(last.norm2(kept)))))
+
+
+def _has_extras(attention: Any) -> bool:
+    layers = (getattr(attention, name, None) for name in ("norm", "gate"))
+    has_layers = any(layer is not None and not isinstance(layer, nn.Identity) for layer in layers)
+    return has_layers or bool(attention.attn_drop.p or attention.proj_drop.p)
+
+
+def output_of(backbone: Any, images: Tensor) -> Tensor:
+    """`backbone(images)`, without the work of a ViT's last block that its class token does not need."""
+    from timm.models.vision_transformer import VisionTransformer
+
+    if type(backbone) is not VisionTransformer or backbone.global_pool != "token":
+        outputs: Tensor = backbone(images)
+        return outputs
+    tokens = backbone.norm_pre(backbone.patch_drop(backbone._pos_embed(backbone.patch_embed(images))))
+    return backbone.forward_head(backbone.norm(last_outputs(backbone.blocks, tokens, slice(1))))
 
 
 def channels_last(network: M) -> M:

@@ -189,19 +189,22 @@ class Decoder(nn.Module):
     def __init__(self, features: int, setup: Setup, side: int) -> None:
         super().__init__()
         widths = [features, features // 2, features // 4, features // 8, setup.resnet.width, 1]
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                *_convolution(inputs, inputs // 2),
-                *_convolution(inputs // 2, outputs),
-            )
-            for inputs, outputs in pairwise(widths)
-        )
-        self.sides = [-(-side // 2**halvings) for halvings in reversed(range(5))]
+        sides = [-(-side // 2**halvings) for halvings in reversed(range(5))]
+        self.stages = nn.Sequential(*map(Doubling, widths, widths[1:], sides))
         channels_last(self)
 
     def forward(self, maps: Tensor) -> Tensor:
-        for stage, side in zip(self.stages, self.sides, strict=True):
-            maps = stage(F.interpolate(maps, side, mode="bilinear", align_corners=True))
+        stain: Tensor = self.stages(maps)
+        return stain
+
+
+class Doubling(nn.Sequential):
+    def __init__(self, inputs: int, outputs: int, side: int) -> None:
+        super().__init__(*_convolution(inputs, inputs // 2), *_convolution(inputs // 2, outputs))
+        self.side = side
+
+    def forward(self, input: Tensor) -> Tensor:
+        maps: Tensor = super().forward(F.interpolate(input, self.side, mode="bilinear", align_corners=True))
         return maps
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Setup, per_tile, register
-from bench.backbones import vit
+from bench.backbones import output_of, vit
 from bench.interfaces.settings import ProperFraction
 from bench.training.momentum import LONGEST_MEMORY, momentum_for, momentum_note
 from bench.training.optim import warmup_cosine
@@ -93,8 +93,8 @@ class DINO(Method):
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         by_size = [torch.cat(list(alike)) for alike in (views[:2], views[2:]) if alike]
-        teacher = self.teacher(by_size[0]).float().chunk(2)
-        student = torch.cat([self.student(images) for images in by_size]).float().chunk(len(views))
+        teacher = scores(self.teacher, by_size[0]).float().chunk(2)
+        student = torch.cat([scores(self.student, images) for images in by_size]).float().chunk(len(views))
         with torch.autocast(batch.tiles.device.type, enabled=False):
             return {"distillation": self.loss(teacher, student)}
 
@@ -144,6 +144,13 @@ class Distillation(DINOLoss):  # type: ignore[misc]
 
     def move_centre(self) -> None:
         self.center.lerp_(self.latest.take()[0].mean(dim=0), 1 - self.center_momentum)
+
+
+def scores(network: nn.Sequential, images: Tensor) -> Tensor:
+    """(B, prototypes)."""
+    backbone, head = network
+    outputs: Tensor = head(output_of(backbone, images))
+    return outputs
 
 
 def along_cosine(start: float, end: float, progress: float) -> float:

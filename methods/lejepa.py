@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Setup, gathering, register
-from bench.backbones import vit
+from bench.backbones import output_of, vit
 from bench.interfaces.settings import ProperFraction
 from bench.training.optim import warmup_cosine
 from bench.training.recipe import TwoViewRecipe
@@ -55,7 +55,8 @@ class LeJEPA(Method):
 
     @gathering
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
-        projections = self.head(self.backbone(torch.cat(list(views)))).float().unflatten(0, (len(views), -1))
+        features = output_of(self.backbone, torch.cat(list(views)))
+        projections = self.head(features).float().unflatten(0, (len(views), -1))
         weight = self.config.sigreg_weight
         with torch.autocast(projections.device.type, enabled=False):
             return {

@@ -15,6 +15,7 @@ from bench import Batch, BenchError, Encoder, Method, Reconstruction, Setup, per
 from bench.backbones import (
     LayerNorm,
     initialise_linear_layers,
+    last_outputs,
     sincos_pos_embed,
     transformer_blocks,
     vit,
@@ -146,7 +147,7 @@ class Decoder(nn.Module):
         first = visible.new_zeros(len(visible), latent.shape[1] - visible.shape[1])
         places = torch.cat([first, visible + 1, hidden + 1], dim=1)
         tokens = torch.cat([self.embed(latent).to(masks.dtype), masks], dim=1) + self.pos_embed[0, places]
-        pixels: Tensor = self.pred(self.norm(self.blocks(tokens)[:, latent.shape[1] :]))
+        pixels: Tensor = self.pred(self.norm(last_outputs(self.blocks, tokens, slice(latent.shape[1], None))))
         return pixels
 
 

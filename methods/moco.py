@@ -178,17 +178,13 @@ class SplitBatchNorm(nn.BatchNorm2d):
                 "Use fewer --devices, or make method.batch_norm_groups a multiple of their number."
             )
         assert self.running_mean is not None and self.running_var is not None
-        means, variances = (
-            [kept.clone() for _ in range(groups)] for kept in (self.running_mean, self.running_var)
-        )
+        kept = torch.stack([self.running_mean, self.running_var]).repeat(groups, 1, 1)  # (groups, 2, C)
         sizes = [(len(images) + group) // groups for group in range(groups)]
         parts = [
-            F.batch_norm(part, mean, variance, self.weight, self.bias, training=True, eps=self.eps)
-            for part, mean, variance in zip(images.split(sizes), means, variances, strict=True)
+            torch.native_batch_norm(part, self.weight, self.bias, mean, variance, True, 0.1, self.eps)[0]
+            for part, mean, variance in zip(images.split(sizes), kept[:, 0], kept[:, 1], strict=True)
         ]
-        mean, variance = mean_over_processes(
-            torch.stack([*means, *variances]).view(2, groups, -1).mean(dim=1)
-        )
+        mean, variance = mean_over_processes(kept.mean(dim=0))
         self.running_mean.copy_(mean)
         self.running_var.copy_(variance)
         return torch.cat(parts)

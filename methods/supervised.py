@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from bench import Batch, Encoder, Method, Setup, per_tile, register
-from bench.backbones import resnet, vit
+from bench.backbones import output_of, resnet, vit
 from bench.interfaces.settings import ProperFraction
 from bench.training.optim import warmup_cosine
 from bench.training.recipe import Recipe
@@ -47,7 +47,7 @@ class Supervised(Method):
     @per_tile
     def losses(self, views: Sequence[Tensor], batch: Batch) -> Mapping[str, Tensor]:
         assert batch.labels is not None
-        logits = self.head(self.backbone(views[0])).float()
+        logits = self.head(output_of(self.backbone, views[0])).float()
         return {"labels": F.cross_entropy(logits, batch.labels, label_smoothing=self.config.label_smoothing)}
 
     def optimiser(self) -> Optimizer:

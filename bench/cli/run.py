@@ -1,5 +1,6 @@
 """`bench run`."""
 
+import math
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.filesize import decimal
 from typer import Option
 
 import bench
@@ -77,13 +79,18 @@ def command(
     executor: Annotated[
         str | None, ScaleOption(metavar="NAME", help="Run as jobs: slurm, or local to try it.")
     ] = None,
-    slurm: Annotated[Names, ScaleOption(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.")] = None,
+    slurm: Annotated[
+        Names, ScaleOption(metavar="KEY[=VALUE]", help="An option of sbatch. Repeatable.")
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where records, plots and loss curves go.")] = RESULTS,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Also write the loss curves for TensorBoard.")
     ] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="List the steps and what is cached. Exit 2 if one would fail.")
+        bool,
+        Option(
+            "--dry-run", help="List the steps, what is cached and what each needs. Exit 2 if one would fail."
+        ),
     ] = False,
     json: Json = False,
 ) -> None:
@@ -115,7 +122,7 @@ def command(
         "accumulate": accumulate,
         "compile": compile,
         "executor": executor,
-        "slurm": parse_assignments(slurm, "--slurm"),
+        "slurm": _sbatch_options(slurm or []),
     }
     if dry_run:
         _dry_run(request, json)
@@ -156,6 +163,11 @@ def _with_skipped_targets(results: "bench.Results") -> list[dict[str, Any]]:
     return [record.model_copy(update={"notes": (*record.notes, *notes)}).to_json() for record in results]
 
 
+def _sbatch_options(texts: list[str]) -> dict[str, object]:
+    flags = [text for text in texts if "=" not in text]
+    return parse_assignments((text for text in texts if "=" in text), "--slurm") | dict.fromkeys(flags, True)
+
+
 def _seeds(texts: list[str]) -> list[int]:
     words = " ".join(texts).replace(",", " ").split()
     if not words or not all(word.isdecimal() for word in words):
@@ -175,9 +187,30 @@ def _dry_run(request: dict[str, Any], json: bool) -> None:
 
 
 def _print_steps(steps: list["PlannedStep"]) -> None:
-    print_rows(["State", "Step", "Of"], ([step.state, step.step, step.subject] for step in steps))
+    rows = (
+        [step.state, step.step, step.subject, *_needs(step.memory, step.disk, step.seconds)] for step in steps
+    )
+    print_rows(["State", "Step", "Of", "Memory", "Disk", "Time"], rows)
     counts = ", ".join(f"{count} {state}" for state, count in Counter(step.state for step in steps).items())
     stdout().print(f"\n{len(steps)} steps: {counts}.")
+    totals = _needs(
+        max((step.memory or 0 for step in steps), default=0),
+        sum(step.disk or 0 for step in steps),
+        sum(step.seconds or 0 for step in steps),
+    )
+    if known := [
+        f"{total} of {what}" for total, what in zip(totals, ("memory", "disk", "work"), strict=True) if total
+    ]:
+        stdout().print(f"By rough estimate: {', '.join(known)}. Blank cells are not counted.")
     for step in steps:
         if step.advice:
             stdout().print(f"- {step.subject}: {step.advice}", soft_wrap=True)
+
+
+def _needs(memory: int | None, disk: int | None, seconds: float | None) -> list[str]:
+    sizes = [decimal(size) if size else "" for size in (memory, disk)]
+    if not seconds:
+        return [*sizes, ""]
+    if seconds < 120:
+        return [*sizes, f"{math.ceil(seconds)} s"]
+    return [*sizes, f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"]

@@ -12,6 +12,7 @@ from bench.cache import NotCached, digest, only_looking
 from bench.engine.distributed import on_rank_zero, process_group, with_world_size
 from bench.engine.graph import Experiment, Graph
 from bench.engine.job import require_importable
+from bench.engine.needs import Estimator, require_room
 from bench.engine.output import Output
 from bench.engine.plan import Plan, Wanted, make_plan
 from bench.engine.step import Chip, Context, Node, Step, walk
@@ -30,6 +31,7 @@ from bench.results.versions import CODE_DIGITS
 from bench.steps.data import Select
 from bench.steps.record import Cell
 from bench.tiles.catalogue import how_to_get, is_ready, require_added
+from bench.training.footprint import is_large
 from bench.training.hardware import Hardware, on_this_machine, wanted_hardware
 
 EXECUTORS = ("slurm", "local")
@@ -52,6 +54,10 @@ class PlannedStep(Settings):
     state: Literal["cached", "to do", "missing", "fails", "skipped"]
     advice: str | None = None
     """What to do about a step that is missing or fails, or why it is skipped."""
+    memory: int | None = None
+    disk: int | None = None
+    seconds: float | None = None
+    """Estimates for a step that is to do, with sizes in bytes. `None` where they cannot be told yet."""
 
 
 def run(
@@ -106,6 +112,7 @@ def run(
             context = Context(hardware, Chip("", ""))  # the first job tells
         else:
             context = Context.on(with_world_size(on_this_machine(hardware)))
+            note(f"Running on {context.chip.description}, in {context.hardware.precision}.")
         context.output = None if out is None else Output.made(Path(out), tensorboard)
         require_added(dict.fromkeys((*plan.sources, *plan.targets)))
         if plan.skipped_targets:
@@ -118,6 +125,8 @@ def run(
             from bench.engine.slurm import Cluster
 
             Cluster(executor.lower(), slurm or {}, context).run(graph.stores, graph.nodes)
+        elif is_large(plan.suite.batch_size, plan.suite.tile_size):
+            require_room(graph.nodes, context)
         for store in graph.stores:
             context.get(store)
         return _results(graph)
@@ -161,7 +170,7 @@ def dry_run(
     with only_looking():
         graph = Graph(plan, context)
         graph.add_protocols()
-        return list(_looked_up(graph))
+        return list(_looked_up(graph, Estimator(context, is_here=executor is None)))
 
 
 def _results(graph: Graph) -> Results:
@@ -240,24 +249,30 @@ def _computed(
             results.skip(experiment.subject, reason)
 
 
-def _looked_up(graph: Graph) -> Iterator[PlannedStep]:
+def _looked_up(graph: Graph, estimator: Estimator) -> Iterator[PlannedStep]:
     context, seen = graph.context, set[str]()
     errors: list[Exception] = []
     dropped: list[Exception] = []
     """Nothing that needs such a step is run."""
 
+    def to_do(node: Node[Any]) -> PlannedStep:
+        needs = estimator.of(node)
+        excess = estimator.excess(node, needs)
+        state: Literal["fails", "to do"] = "fails" if excess else "to do"
+        return PlannedStep(step=node.verb, subject=str(node), state=state, advice=excess, **needs._asdict())
+
     def look(node: Node[Any], optional: bool = False) -> Iterator[PlannedStep]:
-        about = {"step": node.verb or "run", "subject": str(node)}
+        about: dict[str, Any] = {"step": node.verb or "run", "subject": str(node)}
         is_listed = isinstance(node, Step) and bool(node.verb)
         try:
             context.get(node)
         except NotCached:
             if is_listed:
-                yield PlannedStep(**about, state="to do")
+                yield to_do(node)
         except Exception as error:
             if error in errors:  # that of an input
                 if is_listed and error not in dropped:
-                    yield PlannedStep(**about, state="to do")
+                    yield to_do(node)
                 return
             errors.append(error)
             if isinstance(node, Select) and not is_ready(node.dataset):

@@ -21,7 +21,8 @@ from bench.progress import note
 from bench.storage import home
 from bench.training.hardware import Hardware
 
-MINUTES, MOST_TIMEOUTS, CPUS_PER_DEVICE = 240, 100, 4
+CPUS_PER_DEVICE, GIGABYTES_PER_DEVICE = 4, 32
+MINUTES, MOST_TIMEOUTS = 240, 100
 """A job that runs out of time is requeued, and goes on from its checkpoint."""
 SECONDS_BETWEEN_LOOKS = 1.0
 GPUS = "CUDA_VISIBLE_DEVICES"
@@ -163,12 +164,7 @@ class Cluster:
             raise BenchError("--executor slurm finds no srun. Run it on a login node.") from error
         executor.update_parameters(name="bench", timeout_min=MINUTES)
         if self.executor == "slurm":
-            executor.update_parameters(
-                cpus_per_task=CPUS_PER_DEVICE * job.hardware.devices, slurm_additional_parameters=self.options
-            )
-            has_own_gpus = any(key.startswith(("gres", "gpus")) for key in self.options)
-            if job.hardware.device != "cpu" and not has_own_gpus:
-                executor.update_parameters(gpus_per_node=job.hardware.devices)
+            executor.update_parameters(slurm_additional_parameters=with_defaults(self.options, job.hardware))
         try:
             submitted = executor.submit(Task(job))
         except submitit.core.utils.FailedJobError as error:
@@ -213,8 +209,23 @@ def _title(steps: Sequence[Step[Any]]) -> str:
     return f"{title}, and {len(steps) - 1} more" if len(steps) > 1 else title
 
 
+def with_defaults(options: Mapping[str, object], hardware: Hardware) -> dict[str, object]:
+    """sbatch refuses two options for one resource, so ours give way to any of the user's."""
+    defaults: dict[tuple[str, ...], dict[str, object]] = {
+        ("cpus_per",): {"cpus_per_task": CPUS_PER_DEVICE * hardware.devices},
+        ("mem",): {"mem": f"{GIGABYTES_PER_DEVICE * hardware.devices}G"},
+    }
+    if hardware.device != "cpu":
+        defaults["gres", "gpus"] = {"gpus_per_node": hardware.devices}
+    chosen = dict(options)
+    for starts, default in defaults.items():
+        if not any(key.startswith(starts) for key in options.keys() - {"mem_bind", "gres_flags"}):
+            chosen |= default
+    return chosen
+
+
 def sbatch_options(options: Mapping[str, object]) -> dict[str, object]:
-    """`options` are sbatch's long ones, without their dashes."""
+    """`options` are sbatch's long ones, without their dashes. One that takes no value is `True`."""
     named = {key.lstrip("-").replace("-", "_"): value for key, value in options.items()}
     for key, value in named.items():
         if not re.fullmatch(r"[a-z_]+", key) or not str(value).isprintable():

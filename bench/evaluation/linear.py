@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bench.evaluation.choosing import choose
 from bench.evaluation.classifier import head_of
-from bench.evaluation.logistic import Classifier, fit_path
+from bench.evaluation.logistic import Classifier, Logistic
 from bench.evaluation.metrics import Labels
 from bench.evaluation.recipes import ProbeRecipe
 from bench.interfaces.encoder import Encoder
@@ -20,6 +20,9 @@ from bench.registry import register
 if TYPE_CHECKING:
     from bench.tiles.manifest import Rows
     from bench.tiles.splits import Split
+
+FOR_CHOOSING = 1e-6
+"""The solver's tolerance in the inner folds, of which only the predicted classes count."""
 
 
 @register("probe")
@@ -32,16 +35,20 @@ class Probe(Evaluator):
     def classify(self, task: FeatureTask) -> Classified:
         cs = sorted(self.config.cs)
 
-        def predictions(inner: Split) -> list[Labels]:
-            held_out = task.features[inner.validation]
-            return [one.probabilities(held_out).argmax(dim=1).cpu().numpy() for one in path(inner.train, cs)]
+        solutions: dict[float, list[Classifier]] = {c: [] for c in cs}
 
-        def path(rows: Rows, cs: Sequence[float]) -> list[Classifier]:
+        def predictions(inner: Split) -> list[Labels]:
+            held_out, regression = task.features[inner.validation], on(inner.train)
+            for c, found in solutions.items():
+                found.append(regression.fit(c, near=found, tolerance=FOR_CHOOSING))
+            return [solutions[c][-1].probabilities(held_out).argmax(dim=1).cpu().numpy() for c in cs]
+
+        def on(rows: Rows) -> Logistic:
             labels = torch.from_numpy(task.labels[rows]).to(task.features.device)
-            return list(fit_path(task.features[rows], labels, task.classes, cs))
+            return Logistic(task.features[rows], labels, task.classes)
 
         c, validation = choose(cs, task, predictions)
-        probe = path(task.split.labelled, cs[: cs.index(c) + 1])[-1]
+        probe = on(task.split.labelled).fit(c, near=solutions[c])
         return Classified(
             probe.probabilities(task.features[task.split.test]), {"c": c}, validation, vars(probe)
         )

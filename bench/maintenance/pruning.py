@@ -19,6 +19,7 @@ from bench.progress import note
 BUILT_IN = (
     "generated",
     "unpacked",
+    "statistics",
     "tiles",
     "normalised",
     "pretraining",

@@ -149,6 +149,9 @@ class EvaluateBags(Evaluate):
     def inputs_of(self, context: Context) -> Bags:
         return context.get(self.features)
 
+    def placed(self, bags: Bags, device: str) -> Bags:
+        return bags
+
     def task(self, bags: Bags, labels: NDArray[np.int64], classes: int, split: Split, seed: int) -> BagTask:
         return BagTask(bags, labels, classes, split, seed)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -21,7 +22,7 @@ from bench.cache import CHECKPOINT, digest
 from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError, Skipped
 from bench.interfaces.evaluator import Classified, EncoderTask, Evaluator, FeatureTask
-from bench.progress import progress
+from bench.progress import note, progress
 from bench.steps.watching import watching, with_side_files
 from bench.storage import buffered
 from bench.training.spread import feature_spread
@@ -126,28 +127,44 @@ class Evaluate(Step[Outputs]):
     def run(self, context: Context, folder: Path) -> None:
         splits, name = context.get(self.splits), self.evaluator.name
         features = self.inputs_of(context)
+        device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
         classes, folds, notes = len(splits.manifest.classes), [], list[str]()
         with (
             progress(context.title(self, f"Fitting {name} of"), len(splits.folds)) as advance,
             watching(self.evaluator, self.config, folder),
         ):
             for number, split in enumerate(splits.folds):
-                torch.manual_seed(number)
-                # All of it anew, since the next fold tests on tiles that this one has learnt.
-                task = self.task(features, _known_labels(splits, split), classes, deepcopy(split), number)
-                found = self.evaluator(self.config).classify(task)
+                found = None
+                if device == "cuda":
+                    with suppress(torch.OutOfMemoryError):
+                        found = self._classified(features, splits, number, device)
+                    if found is None:
+                        note(f"The features do not fit the GPU, so {name} runs on the CPU.")
+                        device = "cpu"
+                found = found or self._classified(features, splits, number, device)
                 folds.append(_checked(name, found, split, classes))
                 notes += found.notes
                 _save_weights(folder, number, found)
                 advance()
         Outputs(folds, self.spread(features, splits.folds[0].train), tuple(notes)).save(folder)
 
+    def _classified(self, features: Any, splits: Splits, number: int, device: str) -> Classified:
+        """All of it anew, since the next fold tests on tiles that this one has learnt."""
+        split, classes = splits.folds[number], len(splits.manifest.classes)
+        torch.manual_seed(number)
+        task = self.task(
+            self.placed(features, device), _known_labels(splits, split), classes, deepcopy(split), number
+        )
+        return self.evaluator(self.config).classify(task)
+
     def inputs_of(self, context: Context) -> Any:
-        device = "cuda" if context.hardware.device == "cuda" else "cpu"  # Apple's GPUs lack fp64
-        return torch.from_numpy(np.load(context.get(self.features))).to(device)
+        return torch.from_numpy(np.load(context.get(self.features)))
+
+    def placed(self, features: Any, device: str) -> Any:
+        return features.to(device, copy=True)
 
     def task(self, features: Any, labels: NDArray[np.int64], classes: int, split: Split, seed: int) -> object:
-        return FeatureTask(features.clone(), labels, classes, split, seed)
+        return FeatureTask(features, labels, classes, split, seed)
 
     def spread(self, features: Any, rows: Rows) -> float:
         return feature_spread(features[rows])

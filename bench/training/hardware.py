@@ -1,6 +1,11 @@
 """Choosing a device and a precision, and setting torch up for them."""
 
+import os
 import platform
+import re
+import shutil
+import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +18,8 @@ from bench.errors import BenchError, unknown
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 COMPILE = ("auto", "on", "off")
-STEPS_THAT_REPAY_COMPILING = 5000
+STEPS_THAT_REPAY_COMPILING = 1000
+"""torch keeps what it has compiled on disk, where the other trials and seeds find it."""
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -32,9 +38,10 @@ class Hardware:
         """For the cache. The other fields, like the kind of chip, change only rounding and dropout."""
         return {"device": self.device, "precision": self.precision}
 
-    def compiles(self, steps: int) -> bool:
+    def compiles(self, steps: int, *, is_convolutional: bool) -> bool:
         if self.compile == "auto":
-            return self.device != "mps" and steps >= STEPS_THAT_REPAY_COMPILING
+            gains = self.device == "cuda" or (self.device == "cpu" and not is_convolutional)
+            return gains and steps >= STEPS_THAT_REPAY_COMPILING
         return self.compile == "on"
 
     @property
@@ -73,10 +80,19 @@ class Hardware:
 @contextmanager
 def tf32(*, allowed: bool) -> Iterator[None]:
     """Whether CUDA may round fp32 inputs to the ten bits of TF32. By default its convolutions do."""
-    with (
-        _set(torch.backends.cudnn, "allow_tf32", allowed),
-        _set(torch.backends.cuda.matmul, "allow_tf32", allowed),
-    ):
+    backends: Any = torch.backends
+    with ExitStack() as stack:
+        for old, switches in (
+            (backends.cuda.matmul, [backends.cuda.matmul]),
+            (backends.cudnn, [backends.cudnn.conv, backends.cudnn.rnn]),
+        ):
+            # Lightning and the compiler still read `allow_tf32`, which raises unless both switches agree.
+            for switch in switches:
+                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            stack.callback(setattr, old, "allow_tf32", switches[0].fp32_precision == "tf32")
+            old.allow_tf32 = allowed
+            for switch in switches:
+                switch.fp32_precision = "tf32" if allowed else "ieee"
         yield
 
 
@@ -115,6 +131,11 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
 def on_this_machine(wanted: Hardware) -> Hardware:
     device, precision = wanted.device, wanted.precision
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if device in ("auto", "cuda") and (problem := _unusable_gpu()):
+        raise BenchError(
+            f"{problem} Install a build of torch that suits the GPU and its driver (pytorch.org lists them), "
+            "or add --device cpu."
+        )
     if device == "auto":
         device = next(name for name, found in present.items() if found)
     if not present[device]:
@@ -135,3 +156,43 @@ def fastest_precision(device: str) -> str:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()  # torch has no public test
     return "bf16" if device == "cpu" and native else "fp32"
+
+
+def _unusable_gpu() -> str | None:
+    """Otherwise a run would take the CPU unasked, or fail in its first kernel."""
+    build = f"torch {torch.__version__} ({f'CUDA {torch.version.cuda}' if torch.version.cuda else 'no CUDA'})"
+    if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability()
+        oldest = min(map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))), default=0)
+        if 10 * major + minor < oldest:
+            return f"The {torch.cuda.get_device_name()} is too old for {build}."
+        return None
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    if is_hidden or not (program := shutil.which("nvidia-smi")):
+        return None
+    query = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False)
+    if listed.returncode or not listed.stdout.strip():
+        return None
+    name, _, driver = listed.stdout.splitlines()[0].partition(",")
+    return f"This machine has a GPU, {name} with the driver {driver.strip()}, which {build} cannot use."
+
+
+def memory_of(hardware: Hardware) -> int | None:
+    """In bytes, for each process. `None` where the system does not tell."""
+    if hardware.device == "cuda":
+        return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
+    if not hasattr(os, "sysconf"):
+        return None
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // hardware.devices
+
+
+def flops_per_second(hardware: Hardware) -> float:
+    """The best of a few large matrix products."""
+    side, seconds = 1024 if hardware.device == "cpu" else 8192, []
+    square = torch.ones(side, side, dtype=DTYPES[hardware.precision], device=hardware.device)
+    for _ in range(5):
+        started = time.perf_counter()
+        (square @ square)[0, 0].item()
+        seconds.append(time.perf_counter() - started)
+    return 2 * side**3 / min(seconds)

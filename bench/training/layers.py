@@ -1,6 +1,8 @@
-"""Treating a network by depth, for fine-tuning: layer decay and drop path."""
+"""Treating a network by its layers: layer decay, drop path, and another way to run some of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 import torch
@@ -50,6 +52,24 @@ def _stacks(module: nn.Module) -> Iterator[list[nn.Module]]:
     else:
         for child in children:
             yield from _stacks(child)
+
+
+def blocks_of(network: nn.Module) -> list[nn.Module]:
+    """The members of its innermost stacks, such as a ResNet's bottlenecks and a ViT's blocks."""
+    return [block for stack in _stacks(network) for one in stack for block in blocks_of(one) or [one]]
+
+
+@contextmanager
+def replaced_forward(layers: Iterable[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
+    """In place of a subclass, since a layer's class may pick its optimiser's group or its folding."""
+    changed = [layer for layer in layers if "forward" not in vars(layer)]
+    for layer in changed:
+        vars(layer)["forward"] = MethodType(forward, layer)
+    try:
+        yield
+    finally:
+        for layer in changed:
+            vars(layer).pop("forward", None)
 
 
 def decayed_groups(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import tee
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bench.cache import cached
 from bench.interfaces.method import Batch
 
 if TYPE_CHECKING:  # tiles count by their content, so the code that reads them stays out of the loop's hash
@@ -30,23 +32,36 @@ def to_device(array: NDArray[np.generic], device: torch.device) -> Tensor:
 
 
 def prefetched(tiles: NDArray[np.uint8], batches: Iterable[Rows], device: torch.device) -> Iterator[Tensor]:
-    """Threads read ahead, for a GPU into pinned memory, so that a step waits for neither disk nor copy."""
-    gpu = torch.cuda.current_device() if device.type == "cuda" else None
+    """Threads read ahead and copy to a GPU, so that a step waits for neither disk nor copy."""
+    # On the step's own stream, a copy would wait for the step before.
+    copying = torch.cuda.Stream() if device.type == "cuda" else None
 
     def read(rows: Rows) -> Tensor:
-        if gpu is None:
-            return torch.from_numpy(tiles[rows])
-        with torch.cuda.device(gpu):  # a new thread starts on the first
-            return torch.from_numpy(tiles[rows]).pin_memory()
+        batch = torch.from_numpy(tiles[rows])
+        if copying is None:
+            return batch
+        with (
+            torch.cuda.device(copying.device),
+            torch.cuda.stream(copying),
+        ):  # a new thread starts on the first
+            batch = batch.pin_memory().to(copying.device, non_blocking=True)
+        copying.synchronize()  # only this thread waits
+        return batch
+
+    def taken(reading: Future[Tensor]) -> Tensor:
+        batch = reading.result().to(device)
+        if copying is not None:  # or its memory could go to the next copy while a step still reads it
+            batch.record_stream(torch.cuda.current_stream())
+        return batch
 
     with ThreadPoolExecutor(READERS) as readers:
         waiting: deque[Future[Tensor]] = deque()
         for rows in batches:
             waiting.append(readers.submit(read, rows))
             if len(waiting) > BATCHES_AHEAD:
-                yield waiting.popleft().result().to(device, non_blocking=gpu is not None)
+                yield taken(waiting.popleft())
         while waiting:
-            yield waiting.popleft().result().to(device, non_blocking=gpu is not None)
+            yield taken(waiting.popleft())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +83,8 @@ class Loader:
 
     def statistics(self) -> tuple[Colour, Colour]:
         """The mean and std of each channel, on a scale of 0 to 1."""
-        counts = np.zeros((3, 256))
-        for start in range(0, len(self.rows), TILES_AT_ONCE):
-            chunk = self.store.tiles[self.rows[start : start + TILES_AT_ONCE]]
-            counts += [np.bincount(chunk[:, channel].ravel(), minlength=256) for channel in range(3)]
-        fractions, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256) / 255
-        mean = fractions @ values
-        std = np.sqrt((fractions * (values - mean[:, None]) ** 2).sum(axis=1))
+        sums = _channel_sums(self.store)[self.rows].sum(axis=0) / (len(self.rows) * self.store.side**2)
+        mean, std = sums[0] / 255, np.sqrt(np.maximum(sums[1] - sums[0] ** 2, 0)) / 255
         return tuple(mean.tolist()), tuple(np.maximum(std, 1 / 255).tolist())
 
     def batches(self, steps: range, seed: int, device: torch.device) -> Iterator[Batch]:
@@ -93,3 +103,19 @@ class Loader:
             if step == steps.start or place == 0:
                 order = np.random.default_rng([seed, epoch]).permutation(len(self.rows))
             yield order[place * self.batch_size : (place + 1) * self.batch_size]
+
+
+def _channel_sums(store: TileStore) -> NDArray[np.int64]:
+    """(N, 2, 3): each tile's sums of values and of squares. They serve any choice of rows."""
+
+    def build(folder: Path) -> None:
+        sums = np.empty((len(store.tiles), 2, 3), np.int64)
+        for start in range(0, len(sums), TILES_AT_ONCE):
+            chunk = store.tiles[start : start + TILES_AT_ONCE]
+            for power, values in enumerate([chunk, np.square(chunk, dtype=np.uint16)]):
+                sums[start : start + len(chunk), power] = values.sum(axis=3, dtype=np.uint32).sum(axis=2)
+        np.save(folder / "sums.npy", sums)
+
+    entry = cached("statistics", {"tiles": store.content, "format": 1}, build)
+    sums: NDArray[np.int64] = np.load(entry / "sums.npy")
+    return sums

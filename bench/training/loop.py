@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -17,13 +18,16 @@ from torch.optim import Optimizer
 from bench.errors import BenchError, Diverged, some
 from bench.interfaces.method import Method, Stage
 from bench.progress import note, progress
-from bench.training.batch_norm import share_batch_norm
+from bench.training.batch_norm import has_batch_norm, share_batch_norm
 from bench.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
-from bench.training.hardware import Hardware
+from bench.training.footprint import fitting, is_large
+from bench.training.hardware import Hardware, memory_of
 from bench.training.loader import Loader, to_device
-from bench.training.sharing import differing_state, mean_over_processes, processes, rank
+from bench.training.recompute import recomputing
+from bench.training.sharing import differing_state, mean_over_processes, processes, rank, whole_batch
 from bench.training.spread import feature_spread
 from bench.training.step import TrainStep, accumulates, out_of_memory
+from bench.training.taps import without_idle_taps
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -81,7 +85,9 @@ def train(
     """
     from bench.training.fabric import fabric_for
 
-    run = _Run(method, loader, hardware, seed, checkpoint, fabric or fabric_for(hardware), report)
+    fabric = fabric or fabric_for(hardware)
+    hardware, recomputes = _within_memory(method, hardware, loader.store.side, fabric.device, title)
+    run = _Run(method, loader, hardware, seed, checkpoint, fabric, report)
     if run.done and not rank():
         note(f"{title}: resuming after step {run.done:,} of {method.setup.steps:,}")
     if hardware.accumulate > 1 and not accumulates(method) and not rank():
@@ -92,6 +98,8 @@ def train(
         method.to(run.fabric.device)
         with (
             hardware.tuned_for_training(),
+            recomputing(method) if recomputes else nullcontext(),
+            without_idle_taps(method),
             _compiled(method, hardware),
             progress(title, method.setup.steps, run.done, quiet=rank() > 0) as advance,
         ):
@@ -194,16 +202,41 @@ class _Run:
         self.save_at = self.clock + SECONDS_BETWEEN_CHECKPOINTS * min(max(1, took), LONGEST_GAP)
 
 
+def _within_memory(
+    method: Method, hardware: Hardware, side: int, device: torch.device, title: str
+) -> tuple[Hardware, bool]:
+    """With the micro-batches that fit, and whether blocks must be run again for their gradients."""
+    if not is_large(method.setup.batch_size, side) or not (memory := memory_of(hardware)):
+        return hardware, False
+    smallest = int(whole_batch(torch.tensor([memory], device=device)).min())  # all must decide alike
+    counted = replace(hardware, device=hardware.device.replace("mps", "cpu"), devices=processes())
+    try:
+        way = fitting(method, counted, side, smallest)
+    except Exception:  # a plug-in may read its tensors' values, and a fake one has none
+        return hardware, False
+    if way.recomputes:
+        if not rank():
+            note(f"{title}: to fit the memory, each block runs again for its gradients.")
+        return replace(hardware, compile="off"), True
+    if way.micro_batches > hardware.accumulate and not rank():
+        note(f"{title}: to fit the memory, each batch goes through in {way.micro_batches} micro-batches.")
+    return replace(hardware, accumulate=max(hardware.accumulate, way.micro_batches)), False
+
+
 @contextmanager
 def _compiled(method: Method, hardware: Hardware) -> Iterator[None]:
     """The losses alone: views are a small part of a step, and their shapes depend on what is drawn."""
-    if not hardware.compiles(method.setup.steps):
+    if not hardware.compiles(method.setup.steps, is_convolutional=has_batch_norm(method)):
         yield
         return
     torch.compiler.reset()  # all methods share `forward`, and torch compiles a function only eight times
     method.compile(dynamic=False)
-    # Unless it was asked for, what cannot be compiled, as on a host without a C++ compiler, runs as it is.
-    with torch._dynamo.config.patch(suppress_errors=hardware.compile == "auto"):
+    with (
+        # Unless it was asked for, what cannot be compiled, as without a C++ compiler, runs as it is.
+        torch._dynamo.config.patch(suppress_errors=hardware.compile == "auto"),
+        # Or the gradients of the losses in fp32 would be rounded to 16 bits.
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+    ):
         yield
 
 
