@@ -1,7 +1,6 @@
 """CS-CO: Yang et al., Medical Image Analysis 81:102539, 2022."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
 
@@ -204,7 +203,9 @@ class Doubling(nn.Sequential):
         self.side = side
 
     def forward(self, input: Tensor) -> Tensor:
-        maps: Tensor = super().forward(F.interpolate(input, self.side, mode="bilinear", align_corners=True))
+        maps = F.interpolate(input, self.side, mode="bilinear", align_corners=True)
+        for layer in self:
+            maps = layer(maps)
         return maps
 
 

@@ -25,6 +25,18 @@ CPUS_PER_DEVICE, GIGABYTES_PER_DEVICE = 4, 32
 MINUTES, MOST_TIMEOUTS = 240, 100
 """A job that runs out of time is requeued, and goes on from its checkpoint."""
 SECONDS_BETWEEN_LOOKS = 1.0
+FLAGS = (
+    "contiguous",
+    "exclusive",
+    "hold",
+    "nice",
+    "no_kill",
+    "no_requeue",
+    "overcommit",
+    "oversubscribe",
+    "requeue",
+)
+"""The options of sbatch that need no value."""
 GPUS = "CUDA_VISIBLE_DEVICES"
 
 
@@ -230,6 +242,8 @@ def sbatch_options(options: Mapping[str, object]) -> dict[str, object]:
     for key, value in named.items():
         if not re.fullmatch(r"[a-z_]+", key) or not str(value).isprintable():
             raise BenchError(f"--slurm {key!r} is no option of sbatch. Write it as in partition=gpu.")
+        if value is True and key not in FLAGS:
+            raise BenchError(f"--slurm {key} has no value. Write it as in partition=gpu.")
         if key in ("nodes", "ntasks", "ntasks_per_node", "array", "output", "error", "signal"):
             raise BenchError(
                 f"--slurm {key} cannot be changed: a job is one task, with --devices GPUs of one node. "

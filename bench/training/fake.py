@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -30,11 +32,28 @@ class _RealOnHost(TorchDispatchMode):
             return func(*args, **kwargs)
 
 
+class _FusedAttention(TorchFunctionMode):
+    """Without a GPU to ask, torch takes the plain attention, which holds far more than a GPU's."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func is F.scaled_dot_product_attention and len(args) == 3 and args[0].is_cuda:
+            inputs = [part.to(args[2].dtype) for part in args]
+            return torch.ops.aten._scaled_dot_product_efficient_attention(*inputs, None, True)[0]
+        return func(*args, **kwargs or {})
+
+
 @contextmanager
 def fake_tensors() -> Iterator[None]:
     """Within it, whatever is put on a GPU is fake. The random generator is left as it was."""
     on_host = _RealOnHost()  # type: ignore[no-untyped-call]
-    with torch.random.fork_rng(devices=[]), FakeTensorMode(allow_non_fake_inputs=True), on_host:
+    with (
+        torch.random.fork_rng(devices=[]),
+        FakeTensorMode(allow_non_fake_inputs=True),
+        on_host,
+        _FusedAttention(),
+    ):
         yield
 
 

@@ -1,6 +1,7 @@
 """Steps of a method, with all that they compute. As a script, it is one of two processes that take them."""
 
 import sys
+from contextlib import ExitStack
 from unittest.mock import patch
 
 import torch
@@ -9,9 +10,11 @@ import toys
 from bench.suites.suite import load_suite
 from bench.training.batch_norm import share_batch_norm
 from bench.training.fabric import fabric_for
+from bench.training.footprint import fitting
 from bench.training.hardware import Hardware
 from bench.training.layers import set_drop_path
 from bench.training.loop import STEP, reseed
+from bench.training.recompute import recomputing
 from bench.training.sharing import differing_state, mean_over_processes, processes, rank
 from bench.training.step import TrainStep
 
@@ -45,6 +48,10 @@ if __name__ == "__main__":
     joined = fabric_for(CPU, processes=2)
     found = {name: stepped(name, fabric=joined) for name in toys.TRAINABLE}
     found["accumulated"] = stepped("gcmae", Hardware("cpu", "fp32", accumulate=3), joined)
+    found["compiled"] = stepped("gcmae", fabric=joined, change=lambda one: one.compile(backend="aot_eager"))
+    with ExitStack() as stack:
+        found["recomputed"] = stepped("cs-co", CPU, joined, lambda one: stack.enter_context(recomputing(one)))
+    fitting(toys.build("moco-v2"), Hardware("cpu", "fp32", devices=2), 32, 1)  # which waits for no other
     norm = torch.nn.BatchNorm1d(2)
     norm.running_mean += rank()
     found["differing"] = differing_state(norm, joined.device)

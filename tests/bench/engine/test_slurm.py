@@ -189,9 +189,17 @@ def test_options_reach_sbatch_from_a_login_node_without_a_gpu(cli, sbatch):
         "--time=2:00:00",
         "--comment='a b; c'",
         "--gpus-per-node=1",
+        "--mem=32G",
         "--signal=USR2@90",
     ]
     assert {f"#SBATCH {option}" for option in wanted} <= set(sbatch.read_text().splitlines())
+
+
+def test_the_user_s_resources_replace_ours_and_a_flag_passes(cli, sbatch):
+    own = ["cpus-per-gpu=8", "mem-per-gpu=20G", "gres=gpu:a100:1", "exclusive"]
+    cli("run", "--method", "mae", "--executor", "slurm", *(f"--slurm={option}" for option in own))
+    asked = {line[10:] for line in sbatch.read_text().splitlines() if line.startswith("#SBATCH")}
+    assert {one for one in asked if one.startswith(("cpus", "mem", "gres", "gpus", "exclusive"))} == set(own)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A step is the same however its batch is divided, and never waits for the device."""
+"""A step is the same however its batch is divided, and never waits for a GPU."""
 
 import os
 import socket
@@ -7,7 +7,6 @@ import subprocess
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import bench
 import stepping
@@ -55,6 +54,11 @@ def test_two_processes_give_the_losses_gradients_and_state_of_one(name, ranks):
 
 def test_processes_take_their_rows_in_micro_batches(ranks):
     assert_alike(ranks[1]["accumulated"], stepping.stepped("gcmae"))
+
+
+def test_processes_may_compile_or_recompute(ranks):
+    assert_alike(ranks[1]["compiled"], stepping.stepped("gcmae"))
+    assert_close(ranks[1]["recomputed"], ranks[1]["cs-co"], rtol=1e-5, atol=1e-7)
 
 
 def test_a_buffer_that_differs_between_processes_is_found(ranks):
@@ -121,30 +125,6 @@ def stages_on(name, device):
         yield method, bench.Batch._make(part.to(device) for part in toys.batch())
 
 
-class NoWaiting(TorchDispatchMode):
-    """A tensor on the meta device has no values, so reading one fails by itself. This adds the copies."""
-
-    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        options = options or {}
-        if operation == torch.ops.aten._to_copy.default and arguments[0].is_cpu and "device" in options:
-            assert options["device"].type == "cpu" or options.get("non_blocking")
-        if operation == torch.ops.aten.index.Tensor and arguments[0].is_meta:
-            assert all(index is None or index.is_meta for index in arguments[1])
-        return operation(*arguments, **options)
-
-
-@pytest.mark.parametrize("name", [*toys.TRAINABLE, "fine-tuning"])
-def test_a_step_reads_nothing_from_the_device(name, monkeypatch):
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # meta has none
-    for method, batch in stages_on(name, "meta"):
-        optimiser = method.optimiser()
-        with NoWaiting():
-            sum(method(batch, method.views(batch)).values()).backward()
-            with torch.no_grad():
-                method.before_step(optimiser, 0.5)
-                method.after_step(0.5)
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", [*toys.TRAINABLE, "fine-tuning"])
 def test_a_step_does_not_wait_for_the_gpu(name):
@@ -167,3 +147,22 @@ def test_a_traced_step_is_the_plain_one(name):
     torch.compiler.reset()
     traced = stepping.stepped(name, change=lambda method: method.compile(backend="eager", dynamic=False))
     assert_alike(traced, stepping.stepped(name))
+
+
+@pytest.mark.slow
+def test_compiling_leaves_the_gradient_of_a_loss_in_fp32_unrounded(monkeypatch, one_floor):
+    def losses(self, views, batch):
+        with torch.autocast("cpu", enabled=False):
+            return {"error": (views[0].mean(dim=(2, 3)) @ self.network[2].weight).square().mean()}
+
+    def compile(self, **options):
+        torch.nn.Module.compile(self, backend="aot_eager", **options)
+
+    def before_step(self, optimiser, progress):
+        gradients.append(self.network[2].weight.grad.clone())
+
+    method, gradients = toys.spy(losses=losses, compile=compile, before_step=before_step)[0], []
+    for number, mode in enumerate(["off", "on"]):
+        monkeypatch.setenv("BENCH_HOME", str(number))
+        toys.run(method, precision="bf16", compile=mode)
+    assert_close(gradients[0], gradients[len(gradients) // 2], rtol=1e-6, atol=0)
