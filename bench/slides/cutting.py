@@ -1,6 +1,6 @@
 """Cutting one slide into labelled files, with an overview of what was kept."""
 
-import io
+import struct
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection
@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -25,8 +26,9 @@ from bench.slides.regions import LeftOut, Regions, read_regions
 from bench.slides.survey import UNREADABLE, Survey, counted, read_tissue, slide_scale, survey, tile_span
 from bench.storage import write_text, writing_in
 from bench.tiles.drawn import MAKER
-from bench.tiles.scale import MICRONS_PER_INCH
 
+PNG_HEADER = 33
+"""The bytes of the signature and the first chunk."""
 TILES_AHEAD = 4
 """For each thread."""
 
@@ -168,10 +170,20 @@ class Cutter:
         image = read_tissue(self.slide, self.survey, self.job.tiling, x, y)
         if not isinstance(image, Image.Image):
             return image
-        dpi = (MICRONS_PER_INCH / self.mpp,) * 2 if self.mpp else None
-        # Tissue repeats nothing, so a search for repeats takes half the time and saves no byte.
-        image.save(png := io.BytesIO(), "PNG", dpi=dpi, compress_level=1, compress_type=zlib.Z_HUFFMAN_ONLY)
-        return Encoded(png.getvalue(), channel_sums(image))
+        return Encoded(_png(image, self.mpp), channel_sums(image))
+
+
+def _png(image: Image.Image, mpp: float | None) -> bytes:
+    """Tissue repeats nothing, so a search for repeats or for each row's best filter would save no byte."""
+    kinds = imagecodecs.PNG
+    file = imagecodecs.png_encode(
+        np.asarray(image), level=1, strategy=kinds.STRATEGY.HUFFMAN_ONLY, filter=kinds.FILTER.PAETH
+    )
+    if not mpp:
+        return bytes(file)
+    chunk = b"pHYs" + struct.pack(">IIB", *[round(1e6 / mpp)] * 2, 1)  # pixels per metre
+    scale = struct.pack(">I", 9) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return bytes(file[:PNG_HEADER] + scale + file[PNG_HEADER:])
 
 
 def _regions(job: Job, bounds: Box) -> tuple[Regions | None, tuple[str, ...]]:

@@ -70,7 +70,9 @@ def _is_one_dye(*channels: NDArray[np.float32]) -> NDArray[np.bool_]:
 
 def _local_range(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """Within 3 x 3 pixels. It runs for each tile, and scipy's filters take several times as long."""
-    padded, extremes = np.pad(values, 1, mode="edge"), []
+    padded, extremes = values, []
+    for axis, length in enumerate(values.shape):
+        padded = padded.take(np.arange(-1, length + 1), axis, mode="clip")
     for pick in (np.maximum, np.minimum):
         rows = pick(pick(padded[:-2], padded[1:-1]), padded[2:])
         extremes.append(pick(pick(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))

@@ -7,14 +7,16 @@ from functools import partial
 import numpy as np
 import torch
 from lightly.data import LightlyDataset
-from lightly.loss import NTXentLoss
+from lightly.loss import DINOLoss, NTXentLoss
 from lightly.models import utils
 from lightly.models.modules import (
+    DINOProjectionHead,
     MaskedVisionTransformerDecoderTIMM,
     MaskedVisionTransformerTIMM,
     SimCLRProjectionHead,
 )
-from lightly.transforms import MAETransform, SimCLRTransform
+from lightly.transforms.multi_view_transform import MultiViewTransform
+from lightly.transforms.rotation import RandomRotate
 from skimage.filters import threshold_otsu
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -23,15 +25,17 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
-from torchvision.datasets import ImageFolder
 
 import materials
 from bench.backbones import resnet, vit
 from bench.evaluation.recipes import ProbeRecipe
 from bench.suites.suite import load_suite
+from bench.transforms.colour import HED
 from bench.transforms.preprocess import IMAGENET
 
 SMALL = load_suite("small")[1]
+RECIPE, STAINS = SMALL.recipe, torch.tensor(HED).T
+UNMIXING = STAINS.inverse()
 
 
 def contrast(device):
@@ -46,9 +50,30 @@ def contrast(device):
     return work
 
 
+def stain_jitter(image):
+    """The suite's, on one image."""
+    factors, offsets = 2 * torch.rand(2, 3, 1) - 1
+    amounts = UNMIXING @ -image.flatten(1).clamp(min=1 / 255).log()
+    amounts = amounts * (1 + RECIPE.hed_scale * factors) + RECIPE.hed_shift * offsets
+    return (-STAINS @ amounts).exp().clamp(max=1).view_as(image)
+
+
+def view(size, area=(RECIPE.smallest_crop, 1)):
+    return transforms.Compose(
+        [
+            transforms.RandomResizedCrop(size, area, interpolation=transforms.InterpolationMode.BICUBIC),
+            RandomRotate(prob=0.5, angle=90),
+            transforms.RandomHorizontalFlip(),
+            transforms.RandomVerticalFlip(),
+            transforms.ToTensor(),
+            stain_jitter,
+            transforms.Normalize(*IMAGENET),
+        ]
+    )
+
+
 class SimCLR(nn.Module):
-    transform = SimCLRTransform(input_size=SMALL.tile_size)
-    optimiser = partial(torch.optim.SGD, lr=0.06)
+    transform = MultiViewTransform([view(RECIPE.view_size)] * 2)
 
     def __init__(self):
         super().__init__()
@@ -60,9 +85,32 @@ class SimCLR(nn.Module):
         return self.loss(*(self.head(self.backbone(view)) for view in views))
 
 
+class DINO(nn.Module):
+    sizes = SMALL.methods["dino"]
+    transform = MultiViewTransform(
+        [view(RECIPE.view_size, (0.4, 1))] * 2 + [view(16, (0.05, 0.4))] * sizes["local_crops"]
+    )
+
+    def __init__(self):
+        super().__init__()
+        width, prototypes = SMALL.vit.width, self.sizes["prototypes"]
+        self.student, self.teacher = (
+            nn.Sequential(
+                vit(SMALL, learned_positions=True, dynamic_img_size=True, drop_path_rate=rate),
+                DINOProjectionHead(width, 4 * width, 256, prototypes),
+            )
+            for rate in (0.1, 0)
+        )
+        utils.deactivate_requires_grad(self.teacher)
+        self.loss = DINOLoss(prototypes)
+
+    def forward(self, views):
+        utils.update_momentum(self.student, self.teacher, 0.996)
+        return self.loss([self.teacher(view) for view in views[:2]], [self.student(view) for view in views])
+
+
 class MAE(nn.Module):
-    transform = MAETransform(input_size=SMALL.tile_size)
-    optimiser = partial(torch.optim.AdamW, lr=1.5e-4)
+    transform = MultiViewTransform([view(SMALL.tile_size)])
 
     def __init__(self):
         super().__init__()
@@ -83,13 +131,16 @@ class MAE(nn.Module):
         return F.mse_loss(self.predict(utils.get_at_index(decoded, masked)), targets)
 
 
-def epoch(name, folder):
-    model = {"simclr": SimCLR, "mae": MAE}[name]()
-    optimiser, dataset = model.optimiser(model.parameters()), LightlyDataset(str(folder), model.transform)
+def epoch(name, folder, precision="fp32"):
+    model = {"simclr": SimCLR, "mae": MAE, "dino": DINO}[name]()
+    optimiser = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-3)
+    dataset = LightlyDataset(str(folder), model.transform)
 
     def work(loader):
         for views, _, _ in loader:
-            model(views).backward()
+            with torch.autocast("cpu", enabled=precision == "bf16"):
+                loss = model(views)
+            loss.backward()
             optimiser.step()
             optimiser.zero_grad()
         return len(loader)
@@ -123,16 +174,17 @@ def probe():
     return lambda: np.mean([repeat(*draw) for draw in draws])
 
 
-def features(name, folder, device, batch_size, workers):
-    model = materials.network(name).to(device)
-    dataset = ImageFolder(
-        folder, transforms.Compose([transforms.ToTensor(), transforms.Normalize(*IMAGENET)])
-    )
-    loader = DataLoader(dataset, batch_size, pin_memory=device == "cuda", **_loading(workers))
+def features(name, store, device, batch_size):
+    """From the tiles that ours reads, so that neither side decodes a file."""
+    model, tiles = materials.network(name).to(device), np.load(store / "tiles.npy", mmap_mode="r")
+    normalise = transforms.Normalize(*IMAGENET)
 
     @torch.inference_mode()
     def work():
-        return torch.cat([model(images.to(device, non_blocking=True)).cpu() for images, _ in loader]).numpy()
+        batches = (
+            torch.tensor(tiles[start : start + batch_size]) for start in range(0, len(tiles), batch_size)
+        )
+        return torch.cat([model(normalise(batch.to(device) / 255)).cpu() for batch in batches]).numpy()
 
     return work
 

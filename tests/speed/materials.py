@@ -87,12 +87,12 @@ def contrast_inputs(device):
 
 
 def probe_inputs():
-    """Features with a falling spectrum, as an encoder's have, and ten draws of fit and validation rows."""
+    """Features with a falling spectrum, as an encoder's have, and three draws of fit and validation rows."""
     labels = torch.randint(CLASSES, (FIT + VALIDATION + TEST,))
     factors = 0.11 * torch.randn(CLASSES, WIDTH)[labels] + torch.randn(len(labels), WIDTH)
     features = (factors * torch.arange(1, WIDTH + 1) ** -0.5) @ torch.randn(WIDTH, WIDTH)
     test = np.arange(FIT + VALIDATION, len(labels))
-    draws = [(*np.split(torch.randperm(FIT + VALIDATION).numpy(), [FIT]), test) for _ in range(10)]
+    draws = [(*np.split(torch.randperm(FIT + VALIDATION).numpy(), [FIT]), test) for _ in range(3)]
     return features, labels.numpy(), draws
 
 

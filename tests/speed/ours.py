@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ import torch
 import bench
 import materials
 import toys
+from bench.engine.method_spec import specify
 from bench.evaluation.features import extract_features
 from bench.evaluation.linear import Probe
 from bench.evaluation.recipes import ProbeRecipe
 from bench.methods.gcmae import InfoNCE, MemoryBank
+from bench.registry import METHODS
 from bench.storage import home
 from bench.suites.suite import load_suite
 from bench.tiles.splits import Split
@@ -26,6 +29,7 @@ from bench.training.hardware import Hardware
 from bench.training.loader import Loader
 from bench.training.loop import train
 from bench.training.step import TrainStep
+from bench.training.taps import without_idle_taps
 from bench.transforms.preprocess import IMAGENET, Preprocess
 
 SMALL = load_suite("small")[1]
@@ -43,6 +47,12 @@ def contrast(device):
     return work
 
 
+def build(name, suite, **facts):
+    """With the suite's recipe."""
+    config = specify(METHODS.get(name), load_suite(suite)[1], {}).config
+    return toys.build(name, suite, facts=facts, **config.model_dump())
+
+
 def steps(name, suite, folder, hardware, bank, count):
     """So many steps at the suite's sizes, with a bank as large as a dataset of `bank` tiles has.
 
@@ -50,14 +60,14 @@ def steps(name, suite, folder, hardware, bank, count):
     """
     store, size = TileStore.open(folder), load_suite(suite)[1].batch_size
     fabric = fabric_for(hardware)
-    method = toys.build(name, suite, facts={"tiles": bank, "batch_size": size}).to(fabric.device)
+    method = build(name, suite, tiles=bank, batch_size=size).to(fabric.device)
     if hardware.compile == "on":
         method.compile(dynamic=False)
     take_step, loader = TrainStep(method, fabric, hardware), Loader(store, np.arange(len(store.tiles)), size)
     batches, losses = loader.batches(range(10**9), 0, fabric.device), []
 
     def work():
-        with hardware.tuned_for_training():
+        with hardware.tuned_for_training(), without_idle_taps(method):
             losses.extend(take_step(batch, 0.1) for batch in itertools.islice(batches, count))
         return [next(iter(step.values())).item() for step in losses[:3]]
 
@@ -72,9 +82,7 @@ def one_epoch(name, store, hardware):
     loader = Loader(store, np.arange(len(store.tiles)), SMALL.batch_size)
     facts = {"tiles": len(loader.rows), "batch_size": loader.batch_size, "steps": loader.steps_per_epoch}
     with tempfile.TemporaryDirectory() as folder:
-        history = train(
-            toys.build(name, "small", facts=facts), loader, hardware, 0, Path(folder, "last"), name
-        )
+        history = train(build(name, "small", **facts), loader, hardware, 0, Path(folder, "last"), name)
     return history.log[-1]["step"]
 
 
@@ -104,10 +112,9 @@ def probe(device):
     return lambda: np.mean([repeat(Split(*draw, inner=(Split(*draw),))) for draw in draws])
 
 
-def features(name, dataset, device, precision):
-    encoder, store = bench.Encoder(materials.network(name), Preprocess(224, *IMAGENET)), stored(dataset, 224)
-    rows = np.argsort(store.manifest.origins)  # the baseline's order
-    return lambda: extract_features(encoder, store.tiles, device, None, rows, precision=precision)
+def features(name, store, device, precision):
+    encoder = bench.Encoder(materials.network(name), Preprocess(224, *IMAGENET))
+    return partial(extract_features, encoder, TileStore.open(store).tiles, device, None, precision=precision)
 
 
 def tiling(path, out):

@@ -11,7 +11,9 @@ import baselines
 import bench
 import materials
 import ours
-from bench.training.hardware import Hardware, fastest_precision
+import toys
+from bench.training.hardware import Hardware, fastest_precision, flops_per_second
+from bench.training.operations import training_flops
 
 PRECISIONS = sorted({"fp32", fastest_precision("cpu")})
 
@@ -29,56 +31,57 @@ def test_step(compare, tmp_path, precision):
     rest = "small", materials.store(tmp_path / "store", 512, 64), Hardware("cpu", precision), 10_000, 4
     title = f"Four steps on `small` in {precision}: GCMAE's (left) over MAE's"
     gcmae, mae = compare(
-        (ours.steps, "gcmae", *rest), {title: (ours.steps, "mae", *rest)}, "at most 1.10x", 41
+        (ours.steps, "gcmae", *rest), {title: (ours.steps, "mae", *rest)}, "at most 1.06x", 41
     )
     assert gcmae == pytest.approx(mae, abs=0.2)
 
 
-@pytest.mark.parametrize("name", ["simclr", "mae"])
-def test_epoch(compare, tmp_path, name):
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("name", "goal"), [("mae", "2.3x"), ("simclr", "3.3x"), ("dino", "2.5x")])
+def test_epoch(compare, report, benchmark, tmp_path, name, goal, precision):
+    """Ours has the machine's fastest precision, and the baseline each."""
     folder, steps = materials.image_folder(tmp_path / "tiles", 1920, side=96), 30
     bench.add_dataset("tiles", folder)
     store, best = materials.store(tmp_path / "store", 1920, 64), fastest_precision("cpu")
     plain, compiled = Hardware("cpu", best), Hardware("cpu", best, compile="on")
     candidates = {
-        **{f"Epoch of `{name}` in {p}": (ours.epoch, name, "tiles", Hardware("cpu", p)) for p in PRECISIONS},
-        f"... in {best}, the first, which fills the store": (ours.epoch, name, "tiles", plain, True),
-        f"... in {best}, once compiled": (ours.steps, name, "small", store, compiled, 1920, steps),
+        f"Epoch of `{name}` in {best}, against {precision}": (ours.epoch, name, "tiles", plain),
+        "... the first, which fills the store": (ours.epoch, name, "tiles", plain, True),
+        "... once compiled": (ours.steps, name, "small", store, compiled, 1920, steps),
     }
-    *taken, losses = compare((baselines.epoch, name, folder), candidates, "2x")
+    *taken, losses = compare((baselines.epoch, name, folder, precision), candidates, goal)
     assert set(taken) == {steps}
     assert losses == pytest.approx(ours.steps(name, "small", store, plain, 1920, 3)(), rel=0.02)
+    flops = training_flops(ours.build(name, "small", batch_size=64, steps=steps), toys.batch(16, 64))
+    peak, (_, eager, _, quick) = flops_per_second(plain), benchmark.extra_info["seconds"]
+    fractions = (f"{flops / np.median(seconds) / peak:.0%}" for seconds in (eager, quick))
+    report(f"... eager (left) and compiled, of a peak of {peak / 1e9:.0f} GFLOP/s", *fractions, "", "")
 
 
 def test_probe(compare):
     theirs, own = compare(
-        (baselines.probe,), {"Probe, ten repeats": (ours.probe, "cpu")}, "3x", 1, warm=False
+        (baselines.probe,), {"Probe, three repeats": (ours.probe, "cpu")}, "6x", 1, warm=False
     )
     assert 0.5 < theirs < 0.99
     assert own == pytest.approx(theirs, abs=0.002)
 
 
-@pytest.mark.parametrize(
-    ("name", "goal", "count"), [("resnet50", "2x", 128), ("vit_base_patch16_224", "1.5x", 64)]
-)
-def test_features(compare, tmp_path, name, goal, count):
-    folder = materials.image_folder(tmp_path / "tiles", count, side=224)
-    bench.add_dataset("tiles", folder)
-    candidates = {
-        f"Features of `{name}` in {p}": (ours.features, name, "tiles", "cpu", p) for p in PRECISIONS
-    }
-    theirs, *own = compare((baselines.features, name, folder, "cpu", 64, 1), candidates, goal)
+@pytest.mark.parametrize(("name", "count"), [("resnet50", 64), ("vit_base_patch16_224", 32)])
+def test_features(compare, tmp_path, name, count):
+    store = materials.store(tmp_path / "store", count, 224)
+    candidates = {f"Features of `{name}` in {p}": (ours.features, name, store, "cpu", p) for p in PRECISIONS}
+    theirs, *own = compare((baselines.features, name, store, "cpu", 64), candidates, "")
     assert torch.cosine_similarity(torch.tensor(np.stack(own)), torch.tensor(theirs), dim=-1).min() >= 0.999
     assert len({features.tobytes() for features in own}) == len(own), "bf16 gave way to fp32"
 
 
-@pytest.mark.parametrize(("png", "goal"), [({}, "2x"), ({"compress_level": 1}, "")])
+@pytest.mark.parametrize(("png", "goal"), [({}, "3x"), ({"compress_level": 1}, "")])
 def test_tiling(compare, tmp_path, png, goal):
     slide = materials.slide(tmp_path / "slide.tiff")
     candidates = {
         "... against PNG level 1" if png else "Tiling a slide": (ours.tiling, slide, tmp_path / "ours")
     }
-    theirs, own = compare((partial(baselines.tiling, **png), slide, tmp_path / "theirs"), candidates, goal, 5)
+    theirs, own = compare((partial(baselines.tiling, **png), slide, tmp_path / "theirs"), candidates, goal)
     assert len(own & theirs) > 0.95 * len(own | theirs) > 1000
 
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import baselines
-import bench
 import materials
 import ours
 from bench.training.hardware import Hardware, fastest_precision
@@ -38,12 +37,9 @@ def test_steps(compare, report, benchmark, tmp_path):
 
 @pytest.mark.parametrize(("name", "goal"), [("resnet50", "2x"), ("vit_base_patch16_224", "1.5x")])
 def test_features(compare, tmp_path, name, goal):
-    folder = materials.image_folder(tmp_path / "tiles", 2048, side=224)
-    bench.add_dataset("tiles", folder)
+    store = materials.store(tmp_path / "store", 2048, 224)
     precisions = ["fp32", "bf16"] if fastest_precision("cuda") == "bf16" else ["fp32"]
-    candidates = {
-        f"Features of `{name}` in {p}": (ours.features, name, "tiles", "cuda", p) for p in precisions
-    }
-    baseline = baselines.features, name, folder, "cuda", 128, min(8, torch.get_num_threads())
+    candidates = {f"Features of `{name}` in {p}": (ours.features, name, store, "cuda", p) for p in precisions}
+    baseline = baselines.features, name, store, "cuda", 128
     theirs, *own = compare(baseline, candidates, goal)
     assert torch.cosine_similarity(torch.tensor(np.stack(own)), torch.tensor(theirs), dim=-1).min() >= 0.999
