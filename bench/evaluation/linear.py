@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bench.tiles.manifest import Rows
     from bench.tiles.splits import Split
 
-FOR_CHOOSING = 1e-6
+FOR_CHOOSING = 1e-4
 """The solver's tolerance in the inner folds, of which only the predicted classes count."""
 
 

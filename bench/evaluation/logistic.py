@@ -47,8 +47,9 @@ class Logistic:
         self.std = torch.where(std > 1e-6 * self.mean.abs(), std, torch.inf)
         self.axes = self._principal_axes(features)  # the penalty is the same in any rotated basis
         inputs, done = features.new_ones(count, self.axes.shape[1] + 1, dtype=torch.float32), 0
+        rotation = self.axes.T.float()  # it adds about as much rounding as the features have
         for block in self._standardised(features):
-            inputs[done : done + len(block), :-1] = block @ self.axes
+            inputs[done : done + len(block), :-1] = linear(block.float(), rotation)
             done += len(block)
         importance = class_weights(targets, len(self.present))[targets] if balanced else std.new_ones(count)
         self.regression = SoftmaxRegression(inputs, targets, len(self.present), importance)

@@ -34,6 +34,12 @@ def _rows_at_once(rows: Tensor) -> int:
     return max(256, (CACHED_VALUES if rows.is_cpu else VALUES_AT_ONCE) // max(1, rows.shape[1]))
 
 
+def _product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """`rows @ matrix.T`. The rows sum to zero, so the last needs no product."""
+    others = linear(rows[:-1], matrix)
+    return torch.cat([others, -others.sum(dim=0, keepdim=True)])
+
+
 class SoftmaxRegression:
     """Minimises the mean of importance·cross-entropy + ½·penalty·‖W‖², each time from the solution before.
 
@@ -115,8 +121,8 @@ class SoftmaxRegression:
             curved = penalties * search
             for block, guessed, counted in blocks:
                 block = block.to(self.dtype)
-                moved = guessed * linear(search, block).mul_(counted)
-                curved.add_(linear(moved - guessed * moved.sum(dim=0), block.T), alpha=1 / len(self.inputs))
+                moved = guessed * _product(search, block).mul_(counted)
+                curved.add_(_product(moved - guessed * moved.sum(dim=0), block.T), alpha=1 / len(self.inputs))
             length = size / float((search * curved).sum())
             direction, residual = direction + length * search, residual - length * curved
             solved = preconditioned(residual)

@@ -1,4 +1,4 @@
-"""fp32 matrix products by oneDNN. torch sends them to MKL, which is far slower on AMD's chips."""
+"""fp32 matrix products by oneDNN. torch sends them to MKL, which leaves AVX-512 unused on AMD's chips."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,12 +9,13 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+IS_QUICKER = HAS_BOTH and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, without gradients."""
     is_plain = type(input) is Tensor and input.is_cpu and input.dtype == weight.dtype == torch.float32
-    if not (HAS_BOTH and is_plain and input.ndim > 1 and weight.ndim == 2 and input.numel()):
+    if not (IS_QUICKER and is_plain and input.ndim > 1 and weight.ndim == 2 and input.numel()):
         return F.linear(input, weight, bias)
     if not weight.T.is_contiguous():
         weight = weight.contiguous()  # any other layout would get oneDNN's slow reference kernel

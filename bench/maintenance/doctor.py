@@ -64,8 +64,6 @@ def _device() -> Iterator[tuple[State, str]]:
         layer(torch.ones(1, 3, 8, 8, device=hardware.device)).float().sum().backward()
     count = f" ({torch.cuda.device_count()} visible)" if hardware.device == "cuda" else ""
     yield "ok", f"{hardware.description}{count}; training precision {hardware.precision}"
-    if hardware.device == "cpu" and shutil.which("nvidia-smi"):
-        yield "note", f"There is an NVIDIA driver, but torch {torch.__version__} can use no GPU here."
 
 
 def _openslide() -> Iterator[tuple[State, str]]:

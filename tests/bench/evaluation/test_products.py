@@ -3,7 +3,13 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from bench.evaluation import products
 from bench.evaluation.products import QuickLinearLayers, linear
+
+
+@pytest.fixture(autouse=True)
+def on_any_chip(monkeypatch):
+    monkeypatch.setattr(products, "IS_QUICKER", products.HAS_BOTH)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
