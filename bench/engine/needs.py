@@ -11,6 +11,7 @@ import torch
 from rich.filesize import decimal
 
 from bench.cache import NotCached, cache_folder, digest, only_looking
+from bench.engine.distributed import why_not_distributed
 from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError
 from bench.evaluation.features import BATCH_SIZE, CPU_BATCH_SIZE
@@ -33,6 +34,8 @@ OF_PEAK = 0.45
 """The fraction of a device's peak that a network reaches. On a CPU in fp32, `small` has 0.4 to 0.6."""
 UNKNOWN_TILES = 100_000
 """They size a memory bank while the source has not been added."""
+UNKNOWN_MEMORY = 22 * 2**30
+"""What a card of 24 GB has. It stands for a device that is not here."""
 DECODING = 4e-4, 2e-8
 """Seconds of one core for a tile, and for each of its pixels."""
 PROBE_PASSES = 4000
@@ -57,7 +60,7 @@ class Estimator:
         self._counted: dict[str, Any] = {}
 
     def of(self, step: Node[Any]) -> Needs:
-        """A plug-in that reads its tensors' values cannot be counted, and no score depends on this."""
+        """A plug-in need not be countable, and no score depends on this."""
         with suppress(Exception), only_looking(), torch.random.fork_rng(devices=[]):
             if isinstance(step, Store | Normalise):
                 return self._store(step)
@@ -90,12 +93,16 @@ class Estimator:
         )
 
     def _pretraining(self, step: Pretrain) -> Needs:
+        hardware = self.hardware
+        if why_not_distributed(step.method, step.batch_size, hardware.devices):
+            hardware = replace(hardware, devices=1)
         if (key := _identity(step)) not in self._counted:
             model = self._model(step)
+            side = model.setup.tile_size if step.init else self._side(step.store)
             weights = sum(tensor.nbytes for tensor in model.state_dict().values())
-            self._counted[key] = fitting(model, self.hardware, self._side(step.store), self.memory), weights
+            self._counted[key] = fitting(model, hardware, side, self.memory or UNKNOWN_MEMORY), weights
         footprint, weights = self._counted[key]
-        seen = step.length * step.epochs * (self._training_tiles(step) or 0) / self.hardware.devices
+        seen = step.length * step.epochs * (self._training_tiles(step) or 0) / hardware.devices
         return Needs(footprint.memory, weights * (1 + len(step.snapshots)), self._seconds(footprint, seen))
 
     def _fine_tuning(self, step: Train) -> Needs:
@@ -111,7 +118,7 @@ class Estimator:
             tuning = FineTuning(recipe, setup, self._encoder(step.model), lambda _: 0)
             weights = sum(tensor.nbytes for tensor in tuning.classifier.state_dict().values())
             self._counted[key] = (
-                fitting(tuning, replace(self.hardware, devices=1), side, self.memory),
+                fitting(tuning, replace(self.hardware, devices=1), side, self.memory or UNKNOWN_MEMORY),
                 weights,
             )
         (footprint, weights), seen = self._counted[key], 0

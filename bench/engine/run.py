@@ -125,7 +125,7 @@ def run(
             from bench.engine.slurm import Cluster
 
             Cluster(executor.lower(), slurm or {}, context).run(graph.stores, graph.nodes)
-        elif is_large(plan.suite.batch_size, plan.suite.tile_size):
+        elif init or is_large(plan.suite.batch_size, plan.suite.tile_size):
             require_room(graph.nodes, context)
         for store in graph.stores:
             context.get(store)

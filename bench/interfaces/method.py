@@ -94,6 +94,8 @@ class Method(Plugin, nn.Module):
     """Of those weights."""
     always_shown: ClassVar[tuple[str, ...]] = ()
     """Settings that label its rows even at their defaults."""
+    countable: ClassVar[bool] = False
+    """It keeps no tensor outside itself, as a global cache would, so a step may be counted on fake ones."""
     checkpoint_sizes: ClassVar[tuple[Architecture, ...]] = (Architecture(),)
     """Tried in turn for a checkpoint that does not have the suite's sizes."""
 

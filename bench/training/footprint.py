@@ -19,8 +19,10 @@ from bench.training.recompute import recomputing
 from bench.training.sharing import alone
 from bench.training.step import accumulates
 
-LARGE_BATCH = 2**20
+LARGE_BATCH = 2**19
 """In pixels. A smaller one fits anywhere, and is not worth the seconds that counting takes."""
+LIBRARIES = ("bench", "lightly", "timm", "torch", "torchvision", "transformers")
+"""Their modules keep no tensor outside themselves, so counting leaves no fake one behind."""
 USABLE = 0.9
 """Of a device's memory. The driver, the kernels' workspaces and fragments take the rest."""
 
@@ -56,6 +58,7 @@ def fitting(method: Method, hardware: Hardware, side: int, memory: int | None) -
 
 def of_training(method: Method, hardware: Hardware, side: int, rows: int, *, recomputes: bool) -> Footprint:
     """The weights, their gradients and Adam's two moments, and what a pass of so many `rows` holds."""
+    _require_countable(method)
     memory, flops, shares = 0, 0.0, sum(stage.share for stage in method.stages)
     real = Batch(_tiles(rows, side), torch.arange(rows), torch.arange(rows))
     for stage in method.stages:
@@ -80,6 +83,7 @@ def of_training(method: Method, hardware: Hardware, side: int, rows: int, *, rec
 
 def of_features(encoder: nn.Module, device: str, side: int, rows: int) -> tuple[Footprint, int]:
     """With the number of features."""
+    _require_countable(encoder)
     with fake_tensors(), torch.no_grad():
         copy = fake_copy(encoder, device).eval()
         with Tally(()) as tally:
@@ -127,6 +131,12 @@ class Tally(TorchDispatchMode):
 
     def _leave_block(self, *_: object) -> None:
         self.largest_block = max(self.largest_block, self._made)
+
+
+def _require_countable(model: nn.Module) -> None:
+    packages = {type(module).__module__.partition(".")[0] for module in model.modules()}
+    if not (packages <= set(LIBRARIES) or getattr(model, "countable", False)):
+        raise TypeError(f"{type(model).__name__} has not said that it is countable")
 
 
 def _tiles(rows: int, side: int) -> Tensor:

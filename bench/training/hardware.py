@@ -81,19 +81,22 @@ class Hardware:
 def tf32(*, allowed: bool) -> Iterator[None]:
     """Whether CUDA may round fp32 inputs to the ten bits of TF32. By default its convolutions do."""
     backends: Any = torch.backends
-    with ExitStack() as stack:
-        for old, switches in (
-            (backends.cuda.matmul, [backends.cuda.matmul]),
-            (backends.cudnn, [backends.cudnn.conv, backends.cudnn.rnn]),
-        ):
-            # Lightning and the compiler still read `allow_tf32`, which raises unless both switches agree.
-            for switch in switches:
-                stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
-            stack.callback(setattr, old, "allow_tf32", switches[0].fp32_precision == "tf32")
-            old.allow_tf32 = allowed
-            for switch in switches:
-                switch.fp32_precision = "tf32" if allowed else "ieee"
+    cuda, cudnn, cpu = backends.cuda.matmul, backends.cudnn, backends.mkldnn.matmul
+    before = [(switch, switch.fp32_precision) for switch in (cuda, cudnn.conv, cudnn.rnn, cpu)]
+    overall = "high" if "tf32" in (cuda.fp32_precision, cpu.fp32_precision) else "highest"
+    if cpu.fp32_precision == "bf16":
+        overall = "medium"
+    # Lightning and the compiler still read the older switches, which raise unless old and new agree.
+    cuda.allow_tf32 = cudnn.allow_tf32 = allowed
+    cuda.fp32_precision = cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if allowed else "ieee"
+    cpu.fp32_precision = "ieee"
+    try:
         yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        cudnn.allow_tf32 = before[1][1] == "tf32"
+        for switch, precision in before:
+            switch.fp32_precision = precision
 
 
 @contextmanager

@@ -206,17 +206,19 @@ def _within_memory(
     method: Method, hardware: Hardware, side: int, device: torch.device, title: str
 ) -> tuple[Hardware, bool]:
     """With the micro-batches that fit, and whether blocks must be run again for their gradients."""
-    if not is_large(method.setup.batch_size, side) or not (memory := memory_of(hardware)):
+    counted = replace(hardware, device=hardware.device.replace("mps", "cpu"), devices=processes())
+    if not is_large(method.setup.batch_size, max(side, method.setup.tile_size)):
+        return hardware, False
+    if not (memory := memory_of(counted)):
         return hardware, False
     smallest = int(whole_batch(torch.tensor([memory], device=device)).min())  # all must decide alike
-    counted = replace(hardware, device=hardware.device.replace("mps", "cpu"), devices=processes())
     try:
         way = fitting(method, counted, side, smallest)
-    except Exception:  # a plug-in may read its tensors' values, and a fake one has none
+    except Exception:  # a plug-in need not be countable
         return hardware, False
     if way.recomputes:
         if not rank():
-            note(f"{title}: to fit the memory, each block runs again for its gradients.")
+            note(f"{title}: to fit the memory, each block runs again for its gradients, uncompiled.")
         return replace(hardware, compile="off"), True
     if way.micro_batches > hardware.accumulate and not rank():
         note(f"{title}: to fit the memory, each batch goes through in {way.micro_batches} micro-batches.")

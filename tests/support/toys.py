@@ -74,6 +74,11 @@ def run(method, source=TOY, target=TOY, protocol="transfer", **options):
     return bench.run(method, protocol, source=source, target=target, **options)
 
 
+def dry_run(method, protocol="transfer", **options):
+    place = {"suite": SUITE, "source": TOY, "target": TOY, "device": "cpu", "precision": "fp32"}
+    return bench.dry_run(method, protocol, **place | options)
+
+
 def context():
     return bench.Context.on(Hardware("cpu", "fp32"))
 

@@ -41,14 +41,7 @@ def test_a_cached_run_and_a_dry_run_build_no_model(monkeypatch):
     monkeypatch.setattr(bench.Method, "__init__", lambda *_: pytest.fail("A model was built."))
     again = toys.run("mae", out="results", **options)
     assert ([r.metrics for r in again], again.plots) == ([r.metrics for r in first], first.plots)
-    place = {
-        "suite": toys.SUITE,
-        "source": toys.TOY,
-        "target": toys.TOY,
-        "device": "cpu",
-        "precision": "fp32",
-    }
-    assert {step.state for step in bench.dry_run("mae", **place, **options)} == {"cached", "skipped"}
+    assert {step.state for step in toys.dry_run("mae", **options)} == {"cached", "skipped"}
 
 
 def test_a_failure_takes_its_descendants_alone(monkeypatch):

@@ -47,3 +47,12 @@ def test_a_script_s_own_tf32_switch_does_no_harm_and_is_kept(monkeypatch, one_fl
                 assert matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == allowed
                 assert torch.get_float32_matmul_precision() == ("high" if allowed else "highest")
     assert " threads, in fp32." in capsys.readouterr().err
+
+
+def test_a_script_s_medium_precision_rounds_no_product_of_a_run_and_is_kept():
+    with tf32(allowed=False):
+        torch.set_float32_matmul_precision("medium")
+        with tf32(allowed=False):
+            assert torch.get_float32_matmul_precision() == "highest"
+            assert torch.backends.mkldnn.matmul.fp32_precision == "ieee"
+        assert torch.get_float32_matmul_precision() == "medium"

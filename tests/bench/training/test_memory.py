@@ -86,15 +86,18 @@ def memory(monkeypatch):
 
 
 def planned(method, **options):
-    place = {
-        "suite": toys.SUITE,
-        "source": toys.TOY,
-        "target": toys.TOY,
-        "device": "cpu",
-        "precision": "fp32",
-    }
-    steps = bench.dry_run(method, "transfer", **place, **options)
-    return {step.step: step for step in steps if step.subject.startswith(method)}
+    steps = toys.dry_run(method, **options)
+    return {step.step: step for step in steps if step.subject.startswith(getattr(method, "name", method))}
+
+
+def test_a_plug_in_meets_fake_tensors_only_if_it_says_that_it_may():
+    def views(self, batch):
+        kinds.append(type(batch.tiles))
+        return toys.Linear.views(self, batch)
+
+    kinds = []
+    assert (planned(toys.spy(views=views)[0])["pretrain"].memory, kinds) == (None, [])
+    assert planned(toys.spy(views=views, countable=True)[0])["pretrain"].memory > 0
 
 
 def test_a_run_that_cannot_fit_stops_before_it_trains(memory, home, one_floor):
