@@ -167,6 +167,8 @@ def dry_run(
         if executor is None:
             raise
         context = Context(wanted, Chip("", ""))  # a login node need not have the GPU that its jobs will
+    if is_large(plan.suite.batch_size, plan.suite.tile_size):
+        note("Counting what each method needs, which takes some seconds for each.")
     with only_looking():
         graph = Graph(plan, context)
         graph.add_protocols()

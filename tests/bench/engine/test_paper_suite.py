@@ -6,6 +6,7 @@ import pytest
 import bench
 import layouts
 import toys
+from bench.engine.needs import Estimator, Needs
 from bench.interfaces.settings import Architecture
 from bench.suites.suite import load_suite
 
@@ -27,6 +28,7 @@ def test_a_dry_run_says_what_is_missing_and_neither_computes_nor_downloads(cli, 
         raise huggingface_hub.errors.LocalEntryNotFoundError("")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", cache_only)
+    monkeypatch.setattr(Estimator, "of", lambda *_: Needs())  # which takes a minute, and asks the machine
     done = cli("run", "--suite", "paper", "--dry-run")
     assert done.code == 2
     for text in (

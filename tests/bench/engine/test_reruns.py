@@ -15,7 +15,7 @@ def test_a_rerun_computes_nothing(capsys):
     first = toys.run("gcmae")
     assert "Pretraining gcmae" in capsys.readouterr().err
     assert [record.to_json() for record in toys.run("gcmae")] == [record.to_json() for record in first]
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err.splitlines()[1:] == []  # after the device's name
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,10 @@ def test_a_transformer_s_count_has_attention_and_both_passes():
     suite = record.provenance.config["suite"]
     width, depth, patch = (suite["vit"][key] for key in ("width", "depth", "patch"))
     tokens = 1 + (suite["tile_size"] // patch) ** 2
-    blocks = depth * (24 * tokens * width**2 + 4 * tokens**2 * width)
+    blocks = (depth - 1) * (24 * tokens * width**2 + 4 * tokens**2 * width)
+    blocks += (
+        6 * tokens * width**2 + 18 * width**2 + 4 * tokens * width
+    )  # the last gives the class token alone
     embedding = 2 * width * 3 * suite["tile_size"] ** 2
     assert record.cost.flops == pytest.approx(record.cost.steps * 24 * (3 * blocks + 2 * embedding), rel=0.01)
 
