@@ -67,12 +67,11 @@ def test_moco_with_a_frozen_key_encoder_fails(monkeypatch):
 def test_mae_scored_on_its_visible_patches_fails(monkeypatch):
     def autoencode(self, images, visible, hidden):
         patches = mae.patchify(images, self.setup.vit.patch)
-        latent, tokens = self.encode(patches, visible), []
-        with self.decoder.blocks.register_forward_hook(lambda module, inputs, output: tokens.append(output)):
-            self.decoder(latent, visible, hidden)
-        predictions = self.decoder.pred(self.decoder.norm(tokens[0][:, 1 : latent.shape[1]]))
+        latent = self.encode(patches, visible)
+        predictions = self.decoder(latent, visible, hidden)
         return latent, mae.reconstruction_error(predictions, mae.pick(patches, visible), True)
 
+    monkeypatch.setattr(mae, "last_outputs", lambda blocks, tokens, rows: blocks(tokens)[:, 1 : rows.start])
     monkeypatch.setattr(mae.MAE, "autoencode", autoencode)
     assert {"loss: reconstruction by step 6", "features: sketch"} <= moved("mae")
 
