@@ -15,7 +15,10 @@ import toys
 from bench.maintenance.pruning import BUILT_IN
 
 ENVIRONMENT = {"PYTHONPATH": str(faults.SUPPORT), "OMP_NUM_THREADS": "1"}
-STEPS = [*(step for step in BUILT_IN if step not in ("pictures", "bags", "few-shot", "mil")), "fp16"]
+STEPS = [
+    *(step for step in BUILT_IN if step not in ("unpacked", "pictures", "bags", "few-shot", "mil")),
+    "fp16",
+]
 """Those of the run in `faults`."""
 CODES = {"SIGINT": 130, "full": 2, "SIGTERM": 143, "SIGKILL": -signal.SIGKILL}
 
