@@ -9,7 +9,7 @@ HOST_PYTHON ?= 3.12
 # Other test files need packages that such a host lacks, even to be collected.
 CUDA_TESTS = $(shell grep -rl --include='test_*.py' --exclude-dir=speed 'mark\.cuda' tests)
 
-.PHONY: run test test-slow check speed lint install wheels gpu
+.PHONY: run test test-slow check board-data speed lint install wheels gpu
 
 run: install
 	$(BIN)/bench run --method gcmae --protocol transfer
@@ -23,6 +23,10 @@ test-slow: install
 check: install
 	$(BIN)/bench check
 	$(BIN)/bench leaderboard --check
+
+# For a release. The board's datasets must have been added.
+board-data: install
+	$(BIN)/bench leaderboard pack --out dist/board-data.zip
 
 speed: install
 	$(BIN)/pytest tests/speed --benchmark-columns=median,rounds

@@ -57,6 +57,8 @@ if TYPE_CHECKING:
     from bench.maintenance.pruning import cache_entries as cache_entries
     from bench.maintenance.pruning import prune_cache as prune_cache
     from bench.publishing.adding import add_to_leaderboard as add_to_leaderboard
+    from bench.publishing.latex import latex_table as latex_table
+    from bench.publishing.packing import pack_board_data as pack_board_data
     from bench.publishing.site import stale_pages as stale_pages
     from bench.publishing.site import write_leaderboard as write_leaderboard
     from bench.registry import register as register

@@ -24,7 +24,7 @@ from bench.storage import content_hash, read_versioned, replacing, write_text
 
 FORMAT = 1
 RECEIPT = ".bench-outputs.json"
-TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".tex")
+TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".svg", ".tex")
 """Git may check these out with other line ends, which is no edit."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from bench import BenchError, Download
-from bench.downloads.archives import unpack
+from bench.archives import unpack
 from bench.errors import some
 from bench.tiles.folders import files_in
 from bench.tiles.sheets import read_cells

@@ -133,9 +133,8 @@ def _summary(section: Section) -> Table:
     rows = [Row([text for _, text in columns(line)], line.records) for line in section.lines]
     chance = section.lines[0].robustness("chance")
     note = "" if chance is None else f"Here noise would get an index of {chance:.2f}."
-    return Table(
-        section.title, [name for name, _ in columns(section.lines[0])], outside_apart(rows), note=note
-    )
+    header = [name for name, _ in columns(section.lines[0])]
+    return Table(section.title, header, outside_apart(rows), note=note, scores=["New", "Known"])
 
 
 def _by_hospital(section: Section) -> Table:

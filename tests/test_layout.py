@@ -126,7 +126,7 @@ def test_code_names_no_plug_in(folder, registries):
 def test_every_package_is_installed():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = [".".join(file.parent.relative_to(ROOT).parts) for file in ROOT.glob("bench/**/__init__.py")]
-    assert sorted(listed) == sorted(found + [f"bench.{folder}" for folder in FOLDERS])
+    assert sorted(listed) == sorted(found + [f"bench.{folder}" for folder in (*FOLDERS, "leaderboard")])
 
 
 def test_every_built_in_loads():

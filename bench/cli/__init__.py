@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls and prints, and imports what it needs only once it runs."""
 
+import os
 import signal
 import sys
 from collections import Counter
@@ -19,7 +20,17 @@ class Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:  # as it is while the shell completes a word
             _require_single_values(self, ctx, args)
+        _hide_the_type_of_flags(self, ctx)
         return super().parse_args(ctx, args)
+
+
+def _hide_the_type_of_flags(command: Any, context: Any) -> None:
+    """The help would show `<bool>`, as if they took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for child in getattr(command, "commands", {}).values():
+        _hide_the_type_of_flags(child, context)
 
 
 def _require_single_values(command: Any, context: Any, arguments: Sequence[str]) -> None:
@@ -84,6 +95,7 @@ def _stop(number: int, frame: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     keep_freed_memory()
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers heeds it too
     if isinstance(sys.stdout, TextIOWrapper):  # a label that the console cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     # A shell has its background jobs ignore Ctrl-C.

@@ -13,7 +13,7 @@ from typer import Argument, Option
 import bench
 from bench.cli.options import Changes, Names, Overwrite, Suite, names_of, parse_assignments
 from bench.cli.output import Json, numbers, print_json, stdout
-from bench.errors import some
+from bench.errors import counted, some
 
 if TYPE_CHECKING:
     from bench.tiles.summary import DatasetSummary
@@ -53,7 +53,9 @@ def fetch(
 
 @app.command()
 def add(
-    name: Annotated[str, Argument(help="One of `bench list datasets`, a Python file, or a new name.")],
+    name: Annotated[
+        str, Argument(help="One of `bench list datasets`, a Python file, a new name, or 'all' for a pack.")
+    ],
     path: Annotated[
         Path, Argument(help="Its folder. Under a new name, also a table, or a Parquet, NumPy or HDF5 file.")
     ],
@@ -114,7 +116,13 @@ def add(
         cohort=cohort,
         mpp=mpp,
     )
-    _print_added(name)
+    if name.lower() == "all":
+        from bench.tiles.packs import contents_of
+
+        print(f"Added {', '.join(contents_of(path.expanduser()))}.")
+        print("Next: bench run --method gcmae --suite small --dry-run")
+    else:
+        _print_added(name)
 
 
 @app.command()
@@ -169,7 +177,7 @@ def split(
     if json:
         print_json(summary.model_dump(mode="json"))
         return
-    repeats = f"{summary.repeats} repeat{'s' if summary.repeats > 1 else ''}"
+    repeats = counted(summary.repeats, "repeat")
     print(f"{summary.name} in the suite {summary.suite}: {summary.design}, {repeats}.")
     for text in summary.notes:
         print(f"- {text}")
@@ -205,7 +213,7 @@ def _print_added(name: str) -> None:
 def _groups(summary: "DatasetSummary") -> str:
     if not summary.groups:
         return "no patient or slide ids"
-    return f"{summary.groups:,} {summary.info.group_kind}{'s' if summary.groups > 1 else ''}"
+    return counted(summary.groups, summary.info.group_kind)
 
 
 def _print(summary: "DatasetSummary") -> None:

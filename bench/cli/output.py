@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from typer import Option
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print every note under the tables.")]
 
 
 def stdout() -> Console:

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 import bench
-from bench.cli.options import RESULTS, Overwrite
-from bench.cli.output import Json, numbers, print_json, print_rows, stdout
+from bench.cli.options import RESULTS, Names, Overwrite
+from bench.cli.output import Json, Verbose, numbers, print_json, print_rows, stdout
 
 leaderboard = typer.Typer()
 OUT = Path("leaderboard")
@@ -18,6 +18,7 @@ Choice = Annotated[str | None, Option(metavar="NAME", help="Chooses among severa
 def show(
     results: Annotated[Path, Option(metavar="DIR", help="The records.")] = RESULTS,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Show the tables of saved records, pooled over their seeds and ranked."""
     from bench.results.terminal import print_boards
@@ -28,7 +29,7 @@ def show(
     if json:
         print_json(records.pooled())
     else:
-        print_boards(stdout(), records, wide=True)
+        print_boards(stdout(), records, wide=True, verbose=verbose)
 
 
 def compare(
@@ -41,6 +42,7 @@ def compare(
     suite: Annotated[str | None, Option(metavar="NAME", help="Only this suite's boards.")] = None,
     protocol: Annotated[str | None, Option(metavar="NAME", help="Default: all that rank methods.")] = None,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Show the paired difference of two methods in each cell, with its interval."""
     from bench.results.terminal import print_comparisons
@@ -49,7 +51,7 @@ def compare(
     if json:
         print_json([comparison.model_dump() for comparison in found])
     else:
-        print_comparisons(stdout(), found)
+        print_comparisons(stdout(), found, verbose=verbose)
 
 
 def errors(
@@ -108,9 +110,9 @@ def render(
 ) -> None:
     """Render records as Markdown, HTML, CSV and LaTeX. Synthetic ones are left out."""
     context.obj = out, overwrite
-    if context.invoked_subcommand:
+    if command := context.invoked_subcommand:
         if results or check:
-            raise bench.BenchError("`add` takes neither --results nor --check. Write `add RESULTS`.")
+            raise bench.BenchError(f"--results and --check cannot stand before `{command}`. See its --help.")
     elif not check:
         print(bench.write_leaderboard(results, out, overwrite=overwrite))
     elif stale := bench.stale_pages(results, out):
@@ -134,3 +136,26 @@ def add(
     out = out or outer_out
     bench.add_to_leaderboard(results, out, overwrite=overwrite or outer_overwrite)
     print(out / "README.md")
+
+
+@leaderboard.command()
+def latex(
+    results: Annotated[Path, Option(metavar="DIR", help="The records.")] = RESULTS,
+    table: Annotated[
+        str, Option(metavar="WORDS", help="From the titles of its board and itself. Default: the first.")
+    ] = "",
+    row: Annotated[Names, Option(metavar="NAMES", help="Methods with commas, or one row's name.")] = None,
+    column: Annotated[Names, Option(metavar="NAMES", help="Headings, with commas. Default: all.")] = None,
+    label: Annotated[str | None, Option(metavar="KEY", help="For \\ref.")] = None,
+) -> None:
+    """Print one table for a paper, with the best scores in bold."""
+    print(bench.latex_table(results, table, rows=row or (), columns=column or (), label=label))
+
+
+@leaderboard.command()
+def pack(
+    out: Annotated[Path, Option(metavar="FILE.zip", help="Gets the tiles and their credits.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Pack the published board's tiles, so that others can add them with `bench data add all FILE.zip`."""
+    print(f"Packed {', '.join(bench.pack_board_data(out, overwrite=overwrite))} into {out}.")

@@ -24,7 +24,8 @@ from bench.cli.options import (
     names_of,
     parse_assignments,
 )
-from bench.cli.output import Json, print_json, print_rows, stdout
+from bench.cli.output import Json, Verbose, print_json, print_rows, stdout
+from bench.errors import counted
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS
 
@@ -93,6 +94,7 @@ def command(
         ),
     ] = False,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Pretrain methods, evaluate them beside the floors, and write a record for each result."""
     # Before torch is imported, so that a mistyped name is told at once.
@@ -141,18 +143,21 @@ def command(
     if json:
         print_json(_with_skipped_targets(results))
     else:
-        print_pooled(stdout(), results, out)
+        print_pooled(stdout(), results, out, verbose=verbose)
         if sweep:
             print_validation(stdout(), results)
     for name, reason in results.skipped.items():
         print(f"- Skipped {name}: {reason}", file=sys.stderr if json else sys.stdout)
-    note(f"\nWrote {len(results)} records to {out}.")
+    note(f"\nWrote {counted(len(results), 'record')} to {out}.")
     for path in results.plots:
         note(f"Drew {path}")
     if failure:
         note(f"Error: {failure}")
         mistakes = all(isinstance(error, bench.BenchError) for error in failure.failures.values())
         raise typer.Exit(2 if mistakes else 1)
+    if results and all(record.synthetic for record in results):
+        note("These tiles were generated. To see what real ones take, run next:")
+        note("  bench run --method gcmae,simclr --suite small --source pcam --dry-run")
 
 
 def _with_skipped_targets(results: "bench.Results") -> list[dict[str, Any]]:
@@ -186,7 +191,8 @@ def _dry_run(request: dict[str, Any], json: bool) -> None:
         raise typer.Exit(2)
 
 
-def _print_steps(steps: list["PlannedStep"]) -> None:
+def _print_steps(planned: list["PlannedStep"]) -> None:
+    steps = [step for step in planned if step.state not in ("matches", "differs")]
     rows = (
         [step.state, step.step, step.subject, *_needs(step.memory, step.disk, step.seconds)] for step in steps
     )
@@ -202,7 +208,7 @@ def _print_steps(steps: list["PlannedStep"]) -> None:
         f"{total} of {what}" for total, what in zip(totals, ("memory", "disk", "work"), strict=True) if total
     ]:
         stdout().print(f"By rough estimate: {', '.join(known)}. Blank cells are not counted.")
-    for step in steps:
+    for step in planned:
         if step.advice:
             stdout().print(f"- {step.subject}: {step.advice}", soft_wrap=True)
 

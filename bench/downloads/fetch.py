@@ -16,8 +16,8 @@ from rich.filesize import decimal
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from bench import archives
 from bench.cache import digest
-from bench.downloads import archives
 from bench.errors import BenchError, Unavailable
 from bench.interfaces.dataset import Archive, Dataset, Download
 from bench.progress import note, progress

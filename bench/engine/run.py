@@ -12,6 +12,7 @@ from bench.cache import NotCached, digest, only_looking
 from bench.engine.distributed import on_rank_zero, process_group, with_world_size
 from bench.engine.graph import Experiment, Graph
 from bench.engine.job import require_importable
+from bench.engine.joining import against_published
 from bench.engine.needs import Estimator, require_room
 from bench.engine.output import Output
 from bench.engine.plan import Plan, Wanted, make_plan
@@ -51,7 +52,8 @@ class RunFailed(Exception):
 class PlannedStep(Settings):
     step: str
     subject: str
-    state: Literal["cached", "to do", "missing", "fails", "skipped"]
+    state: Literal["cached", "to do", "missing", "fails", "skipped", "matches", "differs"]
+    """The last two say whether the run's data and settings are those of a published board."""
     advice: str | None = None
     """What to do about a step that is missing or fails, or why it is skipped."""
     memory: int | None = None
@@ -172,7 +174,11 @@ def dry_run(
     with only_looking():
         graph = Graph(plan, context)
         graph.add_protocols()
-        return list(_looked_up(graph, Estimator(context, is_here=executor is None)))
+        steps = list(_looked_up(graph, Estimator(context, is_here=executor is None)))
+        for subject, matches, advice in against_published(graph):
+            state: Literal["matches", "differs"] = "matches" if matches else "differs"
+            steps.append(PlannedStep(step="compare", subject=subject, state=state, advice=advice))
+        return steps
 
 
 def _results(graph: Graph) -> Results:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench.errors import BenchError
 from bench.progress import note
+from bench.publishing.findings import is_evidence
 from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
 from bench.results.files import BUNDLE, Results, add_to_bundle, file_stem, keep_copy, located, write_record
 from bench.results.record import Record
@@ -34,7 +35,7 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
 
     bundles = defaultdict(list)
     for record in records:
-        if record.is_ranked:
+        if record.is_ranked or (record.predictions and is_evidence(record)):
             path = write_record(folder, record)
             older = Path(before.get(record.identity, path))
             if older != path and older.is_file():  # earlier releases gave the same record another name

@@ -1,104 +1,45 @@
 """What the pages show of each board: its tables, its plots and its commands."""
 
-import io
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from bench.cache import digest
-from bench.results.boards import Board, assignments, titled
+from bench.publishing.pictures import Picture
+from bench.results.boards import Board, titled
 from bench.results.files import file_stem
-from bench.results.plots import cost_plot, plot, ranking_plot
+from bench.results.plots import about_bars, about_curves, plot, ranking_plot
 from bench.results.ranking import Rankings
 from bench.results.record import Record, tested_on
 from bench.results.scores import commands_of
 from bench.results.tables import Page, Row, Table, custom_layout, lay_out
 from bench.results.versions import grouped
-from bench.tiles.drawn import MAKER
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-STAMP = "Records"
 MARK = "Written by `bench leaderboard`."
 LONG = 40
 """A table of more rows is folded, or broken across pages."""
 EMPTY = "No results on real tiles yet. Synthetic scores stay off the leaderboard."
 GUIDE = (
-    "Scores are balanced accuracy in percent on test tiles, unless a title or column says otherwise. "
-    "Rows are comparable only within a board, and those that cannot be told apart share a letter. The "
-    "floors, which have no pretraining, stand in every table; the histogram has nothing to fine-tune. Run "
-    "gives the numbers of the commands that made a row."
+    "The notes under the tables explain their marks. Run gives the numbers of the commands that made a row."
 )
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A plot, as a small file that tells what it was drawn from."""
-
-    path: str
-    """Within the leaderboard's folder."""
-    caption: str
-    title: str
-    board: Board
-    figure: Callable[[str, Board], "Figure"]
-
-    @property
-    def stamp(self) -> str:
-        """Fonts differ between machines, so a plot is judged fresh by this and not by its bytes."""
-        return digest([self.title, [record.to_json() for record in self.board]])
-
-    def draw(self) -> bytes:
-        from matplotlib import style
-
-        drawn, packed, facts = io.BytesIO(), io.BytesIO(), PngInfo()
-        with style.context("default"):
-            self.figure(self.title, self.board).savefig(drawn, format="png")
-        facts.add_text("Software", MAKER)
-        facts.add_text(STAMP, self.stamp)
-        few_colours = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-        few_colours.save(packed, "png", pnginfo=facts)
-        return packed.getvalue()
-
-
-def pictures_of(name: str, title: str, board: Board) -> list[Picture]:
-    """A board that ranks has a plot for each setting, and one of the first setting's cost."""
-    if not board[0].is_ranked or ((layout := custom_layout(board)) and layout.plot):
-        return [Picture(f"plots/{name}.png", "Plot of the tables below", title, board, plot)]
-    pictures: list[Picture] = []
-    for number, setting in enumerate(dict.fromkeys(cell.setting for cell in Rankings(board).cells)):
-        part = [record for record in board if assignments(record.setting) == setting]
-        stem = f"plots/{name}_{file_stem(*map(str, part[0].setting.values())).lower()}"
-        if any(picture.path == f"{stem}.png" for picture in pictures):
-            stem += f"_{number}"
-        scores, cost = partial(ranking_plot, setting=setting), partial(cost_plot, setting=setting)
-        pictures.append(Picture(f"{stem}.png", f"Scores with intervals ({setting})", title, board, scores))
-        if not number and any(record.cost.flops for record in part):
-            pictures.append(Picture(f"{stem}_cost.png", "Score against cost", title, board, cost))
-    return pictures
-
-
-def stamp_of(path: Path) -> str | None:
-    with suppress(OSError), Image.open(path) as picture:
-        return picture.info.get(STAMP)
-    return None
 
 
 @dataclass(frozen=True)
 class Chapter:
     name: str
-    """For anchors and files."""
+    """For its files."""
     board: Board
     page: Page
     pictures: Sequence[Picture]
     commands: Sequence[str]
+    is_superseded: bool
+    """Its protocol has records of a later version."""
+
+    @property
+    def methods(self) -> list[str]:
+        """Without the floors."""
+        return sorted({record.method for record in self.board if not record.floor})
 
     def runs(self, row: Row) -> list[int]:
         """The numbers of its commands."""
@@ -115,10 +56,30 @@ def chapters_of(records: Sequence[Record]) -> list[Chapter]:
         first = board[0]
         name = f"{stem(board)}_{digest(title)[:6]}" if stems[stem(board)] > 1 else stem(board)
         kin = [r.protocol_version for r in records if (r.suite, r.protocol) == (first.suite, first.protocol)]
-        superseded = f", superseded by v{max(kin)}" if max(kin) > first.protocol_version else ""
-        page = replace(lay_out(title, board, wide=True), title=title + superseded)
-        chapters.append(Chapter(name, board, page, pictures_of(name, title, board), commands_of(board)))
+        page, is_superseded = lay_out(title, board, wide=True), max(kin) > first.protocol_version
+        if is_superseded:
+            page = replace(page, title=f"{title}, superseded by v{max(kin)}")
+        chapters.append(Chapter(name, board, page, _pictures(name, board), commands_of(board), is_superseded))
     return chapters
+
+
+def _pictures(name: str, board: Board) -> list[Picture]:
+    """A board that ranks has a plot for each setting."""
+    layout = custom_layout(board)
+    if layout and layout.plot:
+        return [Picture(name, "The tables of this page as a plot.", board, partial(plot, "", board))]
+    if not board[0].is_ranked:
+        return [Picture(name, about_curves(board), board, partial(plot, "", board))]
+    pictures: list[Picture] = []
+    by_setting = grouped(Rankings(board).cells.items(), lambda item: item[0].setting)
+    for number, (setting, cells) in enumerate(by_setting.items()):
+        rankings = [ranking for _, ranking in cells]
+        stem = f"{name}_{file_stem(*map(str, rankings[0].results[0].first.setting.values())).lower()}"
+        if any(picture.name == stem for picture in pictures):
+            stem += f"_{number}"
+        caption = f"Scores with {setting}. {about_bars(rankings)} Rows that share a letter tie."
+        pictures.append(Picture(stem, caption, board, partial(ranking_plot, "", board, setting)))
+    return pictures
 
 
 def about_the_data(records: Sequence[Record]) -> list[str]:

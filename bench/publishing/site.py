@@ -3,40 +3,32 @@
 import csv
 import io
 import json
-from base64 import b64encode
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from bench.errors import BenchError
 from bench.evaluation.metrics import METRICS
 from bench.outputs import Outputs, is_unedited, written_in
 from bench.progress import note
-from bench.publishing.chapters import (
-    EMPTY,
-    GUIDE,
-    MARK,
-    Chapter,
-    Picture,
-    about_the_data,
-    chapters_of,
-    is_long,
-    stamp_of,
-)
-from bench.publishing.latex import latex
-from bench.publishing.markdown import markdown
+from bench.publishing import markdown, webpages
+from bench.publishing.chapters import MARK, Chapter, about_the_data, chapters_of
+from bench.publishing.findings import findings_of
+from bench.publishing.front import front_of
+from bench.publishing.latex import all_tables
+from bench.publishing.pictures import Picture, stamp_of
 from bench.results.files import SCHEMA_FILE, read_results
+from bench.results.published import INDEX, Index, PublishedBoard
 from bench.results.record import RANKED_BY, Record, changes_of
 from bench.results.scores import score_rows
-from bench.results.tables import Table
 from bench.storage import Place, content_hash
 from bench.tiles.registrations import dataset_files
 from bench.tiles.tables import inert
 
 RECORDS = "records"
-FACETS = ("evaluation", "source", "target")
+Drawing = Callable[[Picture], dict[str, bytes]]
+VARYING = ("plots/*", "boards/*", "findings.*")
+"""The files that depend on which boards there are."""
 FIXED_START = 24
 """So many first bytes of a page never change, and tell it from somebody's file of that name."""
 OTHER_METRICS = [name for name in METRICS if name != RANKED_BY]
@@ -67,7 +59,7 @@ def write_leaderboard(
             _keep_a_copy(path, content)
         # The claim has let it pass.
         replace(outputs, overwrite=outputs.overwrite or path.exists()).write(path, content)
-    for path in _old_plots(out, files):
+    for path in _left_over(out, files):
         outputs.adopt(path.parent, [path.name])
         outputs.remove(path)
     return out / "README.md"
@@ -75,29 +67,29 @@ def write_leaderboard(
 
 def stale_pages(results: Place | None = None, out: Place = "leaderboard") -> list[Path]:
     """The files that `write_leaderboard` would change, add or remove."""
-
-    def kept(picture: Picture) -> bytes:
-        path = Path(out, picture.path)
-        return path.read_bytes() if stamp_of(path) == picture.stamp else b""
-
-    files = _rendered(_records_folder(results, Path(out)), Path(out), kept)
+    files = _rendered(_records_folder(results, Path(out)), Path(out), lambda plot: plot.kept_in(Path(out)))
     stale = [path for path, content in files.items() if not _holds(path, content)]
-    return stale + _old_plots(Path(out), files)
+    return stale + _left_over(Path(out), files)
 
 
 def claim_pages(folder: Path, out: Path, paths: list[Path] | None, overwrite: bool) -> Outputs:
-    """For the records in `folder`. Without `paths`, it claims the pages that every leaderboard has."""
-    starts = {out / name: text[:FIXED_START] for name, text in _pages([], Picture.draw).items()}
-
-    def is_generated(path: Path) -> bool:
-        return _lines_alike(path).startswith(starts[path]) if path in starts else bool(stamp_of(path))
-
-    paths = list(starts) if paths is None else paths
+    """For the records in `folder`. Without `paths`, it claims the pages that any rendering may write."""
+    if paths is None:
+        paths = [*(out / name for name in _pages([], Picture.draw)), *filter(_is_generated, _varying(out))]
     if folder.resolve() == (out / RECORDS).resolve():  # its own records take over from any others
-        paths = [path for path in paths if not (is_unedited(path) and is_generated(path))]
-    outputs = Outputs("leaderboard", folder, overwrite, is_generated)
+        paths = [path for path in paths if not (is_unedited(path) and _is_generated(path))]
+    outputs = Outputs("leaderboard", folder, overwrite, _is_generated)
     outputs.claim(paths, dataset_files(paths))
     return outputs
+
+
+def _is_generated(path: Path) -> bool:
+    starts = tuple(text[:FIXED_START] for text in _pages([], Picture.draw).values())
+    return path.is_file() and (_lines_alike(path).startswith(starts) or bool(stamp_of(path)))
+
+
+def _varying(out: Path) -> list[Path]:
+    return sorted(path for pattern in VARYING for path in out.glob(pattern) if path.suffix != ".bak")
 
 
 def _keep_a_copy(path: Path, content: bytes) -> None:
@@ -140,7 +132,7 @@ def _records_folder(results: Place | None, out: Path) -> Path:
     return folder
 
 
-def _rendered(folder: Path, out: Path, content_of: Callable[[Picture], bytes]) -> dict[Path, bytes]:
+def _rendered(folder: Path, out: Path, draw: Drawing) -> dict[Path, bytes]:
     records: list[Record] = read_results(folder)
     if not records:
         raise BenchError(f"{folder} holds no records. Make some with `bench run`.")
@@ -148,21 +140,37 @@ def _rendered(folder: Path, out: Path, content_of: Callable[[Picture], bytes]) -
     # A look at one's own results may have boards of changed budgets, which their titles tell.
     private = [] if folder.resolve() == (out / RECORDS).resolve() else [r for r in records if not r.synthetic]
     shown = private + publishable([record for record in records if record.synthetic or not private])
-    return {out / name: content for name, content in _pages(shown, content_of).items()}
+    return {out / name: content for name, content in _pages(shown, draw).items()}
 
 
-def _pages(records: list[Record], content_of: Callable[[Picture], bytes]) -> dict[str, bytes]:
+def _pages(records: list[Record], draw: Drawing) -> dict[str, bytes]:
     chapters, about = chapters_of(records), about_the_data(records)
-    pictures = {picture.path: content_of(picture) for chapter in chapters for picture in chapter.pictures}
-    dialect = {"$comment": MARK, "$schema": "https://json-schema.org/draft/2020-12/schema"}
+    front, findings = front_of(chapters), findings_of(chapters)
+    index = Index(
+        boards=[PublishedBoard.of(one.name, one.board) for one in chapters if not one.is_superseded]
+    )
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     texts = {
-        "README.md": markdown(chapters, about),
-        "index.html": webpage(chapters, about, pictures) + "\n",
+        "README.md": markdown.front_page(front, chapters, about, bool(findings)),
+        "index.html": webpages.front_page(front, chapters, about, bool(findings)),
         "scores.csv": spreadsheet(chapters),
-        "tables.tex": latex(chapters),
-        SCHEMA_FILE: json.dumps(dialect | Record.model_json_schema(), indent=1) + "\n",
+        "tables.tex": all_tables(chapters),
+        SCHEMA_FILE: _json(dialect | Record.model_json_schema()),
+        INDEX: _json(index.model_dump()),
     }
-    return pictures | {name: text.encode() for name, text in texts.items()}
+    for suffix, renderer in {"md": markdown, "html": webpages}.items():
+        texts |= {f"boards/{chapter.name}.{suffix}": renderer.board_page(chapter) for chapter in chapters}
+        if findings:
+            texts[f"findings.{suffix}"] = renderer.findings_page(findings)
+    files = {name: text.encode() for name, text in texts.items()}
+    for holder in (*filter(None, [front]), *chapters):
+        for picture in holder.pictures:
+            files |= draw(picture)
+    return files
+
+
+def _json(document: dict[str, object]) -> str:
+    return json.dumps({"$comment": MARK} | document, indent=1) + "\n"
 
 
 def _lines_alike(path: Path) -> bytes:
@@ -170,32 +178,10 @@ def _lines_alike(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n")
 
 
-def _old_plots(out: Path, files: dict[Path, bytes]) -> list[Path]:
-    stamped = [path for path in sorted(out.glob("plots/*.png")) if path not in files and stamp_of(path)]
-    return [path for path in stamped if path.name not in written_in(path.parent) or is_unedited(path)]
-
-
-def webpage(chapters: Sequence[Chapter], about: Sequence[str], pictures: Mapping[str, bytes]) -> str:
-    loader = FileSystemLoader(Path(__file__).parent)
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    tables = [table for chapter in chapters for table in chapter.page.tables]
-    return pages.get_template("page.html").render(
-        mark=MARK,
-        guide=GUIDE if chapters else EMPTY,
-        about=about,
-        chapters=chapters,
-        pictures={path: b64encode(content).decode() for path, content in pictures.items()},
-        choices={key: sorted({v for table in tables for v in _facets(table)[key]}) for key in FACETS},
-        facets=_facets,
-        is_long=is_long,
-    )
-
-
-def _facets(table: Table) -> dict[str, list[str]]:
-    """What the page's menus pick a table by."""
-    records = [record for row in table.rows for record in row.records]
-    values = zip(*((r.setting.get("evaluation"), r.source, r.target) for r in records), strict=True)
-    return {key: sorted(map(str, set(seen) - {None})) for key, seen in zip(FACETS, values, strict=True)}
+def _left_over(out: Path, files: dict[Path, bytes]) -> list[Path]:
+    """Those of boards that are gone. A page stays unless its receipt shows that nobody has edited it."""
+    gone = (path for path in _varying(out) if path not in files and _is_generated(path))
+    return [p for p in gone if is_unedited(p) or (stamp_of(p) and p.name not in written_in(p.parent))]
 
 
 def spreadsheet(chapters: Sequence[Chapter]) -> str:

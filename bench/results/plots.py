@@ -1,9 +1,10 @@
 """A picture of each board."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, sources, titled
 from bench.results.figures import COLOURS, new_figure, plain, png, save_png
 from bench.results.files import file_stem
-from bench.results.pooling import Pooled, row_name, several_seeds
+from bench.results.pooling import Pooled, pool_seeds, row_name, several_seeds
 from bench.results.ranking import Cell, RankedRow, Ranking, Rankings
 from bench.results.record import Record
 from bench.results.sweeps import Panel, panels
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FLOOR, FLOOR_LINES, MARKERS = "#666666", (":", "-.", "--"), "os^Dv"
+KINDS: dict[str, dict[str, Any]] = {
+    "self-supervised": {"color": COLOURS[0], "marker": "o"},
+    "with labels": {"color": COLOURS[2], "marker": "s"},
+    "trained elsewhere": {"color": COLOURS[1], "marker": "D"},
+    "floor": {"color": FLOOR, "marker": "v"},
+}
 
 
 def write_plots(folder: Path, records: Iterable[Record]) -> list[Path]:
@@ -45,34 +52,11 @@ def plot(title: str, board: Board) -> "Figure":
     return ranking_plot(title, board)
 
 
-def cost_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
-    """Score against the operations of pretraining. What the suite did not train is a line."""
-    cells, style_of = _cells(board, setting), styles(board)
-    legend: dict[str, tuple[Any, str]] = {}
-    title = f"{title}: score against cost. {_about_bars(cells.values())}"
-    figure, places = _grid(title, board, len(cells), 4.2, 3.4, legend=len(style_of))
-    for axes, (cell, ranking) in zip(places, cells.items(), strict=True):
-        for row in ranking.rows:
-            [result] = row.results
-            (score, margin), style = _point(result, _deciding(row, ranking)), style_of[result.name]
-            if not result.first.source:
-                legend[result.name] = _level(axes, score, style), tagged(result)
-            elif flops := result.first.cost.flops:
-                drawn = axes.errorbar(flops / 1e12, score, margin, capsize=2, linestyle="", **style)
-                legend[result.name] = drawn[0], tagged(result)
-        label = _score_label(ranking.results[0].first)
-        axes.set(title=_cell_title(cell), xlabel="Pretraining (TFLOP)", ylabel=label, xlim=(0, None))
-        axes.set_ylim(*_possible(axes.get_ylim()))
-        axes.grid(alpha=0.3)
-    _legend(figure, [legend[name] for name in style_of if name in legend])
-    return figure
-
-
 def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figure":
     """A bar crosses the mark of its floor exactly if its row cannot be told from that floor."""
     cells, style_of = _cells(board, setting), styles(board)
     height = 1.3 + 0.22 * max(len(ranking.rows) for ranking in cells.values())
-    title = f"{title}. {_about_bars(cells.values())} Rows that share a letter tie."
+    title = f"{title}. {about_bars(cells.values())} Rows that share a letter tie."
     longest = max(len(row.name) for ranking in cells.values() for row in ranking.rows)
     width = 6.2 if longest <= 45 else 5 + 0.07 * longest  # inches
     figure, places = _grid(title, board, len(cells), width, height)
@@ -100,6 +84,51 @@ def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figur
     return figure
 
 
+def summary_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
+    """One ranking, narrow enough for a phone. `rows` gives their names."""
+    figure = new_figure("", 5.2, 1.3 + 0.27 * len(rows))
+    axes, legend = figure.add_subplot(), {}
+    for line, row in enumerate(rows):
+        estimate, kind = _deciding(row, ranking), kind_of(row)
+        margin = 100 * min(1, estimate.margin) if estimate else None
+        score = np.nan if row.score is None else 100 * row.score
+        legend[kind] = axes.errorbar(score, line, xerr=margin, capsize=3, linestyle="", **KINDS[kind])[0]
+    if ranking.floor and ranking.floor.score is not None:
+        legend["best floor"] = axes.axvline(100 * ranking.floor.score, color=FLOOR, linestyle=":")
+    name_lines(axes, list(map(plain, rows.values())), size=10)
+    axes.set(xlabel=_score_label(ranking.results[0].first), xlim=_possible(axes.get_xlim()))
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def summary_cost_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
+    """Of the rows that the suite trained. The best floor and the best finished encoder are lines."""
+    figure = new_figure("", 5.2, 3.8)
+    axes = figure.add_subplot()
+    scored = {row: 100 * row.score for row in rows if row.score is not None}
+    points = [row for row in scored if row.results[0].first.cost.flops]
+    for row, colour, marker in zip(points, cycle(COLOURS), cycle(MARKERS), strict=False):
+        flops = fmean(result.first.cost.flops or 0 for result in row.results)
+        axes.plot(flops / 1e12, scored[row], marker, color=colour, label=plain(rows[row]))
+    finished = next((row for row in scored if row.is_outside and row not in points), None)
+    for level, line in ((finished, "--"), (ranking.floor, ":")):
+        if level:
+            axes.axhline(scored[level], color=FLOOR, linestyle=line, label=plain(rows[level]))
+    label = _score_label(ranking.results[0].first)
+    axes.set(xlabel="Pretraining (TFLOP)", ylabel=label, xlim=(0, 1.05 * axes.get_xlim()[1]))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    return figure
+
+
+def kind_of(row: RankedRow) -> str:
+    if row.is_floor:
+        return "floor"
+    if row.is_outside:
+        return "trained elsewhere"
+    return "with labels" if row.results[0].first.supervised else "self-supervised"
+
+
 def _cells(board: Board, setting: str | None) -> dict[Cell, Ranking]:
     """A plot of one setting still takes the whole board, so that its intervals are those of the tables."""
     return {cell: one for cell, one in Rankings(board).cells.items() if setting in (None, cell.setting)}
@@ -110,13 +139,17 @@ def _deciding(row: RankedRow, ranking: Ranking) -> Estimate | None:
     return ranking.over_floor.get(row) if ranking.over_floor else row.estimate
 
 
-def _about_bars(rankings: Collection[Ranking]) -> str:
+def about_bars(rankings: Collection[Ranking]) -> str:
     text, paired = "Bars: 95% intervals", [bool(ranking.over_floor) for ranking in rankings]
     if any(paired):
         text += " of the difference from the best floor"
         if not all(paired):
             text += ", or else of the score"
     return _with_optimism(text, [result for ranking in rankings for result in ranking.results])
+
+
+def about_curves(board: Board) -> str:
+    return _with_optimism("Bars: 95% intervals of each score", pool_seeds(board))
 
 
 def _with_optimism(text: str, results: Iterable[Pooled]) -> str:
@@ -138,8 +171,7 @@ def _curves(title: str, board: Board, sweep: Sweep) -> "Figure":
     style_of = styles(board)
     legend: dict[str, tuple[Any, str]] = {}
     columns, width = (len(shown[0][1].kinds), 2.4) if sweep.within else (2, 4.4)
-    results = (result for _, panel, _ in shown for row in panel.rows for result in row)
-    title = f"{title}. {_with_optimism('Bars: 95% intervals of each score', results)}"
+    title = f"{title}. {about_curves(board)}"
     figure, places = _grid(title, board, len(shown), width, 3.2, columns, legend=len(style_of))
     for number, (axes, (source, panel, kind)) in enumerate(zip(places, shown, strict=True)):
         legend |= _draw_panel(axes, panel, kind, style_of)
@@ -208,8 +240,8 @@ def _legend(figure: "Figure", items: Sequence[tuple[Any, str]]) -> None:
     figure.legend(lines, labels, loc="outside right center", fontsize=9, frameon=False)
 
 
-def name_lines(axes: "Axes", names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), names, fontsize=9)
+def name_lines(axes: "Axes", names: Sequence[str], size: int = 9) -> None:
+    axes.set_yticks(range(len(names)), names, fontsize=size)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(alpha=0.3)
 

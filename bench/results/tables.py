@@ -57,6 +57,8 @@ class Table:
     """The rest hold numbers."""
     note: str = ""
     """It stands under the table."""
+    scores: Sequence[str] = ()
+    """The headings of the columns in which the highest number is the best."""
 
     @property
     def rows(self) -> list[Row]:
@@ -115,6 +117,14 @@ def percent(metric: Metric | None) -> str:
     if metric is None or metric.mean is None:
         return "n/a"
     return f"{100 * metric.mean:.1f}" + ("" if metric.std is None else f"±{100 * metric.std:.1f}")
+
+
+def about_spread(tables: Iterable[Table]) -> str:
+    """What their ± is over, if they have one."""
+    rows = (row for table in tables for row in table.rows)
+    if any("±" in cell for row in rows for cell in row.cells):
+        return "± is the standard deviation over the repeated splits"
+    return ""
 
 
 def points(difference: float | None, sign: str = "") -> str:
@@ -194,7 +204,9 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         yield "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
     suite = board[0].provenance.config["suite"]
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
-    repeats = f"mean ± std over {suite['repeats']} repeats" if suite["repeats"] > 1 else "of one repeat"
+    repeats = (
+        f"mean ± std over {suite['repeats']} repeated splits" if suite["repeats"] > 1 else "of one repeat"
+    )
     is_pretrained = suite.get("pretraining", True)
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     rows, headings = pool_seeds(board), [heading for table in tables for heading in table.header]
@@ -286,7 +298,8 @@ def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:
     subject = ", ".join(filter(None, [cell.route, *relations, cell.design]))
     header = [heading for heading, _ in columns(ranking.rows[0])]
     rows = [Row([text for _, text in columns(row)], records_of(row.results)) for row in ranking.rows]
-    return Table(table_title(subject, cell.setting, records), header, outside_apart(rows))
+    scores = [headings[name] for name in (main, *others) if name in headings and name not in extras]
+    return Table(table_title(subject, cell.setting, records), header, outside_apart(rows), scores=scores)
 
 
 def overall_table(overall: Overall) -> Table:
@@ -316,13 +329,14 @@ def overall_table(overall: Overall) -> Table:
     names = [cell.route if len(sources) > 1 else cell.target for cell in overall.cells]
     if len(sources) == 1:
         note = f"Source: {min(sources)}. {note}".strip()
+    scores = ["Mean"]
     for cell, name in zip(overall.cells, names, strict=True):
         heading = f"{name}, {cell.design}" if names.count(name) > 1 and cell.design else name
-        header.append(heading if cell in overall.counted else f"{heading} (not in the mean)")
+        scores.append(heading if cell in overall.counted else f"{heading} (not in the mean)")
     title = table_title(
         "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
     )
-    return Table(title, [*header, "Seeds"], outside_apart(rows), note=note)
+    return Table(title, [*header, *scores[1:], "Seeds"], outside_apart(rows), note=note, scores=scores)
 
 
 def continued_tables(rankings: Rankings) -> Iterator[Table]:
@@ -392,19 +406,20 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
             changes = [points(panel.change(row, kinds, [value]), sign="+") for value in compared]
             sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
         changed = [f"Change with {panel.caption(value)}" for value in compared]
-        yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()))
+        yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()), scores=captions)
         return
     summary = []
     for row in panel.rows:
         means = [points(panel.mean(row, [kind], compared)) for kind in kinds]
         summary.append(line(row, [text(row, None, sweep.baseline), *means, drop(row, kinds)]))
-    header = [*ROW_HEADER, "Clean", *map(str, kinds), "Mean drop", *ending]
-    yield Table(f"{title}, mean over {sweep.across}", header, [summary])
+    scores = ["Clean", *map(str, kinds)]
+    header = [*ROW_HEADER, *scores, "Mean drop", *ending]
+    yield Table(f"{title}, mean over {sweep.across}", header, [summary], scores=scores)
     detail = [
         [line(row, [*curve(row, kind), drop(row, [kind])], kind) for row in panel.rows] for kind in kinds
     ]
     header = [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop", *ending]
-    yield Table(by, header, detail, text_columns=3)
+    yield Table(by, header, detail, text_columns=3, scores=captions)
 
 
 def rank_and_name(row: RankedRow, ranking: Ranking) -> tuple[str, str]:

@@ -11,9 +11,11 @@ from rich import box
 from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 
-from bench.results.boards import titled
+from bench.errors import counted
+from bench.results.boards import Board, titled
 from bench.results.comparing import Comparison
 from bench.results.files import with_other_seeds
+from bench.results.legend import brief_key
 from bench.results.pooling import pool_seeds
 from bench.results.ranking import Cell
 from bench.results.record import Record
@@ -22,9 +24,11 @@ from bench.results.tables import (
     OPTIMISTIC,
     WHY_ONE_SEED,
     WHY_OPTIMISTIC,
+    Page,
     Row,
     Table,
     about_metric,
+    about_spread,
     collapse_mark,
     design_note,
     gap_interval,
@@ -34,22 +38,39 @@ from bench.results.tables import (
 
 NAME = 12
 """A longer text may be folded to this width."""
+ON_A_COPY = "not comparable with published"
+"""A dataset's note says so where its tiles are not the original ones."""
 
 
-def print_boards(console: Console, records: Iterable[Record], *, wide: bool = False) -> None:
+def print_boards(
+    console: Console, records: Iterable[Record], *, wide: bool = False, verbose: bool = False
+) -> None:
     for title, board in titled(records).items():
         page = lay_out(title, board, wide=wide)
         console.print(f"\n{page.title}", style="bold")
         for table in page.tables:
-            print_table(console, table)
-        console.print()
-        for note in page.notes:
-            console.print(f"- {note}", soft_wrap=not console.is_terminal)
+            print_table(console, table, verbose=verbose)
+        _print_notes(console, page.notes if verbose else _two_lines(page, board))
 
 
-def print_pooled(console: Console, results: Sequence[Record], folder: Path) -> None:
+def _two_lines(page: Page, board: Board) -> list[str]:
+    key = [about_spread(page.tables), *brief_key(page.tables)]
+    caveats = []
+    if any(record.synthetic for record in board):
+        caveats.append("SYNTHETIC tiles, which say nothing about real tissue.")
+    if any(ON_A_COPY in note for note in page.notes):
+        caveats.append(f"On copies of the data, so {ON_A_COPY} scores.")
+    caveats.append(f"--verbose shows all {counted(len(page.notes), 'note')}.")
+    return ["; ".join(filter(None, ["In percent", *key])) + ".", " ".join(caveats)]
+
+
+def _print_notes(console: Console, notes: Iterable[str]) -> None:
+    console.print("", *(f"- {note}" for note in notes), sep="\n", soft_wrap=not console.is_terminal)
+
+
+def print_pooled(console: Console, results: Sequence[Record], folder: Path, *, verbose: bool = False) -> None:
     """The tables of a run, whose rows are pooled with their other seeds in `folder`."""
-    print_boards(console, with_other_seeds(results, folder))
+    print_boards(console, with_other_seeds(results, folder), verbose=verbose)
 
 
 def print_validation(console: Console, results: Iterable[Record]) -> None:
@@ -74,7 +95,7 @@ def print_validation(console: Console, results: Iterable[Record]) -> None:
         console.print("\nChoose settings by the validation score, not by the test score.")
 
 
-def print_table(console: Console, table: Table) -> None:
+def print_table(console: Console, table: Table, *, verbose: bool = False) -> None:
     """A table too wide for the terminal is printed in parts, each with the columns that name the rows."""
     console.print(f"\n{table.title}")
     columns = zip(table.header, *(row.cells for row in table.rows), strict=True)
@@ -104,12 +125,13 @@ def print_table(console: Console, table: Table) -> None:
         if part is not parts[0]:
             console.print()
         console.print(grid, crop=False)
-    if table.note:
+    if table.note and verbose:
         console.print(table.note, soft_wrap=not console.is_terminal)
 
 
-def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
+def print_comparisons(console: Console, found: Sequence[Comparison], *, verbose: bool = False) -> None:
     header = ["Cell", "Better", "A", "B", "A - B", "95% CI", "p"]
+    tables = []
     for (board, a, b), on_board in groupby(found, lambda c: (c.board, c.a, c.b)):
         comparisons = list(on_board)
         synthetic = any(comparison.synthetic for comparison in comparisons)
@@ -119,7 +141,12 @@ def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
             shown = {_cell(c): c for c in comparisons if c.setting == setting}
             rows = [Row([_route(cell, list(shown)), *_columns(c)], []) for cell, c in shown.items()]
             note = design_note(list(shown))
-            print_table(console, Table(about_metric(setting, metric), header, [rows], note=note))
+            tables.append(Table(about_metric(setting, metric), header, [rows], note=note))
+            print_table(console, tables[-1], verbose=verbose)
+    if not verbose:
+        key = "; ".join(["In percent", "one is better if the interval leaves out zero", *brief_key(tables)])
+        _print_notes(console, [f"{key}.", "--verbose says more."])
+        return
     notes = [
         "Balanced accuracy in percent, unless a title names another metric. The interval is over test groups "
         "and seeds. One is better if it lies on one side of zero, which is when p is below 0.05."
@@ -128,7 +155,7 @@ def print_comparisons(console: Console, found: Sequence[Comparison]) -> None:
         notes.append(WHY_ONE_SEED)
     if any(comparison.optimistic for comparison in found):
         notes.append(WHY_OPTIMISTIC)
-    console.print("", *(f"- {note}" for note in notes), sep="\n", soft_wrap=not console.is_terminal)
+    _print_notes(console, notes)
 
 
 def _cell(found: Comparison) -> Cell:

@@ -126,6 +126,10 @@ class Cell(Node[Record]):
             predictions, TileDetails(selection.opened.manifest.fingerprint, rows, probabilities)
         )
 
+    def fingerprints(self, context: Context) -> dict[Any, str]:
+        """Of the source and the target. They need no step to have run."""
+        return {role: _fingerprint(designs, context) for role, designs in self.data.items()}
+
     def _variant(self, spec: MethodSpec, weights: Weights) -> dict[str, Any]:
         variant = dict(spec.variant)
         if weights.outcome.input_size:
@@ -176,7 +180,7 @@ class Cell(Node[Record]):
             },
             changes=bearing_on(self.setting["evaluation"], changes, budget),
             search=context.get(model.search).search if model.search else None,
-            data={role: _fingerprint(designs, context) for role, designs in self.data.items()},
+            data=self.fingerprints(context),
             seed=self.seed,
             code=digest(code),
             weights=contents[0] if len(contents) == 1 else digest(contents),
@@ -252,7 +256,7 @@ class Cell(Node[Record]):
         if spec.init:
             asked |= {f"init.{key}" for key in spec.init.asked}
         for key in sorted({*changes, *asked} & values.keys()):
-            words += ["--set", f"{key}={_text(values[key])}"]
+            words += ["--set", f"{key}={setting_text(values[key])}"]
         return shlex.join(["bench", "run", *words])
 
 
@@ -277,7 +281,7 @@ def _by_name(names: Sequence[str], repeats: Sequence[Mapping[str, float | None]]
     return {name: Metric.of([repeat.get(name) for repeat in repeats]) for name in names}
 
 
-def _text(value: object) -> str:
+def setting_text(value: object) -> str:
     if isinstance(value, tuple | list):
-        return ",".join(map(_text, value))
+        return ",".join(map(setting_text, value))
     return value.name if isinstance(value, Path) else str(value)

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 
 from bench.cache import cached, digest
 from bench.codehash import code_digest
-from bench.errors import BenchError, Undecided, some
+from bench.errors import BenchError, Undecided, some, unknown
 from bench.interfaces.dataset import Dataset, Sample
 from bench.plugin_files import as_typed
 from bench.progress import note
@@ -26,6 +26,7 @@ from bench.tiles.custom.settling import settle
 from bench.tiles.folders import require_tiling_ended
 from bench.tiles.images import load, pixel_hash
 from bench.tiles.manifest import Manifest, scan, with_test_part
+from bench.tiles.packs import contents_of, is_pack, unpacked
 from bench.tiles.registrations import (
     Registration,
     is_gone,
@@ -86,7 +87,8 @@ def add_dataset(
 
     Under a new name, `path` is a folder, table or container of your own, and the other arguments apply. They
     are the options of `bench data add`, with `template` for `--path`. If the name was added before, they keep
-    their values unless given anew.
+    their values unless given anew. A pack from `bench leaderboard pack` is unpacked, and "all" adds each
+    dataset in it.
     """
     root = Path(path).expanduser().absolute()
     root = root.parent.resolve() / root.name if root.is_file() else root.resolve()  # a table may be a link
@@ -106,6 +108,11 @@ def add_dataset(
         cohort=cohort,
         mpp=mpp,
     )
+    if is_pack(root):
+        if options != Options():
+            raise BenchError(f"The datasets in {path} know their labels and groups. Leave those options out.")
+        _add_packed(name if isinstance(name, str) else name.name, root)
+        return
     if isinstance(name, str) and _is_custom(name):
         _add_custom(name.lower(), root, options)
         return
@@ -115,6 +122,21 @@ def add_dataset(
     root = _prepared(dataset, root)
     samples = _list(dataset, root)
     _save(dataset, root, samples, scan(dataset, samples))
+
+
+def _add_packed(name: str, pack: Path) -> None:
+    contents = contents_of(pack)
+    for one in contents:  # a name could be that of a Python file in the pack
+        if one not in DATASETS.installed:
+            raise unknown(f"dataset in {pack.name}:", one, DATASETS.installed)
+    if name.lower() not in ("all", *contents):
+        raise unknown(f"dataset in {pack.name}:", name, ["all", *contents])
+    folder = unpacked(pack)
+    for one, packed in contents.items():
+        if name.lower() in ("all", one):
+            add_dataset(one, folder / packed.root)
+            if read_registration(one).manifest.fingerprint != packed.fingerprint:
+                note(f"{one} is not read here as it was when it was packed, so its runs form another board.")
 
 
 def _add_custom(name: str, path: Path, options: Options) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bench.errors import BenchError, unknown
+from bench.errors import BenchError, counted, unknown
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 COMPILE = ("auto", "on", "off")
@@ -53,7 +53,7 @@ class Hardware:
             return "Apple GPU"
         # Older versions of torch do not tell.
         chip = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name")  # type: ignore[call-overload]
-        return f"{chip or platform.machine()} CPU, {torch.get_num_threads()} threads"
+        return f"{chip or platform.machine()} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "fp32":

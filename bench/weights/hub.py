@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench.cache import stop_if_only_looking
 from bench.errors import BenchError, Unavailable
+from bench.progress import note
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
@@ -45,6 +46,8 @@ def fetch(repository: str, *names: str, folder: Path | None = None) -> Path:
             "for a copy on disk, add --set method.folder=DIR."
         ) from error
     stop_if_only_looking()
+    if names == WEIGHTS:
+        note(f"Downloading the weights of {repository}.")
     for name in names:
         try:
             return Path(hf_hub_download(repository, name))

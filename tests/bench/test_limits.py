@@ -21,14 +21,14 @@ import bench
 import scans
 import toys
 from bench import limits
-from bench.downloads.archives import unpack
+from bench.archives import unpack
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 CAPPED = """
 import resource, sys
 from pathlib import Path
 import bench
-from bench.downloads.archives import unpack
+from bench.archives import unpack
 from bench.results.files import read_results
 from bench.slides.formats import open_slide
 from bench.slides.regions import read_regions

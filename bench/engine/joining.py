@@ -1,0 +1,76 @@
+"""Whether a run's rows would stand on a published board."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from bench.cache import NotCached
+from bench.engine.graph import Graph
+from bench.errors import BenchError, Skipped, some
+from bench.plugin_files import as_typed
+from bench.results.published import PublishedBoard, published_boards
+from bench.results.record import bearing_on
+from bench.steps.record import Cell, setting_text
+
+
+def against_published(graph: Graph) -> Iterator[tuple[str, bool, str]]:
+    """For each published board of the run's suite and protocols: its name, whether it matches, and a hint."""
+    plan = graph.plan
+    if any(spec.init for spec in plan.methods):
+        return  # such a row is set against its start
+    for protocol, board in product(plan.protocols, published_boards()):
+        ours = plan.suite_name, protocol.name, protocol.version
+        if ours != (board.suite, board.protocol, board.protocol_version):
+            continue
+        cells = [cell for one in graph.experiments if one.study.protocol is protocol for cell in one.cells]
+        try:
+            differing = _other_data(cells, board, graph)
+        except (NotCached, BenchError, Skipped):  # the steps say what is missing
+            continue
+        changes: dict[str, object] = {}
+        for cell in cells:
+            changed = plan.changes_for(protocol, cell.evaluation.evaluator)
+            changes |= bearing_on(cell.setting["evaluation"], changed, plan.suite.budget)
+        subject = f"the published board {board.name}"
+        causes = []
+        if differing:
+            causes.append(f"It has other tiles or splits, or none, of {some(differing)}.")
+        if changes:
+            causes.append(f"It ran without your change of {some(changes)}.")
+        if causes:
+            command = _rivals(graph, board, changes)
+            yield subject, False, f"{' '.join(causes)} This runs its rivals on your terms:\n  {command}"
+        elif cells:
+            trained = (
+                f" Its rows were trained in {' and '.join(board.precisions)}." if board.precisions else ""
+            )
+            yield subject, True, f"Your data and settings match it, so your rows can join it.{trained}"
+
+
+def _other_data(cells: Sequence[Cell], board: PublishedBoard, graph: Graph) -> list[str]:
+    names = set()
+    for cell in cells:
+        datasets = {"source": cell.evaluation.models[0].source, "target": cell.evaluation.target}
+        for role, fingerprint in cell.fingerprints(graph.context).items():
+            if (dataset := datasets[role]) and fingerprint not in board.fingerprints[role].get(
+                dataset.name, ()
+            ):
+                names.add(dataset.name)
+    return sorted(names)
+
+
+def _rivals(graph: Graph, board: PublishedBoard, changes: Mapping[str, object]) -> str:
+    plan = graph.plan
+    flags = {
+        "suite": [plan.flags["suite"]],
+        "protocol": [board.protocol],
+        "method": board.rivals,
+        "source": list(map(as_typed, plan.named_sources)),
+        "target": list(map(as_typed, plan.targets)),
+        "eval": [as_typed(type(plan.evaluators[name])) for name in plan.evaluations],
+        "seed": list(map(str, board.seeds)),
+    }
+    words = [word for flag, values in flags.items() if values for word in (f"--{flag}", ",".join(values))]
+    for key, value in sorted(changes.items()):
+        words += ["--set", f"{key}={setting_text(value)}"]
+    return shlex.join(["bench", "run", *words])

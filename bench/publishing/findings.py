@@ -1,0 +1,155 @@
+"""A verdict on each claim of the paper, from the records. claims.toml says what decides it."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from bench.errors import counted
+from bench.evaluation.estimate import Effects, Estimate
+from bench.interfaces.protocol import Value
+from bench.publishing.chapters import Chapter
+from bench.results.boards import assignments
+from bench.results.pooling import Pooled, pool_seeds
+from bench.results.record import Record
+from bench.results.tables import gap_text
+from bench.results.versions import grouped
+
+Side = Mapping[str, Value]
+"""A method, and the values that its records have in their setting."""
+NOT_RUN = "Not run"
+VERDICTS = {1: "Holds", 0: "Undecided", -1: "Fails"}
+LEANINGS = {1: "Leans for", 0: "Undecided", -1: "Leans against"}
+LEAD = (
+    "The claims of the GCMAE paper, tested at this leaderboard's scale. A claim holds or fails if the 95% "
+    "interval of its number lies on one side of zero. It only leans if it has one seed (¹), or if rivals "
+    "that could overturn it are missing. A verdict on small networks need not hold for the paper's ViT-B/16."
+)
+
+
+class Claim(BaseModel, extra="forbid"):
+    text: str
+    protocol: str
+    evaluation: str = "probe"
+    ours: Side
+    theirs: list[Side] = []
+    baseline: Side = {}
+
+    def reads(self, side: Side, record: Record) -> bool:
+        """Only a method that the suite pretrained from scratch speaks for it."""
+        facts = {"method": record.method, "protocol": record.protocol, **record.setting}
+        wanted = {"protocol": self.protocol, "evaluation": self.evaluation, **side}
+        return wanted.items() <= facts.items() and bool(record.source) and not record.outside_data
+
+
+@dataclass(frozen=True)
+class Finding:
+    claim: str
+    verdict: str = NOT_RUN
+    number: str = "-"
+    measure: str = "-"
+    """What the number is."""
+    chapter: Chapter | None = None
+
+
+@cache
+def claims() -> list[Claim]:
+    saved = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
+    return [Claim.model_validate(claim) for claim in saved["claims"]]
+
+
+def is_evidence(record: Record) -> bool:
+    """Whether the interval of some claim needs its predictions."""
+    for claim in (claim for claim in claims() if claim.theirs):
+        for side in (claim.ours, *claim.theirs):
+            if claim.reads(side, record) or claim.reads({**side, **claim.baseline}, record):
+                return True
+    return False
+
+
+def findings_of(chapters: Sequence[Chapter]) -> list[Finding]:
+    """Each from the current board with the longest pretraining that can decide it. Empty if none can."""
+
+    def weight(chapter: Chapter) -> tuple[int, int]:
+        return chapter.board[0].provenance.config["suite"]["epochs"], len(chapter.board)
+
+    current = sorted((one for one in chapters if not one.is_superseded), key=weight, reverse=True)
+    found = []
+    for claim in claims():
+        judge = _compared if claim.theirs else _checked
+        each = (judge(claim, chapter) for chapter in current if chapter.board[0].protocol == claim.protocol)
+        found.append(next(filter(None, each), Finding(claim.text)))
+    return found if any(finding.chapter for finding in found) else []
+
+
+def _checked(claim: Claim, chapter: Chapter) -> Finding | None:
+    checks = [r.rounding for r in chapter.board if r.rounding and claim.reads(claim.ours, r)]
+    if not checks:
+        return None
+    changes = [abs(check.score_change) for check in checks if check.score_change is not None]
+    number = f"{100 * max(changes):.2f}" if len(changes) == len(checks) else "n/a"
+    verdict = VERDICTS[1 if all(check.passed for check in checks) else -1]
+    measure = f"The largest change of score, in {counted(len(checks), 'check')}"
+    return Finding(claim.text, verdict, number, measure, chapter)
+
+
+def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
+    results = pool_seeds(chapter.board)
+    gaps = [gap for theirs in claim.theirs if (gap := _gap(claim, theirs, results))]
+    if not gaps:
+        return None
+    # It has to beat them all, so a clear loss decides, and then a tie.
+    gap, measure = min(gaps, key=lambda one: (one[0].sign, one[0].score))
+    if len(gaps) < len(claim.theirs):
+        measure += f", with {len(gaps)} of its {len(claim.theirs)} rivals run"
+    is_settled = gap.seeded and (gap.sign < 0 or len(gaps) == len(claim.theirs))
+    verdict = (VERDICTS if is_settled else LEANINGS)[gap.sign]
+    return Finding(claim.text, verdict, gap_text(gap), measure, chapter)
+
+
+def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> tuple[Estimate, str] | None:
+    """Ours less theirs, as a mean over the cells that both have, with what that is in words."""
+    (name, ours), (rival, others) = (_effects(claim, side, results) for side in (claim.ours, theirs))
+    if not (shared := [key for key in ours if key in others]):
+        return None
+    gap = Effects.mean([ours[key] - others[key] for key in shared]).estimate()
+    if name == rival:
+        name, rival = (f"{name} at {assignments(_setting(side))}" for side in (claim.ours, theirs))
+    targets = counted(len({target for _, target, *_ in shared}), "target")
+    if claim.baseline:
+        return gap, f"The loss of {rival} less that of {name}, over {targets}"
+    return gap, f"The score of {name} less that of {rival}, over {targets}"
+
+
+def _effects(
+    claim: Claim, side: Side, results: Sequence[Pooled]
+) -> tuple[str, dict[tuple[str | None, ...], Effects]]:
+    """The name of the side's row, and its effects in each cell. Of several rows, the fullest counts."""
+    rows = grouped((one for one in results if claim.reads(side, one.first)), lambda one: one.name)
+    if not rows:
+        return "", {}
+    name = max(rows, key=lambda name: (sum(len(one.records) for one in rows[name]), -len(name)))
+    starts = {
+        _cell(one): one.effects
+        for one in results
+        if one.name == name and claim.reads({**side, **claim.baseline}, one.first)
+    }
+    found = {}
+    for one in rows[name]:
+        key = *_cell(one), assignments({k: v for k, v in one.first.setting.items() if k not in side})
+        if one.effects and not claim.baseline:
+            found[key] = one.effects
+        elif one.effects and (start := starts.get(_cell(one))):
+            found[key] = one.effects - start
+    return name, found
+
+
+def _cell(result: Pooled) -> tuple[str | None, ...]:
+    return result.first.source, result.first.target, result.first.design
+
+
+def _setting(side: Side) -> Side:
+    return {key: value for key, value in side.items() if key != "method"}

@@ -1,0 +1,231 @@
+"""The front page: which method to use, by how much it leads, and how sure that is."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations
+from math import isnan
+from statistics import fmean
+
+from scipy.stats import kendalltau
+
+from bench.errors import counted
+from bench.evaluation.estimate import Estimate
+from bench.publishing.chapters import Chapter
+from bench.publishing.pictures import Picture
+from bench.results.legend import Term, terms_in
+from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
+from bench.results.pooling import records_of
+from bench.results.ranking import RankedRow, Ranking, Rankings, difference
+from bench.results.tables import (
+    METRIC_NAMES,
+    Row,
+    Table,
+    custom_layout,
+    gap_interval,
+    optimism_mark,
+    outside_apart,
+    points,
+    rank_and_name,
+    verdicts,
+)
+
+
+@dataclass(frozen=True)
+class Front:
+    chapter: Chapter
+    ranking: Ranking
+
+    @cached_property
+    def contenders(self) -> list[RankedRow]:
+        """Best first: the self-supervised methods or, on a board without any, all but the floors."""
+        rows = sorted(
+            (r for r in self.ranking.rows if r.effects and not r.is_floor), key=_score, reverse=True
+        )
+        return [row for row in rows if kind_of(row) == "self-supervised"] or rows
+
+    @cached_property
+    def names(self) -> dict[RankedRow, str]:
+        """A row is called by its method, unless it takes its settings to say what it is."""
+        methods = [row.results[0].first.method for row in self.ranking.rows]
+        names = {}
+        for row, method in zip(self.ranking.rows, methods, strict=True):
+            names[row] = row.name if methods.count(method) > 1 or row.results[0].first.init else method
+        return names
+
+    @property
+    def sentences(self) -> list[str]:
+        if not self.contenders:
+            return []
+        return [self._who(), *filter(None, [self._by_how_much(), self._how_sure()])]
+
+    @property
+    def about(self) -> str:
+        """What was measured."""
+        records = records_of(self.ranking.results)
+        first, trained = records[0], [record for record in records if record.source]
+        parts = [f"Suite {first.suite}"]
+        if trained:
+            sources = _listed(sorted({str(record.source) for record in trained}))
+            precisions = _listed(sorted({record.provenance.precision for record in trained}))
+            epochs = counted(first.provenance.config["suite"]["epochs"], "epoch")
+            parts.append(f"pretrained on {sources} for {epochs} in {precisions}")
+        parts.append(f"tested on {_listed(self._targets)} ({first.setting.get('evaluation')})")
+        return f"{', '.join(parts)}."
+
+    @cached_property
+    def table(self) -> Table:
+        ranking, mark = self.ranking, optimism_mark(self.ranking.results)
+
+        def columns(row: RankedRow) -> Iterator[tuple[str, str]]:
+            yield from zip(("Rank", "Method"), rank_and_name(row, ranking), strict=True)
+            yield "Score", points(row.score)
+            yield from verdicts(row, ranking, mark)
+            yield "Seeds", str(min(len(result.records) for result in row.results))
+
+        rows = [Row([text for _, text in columns(row)], records_of(row.results)) for row in ranking.rows]
+        return Table("Ranking", [heading for heading, _ in columns(ranking.rows[0])], outside_apart(rows))
+
+    @property
+    def legend(self) -> list[Term]:
+        score = f"{self._metric} in percent on test tiles, as a mean over the targets and seeds."
+        return [Term("Score", "", score), *terms_in([self.table])]
+
+    @cached_property
+    def agreement(self) -> str:
+        """How far the rankings from single seeds agree."""
+        if (tau := seed_agreement(self.ranking.rows)) is None:
+            return ""
+        text = (
+            f"Rankings from single seeds agree with a Kendall's tau of {tau:.2f}, as a mean over the pairs "
+            f"of seeds, on the {len(_seeded(self.ranking.rows))} rows that a seed changes"
+        )
+        own = _seeded(self.contenders)
+        if len(own) < len(_seeded(self.ranking.rows)) and (among := seed_agreement(own)) is not None:
+            return f"{text}. Among the {len(own)} {self._kind}s alone it is {among:.2f}."
+        return f"{text}."
+
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        """The ranking and then, if anything was pretrained, its cost."""
+        board, caption = self.chapter.board, about_bars([self.ranking])
+        found = [Picture("ranking", caption, board, partial(summary_plot, self.names, self.ranking))]
+        if any(result.first.cost.flops for result in self.ranking.results):
+            caption = "Score against the operations of one pretraining, without the learning-rate search."
+            found.append(
+                Picture("cost", caption, board, partial(summary_cost_plot, self.names, self.ranking))
+            )
+        return found
+
+    @property
+    def _metric(self) -> str:
+        return METRIC_NAMES[self.ranking.results[0].first.main_metric]
+
+    @property
+    def _kind(self) -> str:
+        return "self-supervised method" if kind_of(self.contenders[0]) == "self-supervised" else "encoder"
+
+    @property
+    def _targets(self) -> list[str]:
+        return sorted({result.first.target for result in self.ranking.results})
+
+    def _who(self) -> str:
+        leader, count = self.contenders[0], len(self.contenders)
+        place = f"leads the {count} {self._kind}s" if count > 1 else f"is the only {self._kind}"
+        metric = self._metric if self._metric.isupper() else self._metric.lower()
+        targets = f"over {len(self._targets)} targets" if len(self._targets) > 1 else f"on {self._targets[0]}"
+        return f"{self.names[leader]} {place} on this board, with {points(leader.score)}% {metric} {targets}."
+
+    def _by_how_much(self) -> str:
+        leader, others = self.contenders[0], dict.fromkeys(self.contenders[1:2], "")
+        if floor := self.ranking.floor_of(leader):
+            others[floor] = "its start, " if leader.results[0].first.init else "the best floor, "
+        outside = (row for row in self.ranking.rows if row.is_outside and row not in self.contenders)
+        if finished := next(outside, None):
+            others[finished] = "the finished encoder "
+        parts = []
+        for row, role in others.items():
+            if gap := difference(leader, row):
+                unit = "" if parts else " points"
+                side = "below" if gap.score < 0 else "above"
+                parts.append(f"{points(abs(gap.score))}{unit} {side} {role}{self.names[row]} ({_ci(gap)})")
+        return f"It is {_listed(parts)}." if parts else ""
+
+    def _how_sure(self) -> str:
+        leader, *rivals = self.contenders
+        floors = [row for row in self.ranking.rows if row.is_floor or row is self.ranking.floor_of(leader)]
+        gaps = {row: gap for row in (*rivals, *floors) if (gap := difference(leader, row))}
+        parts = []
+        for sign, words in {
+            1: "is measurably above",
+            0: "cannot be told from",
+            -1: "is measurably below",
+        }.items():
+            rows = [row for row, gap in gaps.items() if gap.sign == sign]
+            names = [self.names[row] for row in rows]
+            if len(floors) > 1 and set(floors) <= set(rows):
+                names = [*(self.names[row] for row in rows if row not in floors), "every floor"]
+            if names:
+                parts.append(f"{words} {_listed(names)}")
+        if not parts:
+            return ""
+        if not all(gap.seeded for gap in gaps.values()):
+            return (
+                f"It {', and '.join(parts)}, but with one seed the intervals leave out the luck of training."
+            )
+        return f"It {', and '.join(parts)}."
+
+
+def front_of(chapters: Sequence[Chapter]) -> Front | None:
+    """Of the current board that compares the most pretrained methods, by its first evaluation."""
+
+    def weight(chapter: Chapter) -> tuple[bool, int, int]:
+        trained = {record.method for record in chapter.board if record.source and not record.init}
+        return not chapter.is_superseded, len(trained), len({record.method for record in chapter.board})
+
+    ranked = [one for one in chapters if one.board[0].is_ranked and not custom_layout(one.board)]
+    if not ranked:
+        return None
+    chapter = max(ranked, key=weight)
+    rankings = Rankings(chapter.board)
+    cell, ranking = next(iter(rankings.cells.items()))
+    for overall in rankings.overall:
+        if overall.setting == cell.setting and overall.ranking.rows:
+            ranking = overall.ranking
+    return Front(chapter, ranking)
+
+
+def seed_agreement(rows: Sequence[RankedRow]) -> float | None:
+    """Kendall's tau between the rankings that single seeds give, as a mean over the pairs of seeds."""
+    by_seed = [_by_seed(row) for row in _seeded(rows)]
+    taus = []
+    for a, b in combinations(sorted({seed for scores in by_seed for seed in scores}), 2):
+        pairs = [(scores[a], scores[b]) for scores in by_seed if a in scores and b in scores]
+        if len(pairs) > 2 and not isnan(tau := float(kendalltau(*zip(*pairs, strict=True)).statistic)):
+            taus.append(tau)
+    return fmean(taus) if taus else None
+
+
+def _seeded(rows: Sequence[RankedRow]) -> list[RankedRow]:
+    """A row that every seed scores alike would agree with itself for nothing."""
+    return [row for row in rows if len(set(_by_seed(row).values())) > 1]
+
+
+def _by_seed(row: RankedRow) -> dict[int, float]:
+    cells = [result.by_seed for result in row.results]
+    return {
+        seed: fmean(cell[seed] for cell in cells) for seed in cells[0] if all(seed in one for one in cells)
+    }
+
+
+def _score(row: RankedRow) -> float:
+    return row.score or 0
+
+
+def _ci(gap: Estimate) -> str:
+    """Of the gap's size, as the sentence gives it."""
+    return f"95% CI {gap_interval(*replace(gap, score=abs(gap.score)).bounds(-1))}".replace("+", "")
+
+
+def _listed(words: Sequence[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)

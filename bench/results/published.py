@@ -1,0 +1,49 @@
+"""What a run has to match to join a published board. The package carries it, without the records."""
+
+from importlib.resources import files
+from typing import Self
+
+from pydantic import BaseModel
+
+from bench.results.boards import Board
+from bench.results.record import precision_of
+
+INDEX = "boards.json"
+
+
+class PublishedBoard(BaseModel):
+    name: str
+    suite: str
+    protocol: str
+    protocol_version: int
+    rivals: list[str]
+    """Its methods, without the floors."""
+    seeds: list[int]
+    precisions: list[str]
+    """Of the rows that were trained."""
+    fingerprints: dict[str, dict[str, list[str]]]
+    """By role and dataset. A target has one for each test design."""
+
+    @classmethod
+    def of(cls, name: str, board: Board) -> Self:
+        fingerprints: dict[str, dict[str, list[str]]] = {"source": {}, "target": {}}
+        for (role, dataset), value in sorted({item for record in board for item in record.data.items()}):
+            fingerprints[role].setdefault(str(dataset), []).append(value)
+        return cls(
+            name=name,
+            suite=board[0].suite,
+            protocol=board[0].protocol,
+            protocol_version=board[0].protocol_version,
+            rivals=sorted({record.method for record in board if not record.floor}),
+            seeds=sorted({record.provenance.seed for record in board}),
+            precisions=sorted(set(filter(None, map(precision_of, board)))),
+            fingerprints=fingerprints,
+        )
+
+
+class Index(BaseModel):
+    boards: list[PublishedBoard]
+
+
+def published_boards() -> list[PublishedBoard]:
+    return Index.model_validate_json((files("bench.leaderboard") / INDEX).read_bytes()).boards

@@ -1,0 +1,1 @@
+"""The published leaderboard. The package takes only `boards.json` from it."""
