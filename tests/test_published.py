@@ -15,6 +15,7 @@ BOARD = ROOT / "leaderboard"
 
 def test_it_is_small():
     assert sum(file.stat().st_size for file in BOARD.rglob("*")) < 20e6
+    assert (BOARD / "index.html").stat().st_size < 50e3
 
 
 @pytest.mark.slow
@@ -29,14 +30,15 @@ def test_every_record_is_real_fits_the_schema_and_gives_its_command():
         assert record.provenance.command.startswith("bench run ")
 
 
-def test_the_readme_s_table_is_the_leaderboard_s():
-    page = (BOARD / "README.md").read_text("utf-8")
-    table = page.split("### Overall ranking and matrix (evaluation=probe)\n\n")[1].split("\n\n")[0]
-    without_seeds_and_runs = [line.rsplit("|", 3)[0] + "|" for line in table.splitlines()]
-    quoted = re.search(
-        r"<!-- headline -->\n(.*)<!-- /headline", (ROOT / "README.md").read_text("utf-8"), re.S
-    )
-    assert quoted[1].splitlines() == without_seeds_and_runs
+def test_the_readme_s_answer_is_the_leaderboard_s():
+    answer = (BOARD / "README.md").read_text("utf-8").split("\n\n")[2]
+    quoted = re.search(r"<!-- answer -->\n(.*)<!-- /answer", (ROOT / "README.md").read_text("utf-8"), re.S)
+    assert quoted[1].split() == answer.split()
+
+
+def test_the_manual_s_index_has_every_page():
+    listed = re.findall(r"\]\((.*?)\)", (ROOT / "docs/README.md").read_text("utf-8"))
+    assert sorted([*listed, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -35,8 +35,8 @@ def against_published(graph: Graph) -> Iterator[tuple[str, bool, str]]:
         causes = []
         if differing:
             causes.append(f"It has other tiles or splits, or none, of {some(differing)}.")
-        if changes:
-            causes.append(f"It ran without your change of {some(changes)}.")
+        if other := sorted(k for k in changes | board.changes if changes.get(k) != board.changes.get(k)):
+            causes.append(f"It ran with another {some(other)}.")
         if causes:
             command = _rivals(graph, board, changes)
             yield subject, False, f"{' '.join(causes)} This runs its rivals on your terms:\n  {command}"

@@ -1,4 +1,4 @@
-"""A score or a paired difference with its one interval. docs/leaderboard.md gives the rule."""
+"""A score or a paired difference with its one interval. docs/intervals.md gives the rule."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence

@@ -1,12 +1,12 @@
 """What a run has to match to join a published board. The package carries it, without the records."""
 
 from importlib.resources import files
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from bench.results.boards import Board
-from bench.results.record import precision_of
+from bench.results.record import changes_of, precision_of
 
 INDEX = "boards.json"
 
@@ -16,6 +16,8 @@ class PublishedBoard(BaseModel):
     suite: str
     protocol: str
     protocol_version: int
+    changes: dict[str, Any]
+    """What `--set` changed of its protocol."""
     rivals: list[str]
     """Its methods, without the floors."""
     seeds: list[int]
@@ -34,6 +36,7 @@ class PublishedBoard(BaseModel):
             suite=board[0].suite,
             protocol=board[0].protocol,
             protocol_version=board[0].protocol_version,
+            changes=changes_of(board[0]),
             rivals=sorted({record.method for record in board if not record.floor}),
             seeds=sorted({record.provenance.seed for record in board}),
             precisions=sorted(set(filter(None, map(precision_of, board)))),

@@ -1,4 +1,4 @@
-"""The places of a table's rows, and which can be told apart. docs/leaderboard.md gives the rule."""
+"""The places of a table's rows, and which can be told apart. docs/intervals.md gives the rule."""
 
 import re
 from collections import defaultdict

@@ -206,7 +206,7 @@ def test_a_setting_of_one_protocol_does_not_retitle_another():
 
 
 def test_the_manual_s_protocol_runs():
-    manual = (Path(__file__).parents[2] / "docs/protocols.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/adding-a-protocol.md").read_text(encoding="utf-8")
     Path("mine.py").write_text(manual.split("```python\n")[1].partition("```")[0])
     results = toys.run(["mae", toys.Linear], protocol="./mine.py")
     assert [record.provenance.config["method"].get("weight_decay") for record in results] == [

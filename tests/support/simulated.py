@@ -1,4 +1,4 @@
-"""Pairs of equal methods, whose true score is known. As a script, it prints docs/leaderboard.md's table.
+"""Pairs of equal methods, whose true score is known. As a script, it prints docs/intervals.md's table.
 
 A tile is classified rightly if a sum of normal effects is positive. Their stds are given in points of score.
 """

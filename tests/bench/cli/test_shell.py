@@ -60,3 +60,9 @@ def test_80_columns_lose_no_number_and_a_log_has_no_control_codes(cli, monkeypat
     assert widest[0] <= 80 < widest[1]
     scores = r"\d+\.\d±\d+\.\d"
     assert sorted(re.findall(scores, text)) == sorted(re.findall(scores, logged.out)) != []
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["data", "add"], ["leaderboard"]])
+def test_the_help_shows_no_type_for_a_flag(cli, command):
+    done = cli(*command, "--help")
+    assert (done.code, "help" in done.out, "bool" in done.out) == (0, True, False)

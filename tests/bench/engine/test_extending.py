@@ -17,7 +17,7 @@ from bench.results.boards import boards
 from bench.steps.evaluate import Evaluate
 from bench.steps.pretrain import Pretrain
 
-MANUAL = (Path(__file__).parents[3] / "docs/protocols.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs/adding-a-protocol.md").read_text(encoding="utf-8")
 BY_HOSPITAL = {"protocol.column": "hospital"}
 
 

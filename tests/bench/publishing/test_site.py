@@ -26,6 +26,10 @@ def scores():
     return list(csv.DictReader(Path("leaderboard/scores.csv").read_text(encoding="utf-8").splitlines()))
 
 
+def board_page(name="s_p_v1", folder="leaderboard"):
+    return Path(folder, "boards", f"{name}.md").read_text(encoding="utf-8")
+
+
 def swept(method, score, share):
     return record(method, score, setting={"share": share}, **SWEEP)
 
@@ -43,20 +47,23 @@ def test_rendering_twice_gives_the_same_bytes_and_check_sees_what_is_stale(cli):
         path.unlink()
         done = cli("leaderboard", "--check")
         assert (done.code, str(path) in done.out) == (1, True)
-        path.write_bytes(content if path.suffix == ".png" else content.replace(b"\n", b"\r\n"))
+        path.write_bytes(content if path.suffix in (".png", ".pdf") else content.replace(b"\n", b"\r\n"))
     assert cli("leaderboard", "--check").code == 0
     saved([record("x", 0.81)])
-    assert len(bench.stale_pages()) == len(first) - 1  # all but the schema
+    assert len(bench.stale_pages()) == len(first) - 2  # all but the schema and the index
 
 
-def test_only_our_own_old_plots_are_removed():
+def test_only_our_own_old_plots_and_pages_are_removed():
     [path] = saved([record("x", 0.8)])
     bench.write_leaderboard()
     Path("leaderboard/plots/mine.png").write_text("mine")
+    Path("leaderboard/boards/s_p_v1.md").write_text(board_page() + "Our notes\n", encoding="utf-8")
     path.unlink()
     saved([record("x", 0.8, suite="t", source=None)])
     bench.write_leaderboard()
-    assert {path.name for path in Path("leaderboard/plots").glob("*.png")} == {"mine.png", "t_p_v1_probe.png"}
+    plots, pages = ({path.name for path in files(f"leaderboard/{folder}")} for folder in ("plots", "boards"))
+    assert {name.partition(".")[0] for name in plots} == {"mine", "ranking", "t_p_v1_probe"}
+    assert pages == {"s_p_v1.md", "t_p_v1.md", "t_p_v1.html"}
 
 
 def test_versions_and_data_never_share_a_table():
@@ -68,17 +75,19 @@ def test_versions_and_data_never_share_a_table():
     boards = {line["method"]: line["board"] for line in scores()}
     assert len(set(boards.values())) == 3
     assert boards["copy"] == boards["frozen"]
-    assert text.index("| new |") < text.index("superseded by v2\n") < text.index("| old |")
+    assert ("| new |" in text, "| old |" in text) == (True, False)
+    assert "superseded by v2\n" in board_page(boards["old"])
 
 
 def test_a_name_stays_text_everywhere():
     formula, markup = "=cmd|x", "[a](b)*c*`d`\\input{e}$&%_#"
     saved([record(name, 0.8) for name in (ODD, formula, markup)])
-    page = MarkdownIt().enable("table").render(bench.write_leaderboard().read_text(encoding="utf-8"))
-    for html in (page, Path("leaderboard/index.html").read_text(encoding="utf-8")):
+    texts = [bench.write_leaderboard().read_text(encoding="utf-8"), board_page()]
+    pages = [path.read_text(encoding="utf-8") for path in Path("leaderboard").rglob("*.html")]
+    for html in (*map(MarkdownIt().enable("table").render, texts), *pages):
         assert ">&lt;b&gt;|=1+1</td>" in html
         assert ">[a](b)*c*`d`\\input{e}$&amp;%_#</td>" in html
-        assert "<b>" not in html
+        assert "<b>|" not in html
     assert {line["method"] for line in scores()} == {ODD, f"'{formula}", markup}
     latex = Path("leaderboard/tables.tex").read_text(encoding="utf-8")
     assert r"\textless{}b\textgreater{}\textbar{}=1+1 &" in latex
@@ -99,10 +108,14 @@ def test_the_tables_compile():
 
 def test_a_row_gives_its_commands_and_the_csv_its_numbers():
     saved([record("x", 0.8), record("x", 0.7, seed=1), record("a", 0.6)])
-    lines = bench.write_leaderboard().read_text(encoding="utf-8").splitlines()
-    assert next(line for line in lines if "| x |" in line).endswith("| 2, 3 |")
+    front, lines = (
+        bench.write_leaderboard().read_text(encoding="utf-8").splitlines(),
+        board_page().splitlines(),
+    )
+    for page in (front, lines):
+        assert next(line for line in page if "| x |" in line).endswith("| 2, 3 |")
+        assert "- a: a copy." in page
     assert "3. ` bench run --method x --seed 1 --precision x `" in lines
-    assert "- a: a copy." in lines[: lines.index("## Suite s, protocol p v1")]
     first = scores()[0]
     assert [first[key] for key in ("method", "seeds", "optimistic")] == ["x", "2", "True"]
     numbers = [float(first[key]) for key in ("balanced_accuracy", "seed_std", "low", "high")]

@@ -77,3 +77,18 @@ def test_variants_are_ordered_by_their_validation_score():
         ["(k=1)", "60.0", "2"],
     ]
     assert printed(print_validation, [record("y", 0.9)]) == []
+
+
+@pytest.mark.parametrize("command", [["show"], ["compare", "x", "floor"]])
+def test_two_lines_of_notes_stand_for_all(cli, command):
+    notes = ["a: a copy. Scores on it are not comparable with published ones.", "A remark."]
+    saved([record(name, 0.8, target=target, notes=notes) for name in ("x", "floor") for target in "ab"])
+    brief, whole = (
+        [line for line in cli(*command, *flag).out.splitlines() if line.startswith("- ")]
+        for flag in ([], ["--verbose"])
+    )
+    assert len(brief) == 2 < len(whole)
+    assert "¹ one seed" in brief[0]
+    if command == ["show"]:
+        assert ("not comparable" in brief[1], f"{len(whole)} notes" in brief[1]) == (True, True)
+        assert "- A remark." in whole

@@ -1,0 +1,133 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import kendalltau
+
+import bench
+from bench.publishing.chapters import chapters_of
+from bench.publishing.findings import claims, findings_of
+from bench.publishing.front import front_of, seed_agreement
+from bench.registry import METHODS, PROTOCOLS
+from bench.results.record import Rounding
+from made_up import record, saved, scoring
+
+
+def row(method, score, start=0, targets="ab", **changes):
+    """Three seeds that differ a little."""
+    return [
+        record(method, scoring(score + 0.002 * seed, start), target=target, seed=seed, **changes)
+        for seed in range(3)
+        for target in targets
+    ]
+
+
+def front(*rows):
+    return front_of(chapters_of([one for records in rows for one in records]))
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", text)]
+
+
+def test_the_sentences_give_the_verdicts_of_compare():
+    rows = [row("top", 0.8), row("near", 0.79, 600), row("far", 0.7), row("floor", 0.6)]
+    rows += [row("labels", 0.9, supervised=True), row("big", 0.95, source=None, outside_data="web")]
+    who, how_much, how_sure = front(*rows).sentences
+    assert (who.split()[:4], numbers(who)) == (["top", "leads", "the", "3"], [80.2])
+    records, expected = [one for records in rows for one in records], []
+    for a, b in [("top", "near"), ("top", "floor"), ("big", "top")]:
+        mean = bench.compare(a, b, records)[-1]
+        expected += [100 * mean.difference, 100 * mean.low, 100 * mean.high]
+    assert numbers(how_much) == pytest.approx(expected, abs=0.051)
+    assert "15.0 below the finished encoder big" in how_much
+    assert how_sure == "It is measurably above far and floor, and cannot be told from near."
+
+
+def test_a_leader_below_its_floor_and_a_single_seed_are_owned_up_to():
+    _, how_much, how_sure = front([record("x", 0.6), record("floor", 0.8)]).sentences
+    assert how_much.startswith("It is 20.0 points below the best floor")
+    assert how_sure.startswith("It is measurably below floor, but with one seed")
+
+
+def test_the_front_page_is_of_the_current_board_with_the_most_pretrained_methods():
+    old = [record(name, 0.9) for name in "abc"]
+    frozen = [record(name, 0.9, source=None, suite="f", outside_data="web") for name in "defg"]
+    current = [record("x", 0.7, protocol_version=2), record("y", 0.6, protocol_version=2)]
+    assert front(old, frozen, current).chapter.name == "s_p_v2"
+    assert "leads the 4 encoders" in front(frozen).sentences[0]
+    assert front([record("floor", 0.6)]).sentences == []
+
+
+def test_the_agreement_of_seeds_is_kendall_s_tau_without_rows_that_no_seed_changes():
+    scores = np.random.default_rng(0).permutation(np.linspace(0.5, 0.78, 15)).reshape(5, 3).tolist()
+    rows = [[record(f"m{n}", one, seed=seed) for seed, one in enumerate(own)] for n, own in enumerate(scores)]
+    fixed = [record("floor", 0.1, seed=seed) for seed in range(3)]
+    by_seed = np.transpose(scores)
+    expected = np.mean([kendalltau(by_seed[a], by_seed[b]).statistic for a, b in [(0, 1), (0, 2), (1, 2)]])
+    page = front(*rows, fixed)
+    assert seed_agreement(page.ranking.rows) == pytest.approx(expected)
+    assert f"{expected:.2f}" in page.agreement
+    assert front([own[0] for own in rows]).agreement == ""
+
+
+def verdicts(*rows):
+    found = findings_of(chapters_of([one for records in rows for one in records]))
+    return [(one.verdict, *numbers(one.number)[:1]) for one in found]
+
+
+def transfer(method, score, start=0, **changes):
+    return row(method, score, start, protocol="transfer", **changes)
+
+
+def test_the_claims_name_what_exists():
+    for claim in claims():
+        assert claim.protocol in PROTOCOLS.names
+        assert {side["method"] for side in (claim.ours, *claim.theirs)} <= set(METHODS.names)
+
+
+def test_a_claim_needs_every_rival_to_hold_and_one_to_fail():
+    ours = transfer("gcmae", 0.8)
+    rivals = [transfer("mae", 0.7), transfer("simclr", 0.6), transfer("vit-supervised", 0.9)]
+    found = verdicts(ours, *rivals, transfer("resnet-supervised", 0.5))
+    assert found[:4] == [("Holds", 10.0), ("Leans for", 20.0), ("Fails", -10.0), ("Not run",)]
+    assert verdicts(ours, transfer("mae", 0.79, 600))[0] == ("Undecided", 1.0)
+    assert verdicts(ours[:2], rivals[0][:2])[0] == ("Leans for", 10.0)
+    assert verdicts(ours, transfer("mae", 0.7, outside_data="web")) == []
+
+
+def test_the_longest_pretraining_decides():
+    longer = {"config": {"suite": {"epochs": 80, "repeats": 2}, "protocol": {}}}
+    short = transfer("gcmae", 0.8), transfer("mae", 0.7), transfer("simclr", 0.7)
+    long = (transfer(name, score, provenance=longer) for name, score in [("gcmae", 0.6), ("mae", 0.9)])
+    assert verdicts(*short, *long)[:2] == [("Fails", -30.0), ("Leans for", 10.0)]
+
+
+def test_a_claim_of_robustness_compares_losses_and_keeps_its_predictions_when_published():
+    sweep = {"protocol": "noise", "sweep": bench.Sweep(across="severity", within="kind", baseline=0)}
+    levels = [(None, 0), ("x", 2), ("y", 2), ("x", 3), ("y", 3)]
+    curves = {"gcmae": [0.7, 0.68, 0.62, 0.1, 0.1], "mae": [0.9, 0.8, 0.7, 0.7, 0.7]}
+    for method, curve in curves.items():
+        for (kind, severity), score in zip(levels, curve, strict=True):
+            setting = {"evaluation": "probe", "kind": kind, "severity": severity}
+            saved(row(method, score, targets="a", setting=setting, **sweep))
+    bench.add_to_leaderboard("results")
+    published = bench.read_results("leaderboard/records")
+    assert {one.setting["severity"] for one in published if one.predictions} == {0, 2}
+    assert [one for one in verdicts(published) if one != ("Not run",)] == [("Holds", 10.0)]
+    assert "(boards/s_noise_v1.md)" in Path("leaderboard/findings.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("passed", "verdict"), [(True, "Holds"), (False, "Fails")])
+def test_the_precision_check_decides_its_claim(passed, verdict):
+    def checked(name, change, passed):
+        facts = {"device": "x", "tiles": 1, "sampled": False, "file_bytes": 1, "agreement": 1, "cosine": 1}
+        facts |= {"non_finite": 0, "tiles_per_second": 1, "peak_bytes": None}
+        rounding, setting = Rounding(score_change=change, passed=passed, **facts), {"precision": name}
+        return record(
+            "gcmae", 0.8, protocol="fp16", rounding=rounding, setting={"evaluation": "probe"} | setting
+        )
+
+    records = [checked("fp16-stored", -0.003, passed), checked("fp16-computed", 0.2, False)]
+    assert verdicts(records)[-1] == (verdict, 0.3)
