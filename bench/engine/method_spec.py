@@ -13,7 +13,7 @@ from bench.interfaces.settings import Continued, Settings
 from bench.progress import note
 from bench.storage import content_hash
 from bench.suites.overrides import changed, differences, flat, keys_of, validated
-from bench.suites.suite import Suite
+from bench.suites.suite import Suite, SuiteRecipe
 from bench.training.recipe import Recipe
 
 LR = "learning_rate"
@@ -98,7 +98,7 @@ def _recipe(method: type[Method], suite: Suite, optimiser: object) -> dict[str, 
         keys = _inherited(method, parent)
     if str(optimiser).lower() == "own" or LR not in keys:  # a learning rate suits one optimiser
         keys -= {"optimiser", LR, "warmup", "weight_decay"}
-    return suite.recipe.model_dump(include=keys, exclude_defaults=True)
+    return {key: value for key, value in differences(SuiteRecipe(), suite.recipe).items() if key in keys}
 
 
 def _method_table(method: type[Method], suite: Suite) -> dict[str, Any]:

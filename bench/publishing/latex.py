@@ -104,11 +104,7 @@ def _with_columns(table: Table, names: Sequence[str]) -> Table:
             if bare(name) not in headings:
                 raise unknown("column", name.strip(), headings)
             kept += (place for place, heading in enumerate(headings) if heading == bare(name))
-    if not names:
-        return table
-    kept = list(dict.fromkeys(kept))
-    sections = [[Row([row.cells[n] for n in kept], row.records) for row in rows] for rows in table.sections]
-    return replace(table, header=[table.header[n] for n in kept], sections=sections)
+    return table.with_columns(list(dict.fromkeys(kept))) if names else table
 
 
 def _label(chapter: Chapter, table: Table) -> str:

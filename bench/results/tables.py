@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -63,6 +63,10 @@ class Table:
     @property
     def rows(self) -> list[Row]:
         return [row for section in self.sections for row in section]
+
+    def with_columns(self, places: Sequence[int]) -> "Table":
+        sections = [[Row([r.cells[n] for n in places], r.records) for r in rows] for rows in self.sections]
+        return replace(self, header=[self.header[n] for n in places], sections=sections)
 
 
 @dataclass(frozen=True)
@@ -194,6 +198,8 @@ def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
         if wide and board[0].is_ranked:
             summaries = list(map(overall_table, rankings.overall))
         tables = summaries + [cell_table(cell, ranking, wide) for cell, ranking in rankings.cells.items()]
+        if board[0].is_ranked and not wide:  # last, so that it stays on the screen
+            tables += (_without_matrix(overall) for overall in rankings.overall if overall.ranking.rows)
         tables += continued_tables(rankings)
     notes = sorted({note for record in board for note in record.notes})
     return Page(title, tables, [*_legend(board, tables, custom), *_warnings(board), *notes], len(summaries))
@@ -337,6 +343,14 @@ def overall_table(overall: Overall) -> Table:
         "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
     )
     return Table(title, [*header, *scores[1:], "Seeds"], outside_apart(rows), note=note, scores=scores)
+
+
+def _without_matrix(overall: Overall) -> Table:
+    whole = overall_table(overall)
+    kept = [place for place, heading in enumerate(whole.header) if heading not in whole.scores[1:]]
+    subject = f"Mean of {len(overall.counted)} cells"
+    title = table_title(subject, overall.setting, records_of(overall.ranking.results))
+    return replace(whole.with_columns(kept), title=title, note="")
 
 
 def continued_tables(rankings: Rankings) -> Iterator[Table]:

@@ -25,7 +25,7 @@ BY_HOSPITAL = {"protocol.column": "hospital"}
 def files(monkeypatch):
     toys.keep_floors(monkeypatch)
     for file, heading in {"folds.py": "Your own splits", "centroid.py": "Your own evaluator"}.items():
-        text = MANUAL.split(f"### {heading}")[1].split("```python\n")[1].partition("```")[0]
+        text = MANUAL.split(f"## {heading}")[1].split("```python\n")[1].partition("```")[0]
         assert len(text.splitlines()) < 40
         Path(file).write_text(text)
 

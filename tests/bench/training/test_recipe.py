@@ -9,6 +9,7 @@ import bench
 import toys
 from bench.engine.method_spec import specify
 from bench.registry import METHODS
+from bench.suites.overrides import changed
 from bench.suites.suite import load_suite
 from bench.transforms.colour import HED, hed_jitter, random_hed_jitter
 from bench.transforms.geometry import random_symmetry
@@ -22,8 +23,8 @@ PIXEL = torch.tensor([0.6, 0.4, 0.7]).view(1, 3, 1, 1)
     [(1, 0, (0.6, 0.4, 0.7)), (1.05, 0, (0.5868, 0.3905, 0.6931)), (1, 0.05, (0.5808, 0.3862, 0.6899))],
 )
 def test_hed_jitter_of_haematoxylin_gives_the_worked_example(factor, offset, wanted):
-    changed = hed_jitter(PIXEL, torch.tensor([[factor, 1.0, 1.0]]), torch.tensor([[offset, 0.0, 0.0]]))
-    assert changed.flatten().tolist() == pytest.approx(wanted, abs=1e-4)
+    jittered = hed_jitter(PIXEL, torch.tensor([[factor, 1.0, 1.0]]), torch.tensor([[offset, 0.0, 0.0]]))
+    assert jittered.flatten().tolist() == pytest.approx(wanted, abs=1e-4)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(0.2, 0), (0, 0.05)])
@@ -87,3 +88,16 @@ def test_a_user_s_method_keeps_the_defaults_that_it_states():
     Mine.Config = pydantic.create_model("Config", __base__=Mine.Config, learning_rate=(float, 0.3))
     assert specify(Mine, SMALL, {}).config.optimiser == "own"  # 0.3 was meant for LARS
     assert specify(toys.Linear, SMALL, {}).config == toys.Linear.Config()
+
+
+def test_what_a_suite_s_recipe_leaves_out_keeps_the_method_s_default():
+    class Mine(bench.Method):
+        name = "mine"
+
+        class Config(bench.Recipe):
+            symmetries: bool = True
+            weight_decay: float = 0.3
+
+    recipe = {"recipe.optimiser": "adamw", "recipe.learning_rate": 0.5}
+    config = specify(Mine, changed(load_suite("paper")[1], recipe), {}).config
+    assert (config.learning_rate, config.symmetries, config.weight_decay) == (0.5, True, 0.3)
