@@ -157,7 +157,7 @@ def command(
         raise typer.Exit(2 if mistakes else 1)
     if results and all(record.synthetic for record in results):
         note("These tiles were generated. To see what real ones take, run next:")
-        note("  bench run --method gcmae,simclr --suite small --source pcam --dry-run")
+        note("  bench run --method gcmae,simclr --suite small --dry-run")
 
 
 def _with_skipped_targets(results: "bench.Results") -> list[dict[str, Any]]:

@@ -37,14 +37,23 @@ def against_published(graph: Graph) -> Iterator[tuple[str, bool, str]]:
             causes.append(f"It has other tiles or splits, or none, of {some(differing)}.")
         if other := sorted(k for k in changes | board.changes if changes.get(k) != board.changes.get(k)):
             causes.append(f"It ran with another {some(other)}.")
+        if cells and not any(cell.setting["evaluation"] in board.evaluations for cell in cells):
+            causes.append(f"It has scores only of {some(board.evaluations)}.")
         if causes:
             command = _rivals(graph, board, changes)
             yield subject, False, f"{' '.join(causes)} This runs its rivals on your terms:\n  {command}"
         elif cells:
-            trained = (
-                f" Its rows were trained in {' and '.join(board.precisions)}." if board.precisions else ""
-            )
-            yield subject, True, f"Your data and settings match it, so your rows can join it.{trained}"
+            yield subject, True, " ".join(_about_a_match(cells, board))
+
+
+def _about_a_match(cells: Sequence[Cell], board: PublishedBoard) -> Iterator[str]:
+    yield "Your data and settings match it, so your rows can join it."
+    if lacking := sorted(
+        board.fingerprints["target"].keys() - {cell.evaluation.target.name for cell in cells}
+    ):
+        yield f"Without {some(lacking)}, they get no overall rank."
+    if board.precisions:
+        yield f"Its rows were trained in {' and '.join(board.precisions)}."
 
 
 def _other_data(cells: Sequence[Cell], board: PublishedBoard, graph: Graph) -> list[str]:

@@ -13,9 +13,9 @@ from bench.evaluation.estimate import Effects, Estimate
 from bench.interfaces.protocol import Value
 from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
-from bench.results.pooling import Pooled, pool_seeds
-from bench.results.record import Record
-from bench.results.tables import gap_text
+from bench.results.pooling import Pooled, pool_seeds, records_of
+from bench.results.record import Record, is_tuning
+from bench.results.tables import OPTIMISTIC, collapse_mark, gap_text
 from bench.results.versions import grouped
 
 Side = Mapping[str, Value]
@@ -25,8 +25,9 @@ VERDICTS = {1: "Holds", 0: "Undecided", -1: "Fails"}
 LEANINGS = {1: "Leans for", 0: "Undecided", -1: "Leans against"}
 LEAD = (
     "The claims of the GCMAE paper, tested at this leaderboard's scale. A claim holds or fails if the 95% "
-    "interval of its number lies on one side of zero. It only leans if it has one seed (¹), or if rivals "
-    "that could overturn it are missing. A verdict on small networks need not hold for the paper's ViT-B/16."
+    "interval of its number lies on one side of zero. It only leans if it rests on one seed (¹), on an "
+    "optimistic interval (°) or on a collapsed encoder, or if rivals that could overturn it are missing. "
+    "A verdict on small networks need not hold for the paper's ViT-B/16."
 )
 
 
@@ -76,7 +77,11 @@ def findings_of(chapters: Sequence[Chapter]) -> list[Finding]:
     def weight(chapter: Chapter) -> tuple[int, int]:
         return chapter.board[0].provenance.config["suite"]["epochs"], len(chapter.board)
 
-    current = sorted((one for one in chapters if not one.is_superseded), key=weight, reverse=True)
+    current = sorted(
+        (one for one in chapters if not (one.is_superseded or is_tuning(one.board[0]))),
+        key=weight,
+        reverse=True,
+    )
     found = []
     for claim in claims():
         judge = _compared if claim.theirs else _checked
@@ -96,55 +101,72 @@ def _checked(claim: Claim, chapter: Chapter) -> Finding | None:
     return Finding(claim.text, verdict, number, measure, chapter)
 
 
+@dataclass(frozen=True)
+class Gap:
+    """Ours less one of theirs."""
+
+    estimate: Estimate
+    measure: str
+    collapsed: bool
+
+    @property
+    def is_firm(self) -> bool:
+        return self.estimate.seeded and not (self.estimate.optimistic or self.collapsed)
+
+
 def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     results = pool_seeds(chapter.board)
     gaps = [gap for theirs in claim.theirs if (gap := _gap(claim, theirs, results))]
     if not gaps:
         return None
     # It has to beat them all, so a clear loss decides, and then a tie.
-    gap, measure = min(gaps, key=lambda one: (one[0].sign, one[0].score))
+    gap = min(gaps, key=lambda one: (one.estimate.sign, not one.is_firm, one.estimate.score))
+    sign, measure = gap.estimate.sign, gap.measure
     if len(gaps) < len(claim.theirs):
         measure += f", with {len(gaps)} of its {len(claim.theirs)} rivals run"
-    is_settled = gap.seeded and (gap.sign < 0 or len(gaps) == len(claim.theirs))
-    verdict = (VERDICTS if is_settled else LEANINGS)[gap.sign]
-    return Finding(claim.text, verdict, gap_text(gap), measure, chapter)
+    is_settled = gap.is_firm if sign < 0 else sum(one.is_firm for one in gaps) == len(claim.theirs)
+    number = gap_text(gap.estimate) + (OPTIMISTIC if gap.estimate.optimistic else "")
+    return Finding(claim.text, (VERDICTS if is_settled else LEANINGS)[sign], number, measure, chapter)
 
 
-def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> tuple[Estimate, str] | None:
-    """Ours less theirs, as a mean over the cells that both have, with what that is in words."""
-    (name, ours), (rival, others) = (_effects(claim, side, results) for side in (claim.ours, theirs))
-    if not (shared := [key for key in ours if key in others]):
+def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
+    """The mean over the cells that both have or, if some of those have several seeds, over these alone."""
+    rows = [_row(claim, side, results) for side in (claim.ours, theirs)]
+    ours, others = (_effects(claim, side, row) for side, row in zip((claim.ours, theirs), rows, strict=True))
+    gaps = {key: ours[key] - others[key] for key in ours if key in others}
+    if not (gaps := {key: gap for key, gap in gaps.items() if gap.seeded} or gaps):
         return None
-    gap = Effects.mean([ours[key] - others[key] for key in shared]).estimate()
+    name, rival = (row[0].name + collapse_mark(row) for row in rows)
     if name == rival:
         name, rival = (f"{name} at {assignments(_setting(side))}" for side in (claim.ours, theirs))
-    targets = counted(len({target for _, target, *_ in shared}), "target")
-    if claim.baseline:
-        return gap, f"The loss of {rival} less that of {name}, over {targets}"
-    return gap, f"The score of {name} less that of {rival}, over {targets}"
+    sources, targets = (sorted({str(key[place]) for key in gaps}) for place in (0, 1))
+    what = (
+        f"loss of {rival} less that of {name}" if claim.baseline else f"score of {name} less that of {rival}"
+    )
+    measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
+    collapsed = any(map(collapse_mark, rows))
+    return Gap(Effects.mean(list(gaps.values())).estimate(), measure, collapsed)
 
 
-def _effects(
-    claim: Claim, side: Side, results: Sequence[Pooled]
-) -> tuple[str, dict[tuple[str | None, ...], Effects]]:
-    """The name of the side's row, and its effects in each cell. Of several rows, the fullest counts."""
-    rows = grouped((one for one in results if claim.reads(side, one.first)), lambda one: one.name)
-    if not rows:
-        return "", {}
-    name = max(rows, key=lambda name: (sum(len(one.records) for one in rows[name]), -len(name)))
-    starts = {
-        _cell(one): one.effects
-        for one in results
-        if one.name == name and claim.reads({**side, **claim.baseline}, one.first)
-    }
+def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
+    """Of the method's rows, the one nearest to its defaults, and then the fullest."""
+    wanted = (one for one in results if claim.reads({"method": side["method"]}, one.first))
+    rows = grouped(wanted, lambda one: one.name).values()
+    fitting = [row for row in rows if any(claim.reads(side, one.first) for one in row)]
+    return min(fitting, key=lambda row: (len(row[0].first.variant), -len(records_of(row))), default=[])
+
+
+def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[tuple[str | None, ...], Effects]:
+    """By cell and by the rest of the setting, such as the kind of noise."""
+    starts = {_cell(one): one.effects for one in row if claim.reads({**side, **claim.baseline}, one.first)}
     found = {}
-    for one in rows[name]:
+    for one in (one for one in row if claim.reads(side, one.first)):
         key = *_cell(one), assignments({k: v for k, v in one.first.setting.items() if k not in side})
         if one.effects and not claim.baseline:
             found[key] = one.effects
         elif one.effects and (start := starts.get(_cell(one))):
             found[key] = one.effects - start
-    return name, found
+    return found
 
 
 def _cell(result: Pooled) -> tuple[str | None, ...]:

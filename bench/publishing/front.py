@@ -17,6 +17,7 @@ from bench.results.legend import Term, terms_in
 from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
 from bench.results.pooling import records_of
 from bench.results.ranking import RankedRow, Ranking, Rankings, difference
+from bench.results.record import is_tuning
 from bench.results.tables import (
     METRIC_NAMES,
     Row,
@@ -35,6 +36,8 @@ from bench.results.tables import (
 class Front:
     chapter: Chapter
     ranking: Ranking
+    unranked: Sequence[str]
+    """The board's rows that lack one of the ranking's cells."""
 
     @cached_property
     def contenders(self) -> list[RankedRow]:
@@ -71,7 +74,8 @@ class Front:
             epochs = counted(first.provenance.config["suite"]["epochs"], "epoch")
             parts.append(f"pretrained on {sources} for {epochs} in {precisions}")
         parts.append(f"tested on {_listed(self._targets)} ({first.setting.get('evaluation')})")
-        return f"{', '.join(parts)}."
+        lacking = f" Not ranked, for lack of a target: {_listed(self.unranked)}." if self.unranked else ""
+        return f"{', '.join(parts)}.{lacking}"
 
     @cached_property
     def table(self) -> Table:
@@ -131,10 +135,15 @@ class Front:
 
     def _who(self) -> str:
         leader, count = self.contenders[0], len(self.contenders)
-        place = f"leads the {count} {self._kind}s" if count > 1 else f"is the only {self._kind}"
+        methods = {row.results[0].first.method for row in self.contenders}
+        rivals = (
+            f"{self._kind}s" if len(methods) == count else f"variants of {counted(len(methods), self._kind)}"
+        )
+        place = f"leads the {count} {rivals}" if count > 1 else f"is the only {self._kind}"
+        place += " with every target" if self.unranked else " on this board"
         metric = self._metric if self._metric.isupper() else self._metric.lower()
         targets = f"over {len(self._targets)} targets" if len(self._targets) > 1 else f"on {self._targets[0]}"
-        return f"{self.names[leader]} {place} on this board, with {points(leader.score)}% {metric} {targets}."
+        return f"{self.names[leader]} {place}, with {points(leader.score)}% {metric} {targets}."
 
     def _by_how_much(self) -> str:
         leader, others = self.contenders[0], dict.fromkeys(self.contenders[1:2], "")
@@ -169,11 +178,12 @@ class Front:
                 parts.append(f"{words} {_listed(names)}")
         if not parts:
             return ""
+        text = f"It {', and '.join(parts)}"
         if not all(gap.seeded for gap in gaps.values()):
-            return (
-                f"It {', and '.join(parts)}, but with one seed the intervals leave out the luck of training."
-            )
-        return f"It {', and '.join(parts)}."
+            return f"{text}, but with one seed the intervals leave out the luck of training."
+        if any(gap.optimistic for gap in gaps.values()):
+            return f"{text}, but too few slides are known for the intervals to be as wide as they should."
+        return f"{text}."
 
 
 def front_of(chapters: Sequence[Chapter]) -> Front | None:
@@ -183,7 +193,8 @@ def front_of(chapters: Sequence[Chapter]) -> Front | None:
         trained = {record.method for record in chapter.board if record.source and not record.init}
         return not chapter.is_superseded, len(trained), len({record.method for record in chapter.board})
 
-    ranked = [one for one in chapters if one.board[0].is_ranked and not custom_layout(one.board)]
+    tested = (one for one in chapters if not is_tuning(one.board[0]))
+    ranked = [one for one in tested if one.board[0].is_ranked and not custom_layout(one.board)]
     if not ranked:
         return None
     chapter = max(ranked, key=weight)
@@ -192,7 +203,10 @@ def front_of(chapters: Sequence[Chapter]) -> Front | None:
     for overall in rankings.overall:
         if overall.setting == cell.setting and overall.ranking.rows:
             ranking = overall.ranking
-    return Front(chapter, ranking)
+    everyone = {
+        row.name for at, one in rankings.cells.items() if at.setting == cell.setting for row in one.rows
+    }
+    return Front(chapter, ranking, sorted(everyone - {row.name for row in ranking.rows}))
 
 
 def seed_agreement(rows: Sequence[RankedRow]) -> float | None:

@@ -116,7 +116,7 @@ def _caption(table: Table, chapter: Chapter) -> str:
     metric = METRIC_NAMES[table.rows[0].records[0].main_metric]
     parts = [chapter.page.title, table.title, f"{metric} in percent", about_spread([table]), table.note]
     if set(table.scores) & set(table.header):
-        parts.append("The highest score of each block is in bold")
+        parts.append("The best of the rows shown is in bold, in each block")
     parts += (f"{term.mark}: {term.meaning}" for term in terms_in([table]))
     return " ".join(f"{part.removesuffix('.')}." for part in parts if part)
 

@@ -1,12 +1,12 @@
 """The published board's tiles as one archive."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from bench.engine.run import dry_run
-from bench.errors import BenchError
+from bench.errors import BenchError, some
 from bench.outputs import Outputs
+from bench.progress import note
 from bench.registry import DATASETS
 from bench.results.published import PublishedBoard, published_boards
 from bench.storage import Place
@@ -50,17 +50,20 @@ def _require_match(board: PublishedBoard) -> None:
         )
 
 
-def _files(opened: OpenedDataset) -> Iterator[Path]:
+def _files(opened: OpenedDataset) -> list[Path]:
     """Its images, and the tables that may label them. Nothing else in its folder is given away."""
     if not opened.samples:
         raise BenchError(f"The images of {opened.dataset.name} are no longer in {opened.root}. Add it again.")
-    for sample in opened.samples:
-        if isinstance(file := sample.container or sample.image, Path):
-            yield file
+    images = {file for one in opened.samples if isinstance(file := one.container or one.image, Path)}
     if opened.root.is_file():
-        yield opened.root
-    else:
-        yield from (file for file in files_in(opened.root) if file.suffix.lower() == ".csv")
+        return [*images, opened.root]
+    stems = {image.stem for image in images}
+    tables = [file for file in files_in(opened.root) if file.suffix.lower() == ".csv"]
+    if unexplained := [file.name for file in tables if file.stem not in stems]:
+        note(
+            f"With {opened.dataset.name}, the pack gets {some(unexplained)}. See that they may be published."
+        )
+    return [*images, *tables]
 
 
 def _credit(opened: OpenedDataset) -> str:

@@ -19,7 +19,7 @@ from bench.publishing.latex import all_tables
 from bench.publishing.pictures import Picture, stamp_of
 from bench.results.files import SCHEMA_FILE, read_results
 from bench.results.published import INDEX, Index, PublishedBoard
-from bench.results.record import RANKED_BY, Record, changes_of
+from bench.results.record import RANKED_BY, Record, changes_of, is_tuning
 from bench.results.scores import score_rows
 from bench.storage import Place, content_hash
 from bench.tiles.registrations import dataset_files
@@ -60,7 +60,7 @@ def write_leaderboard(
         # The claim has let it pass.
         replace(outputs, overwrite=outputs.overwrite or path.exists()).write(path, content)
     for path in _left_over(out, files):
-        outputs.adopt(path.parent, [path.name])
+        outputs.adopt(path.parent, [path.name])  # it may be of another folder of records
         outputs.remove(path)
     return out / "README.md"
 
@@ -95,7 +95,7 @@ def _varying(out: Path) -> list[Path]:
 def _keep_a_copy(path: Path, content: bytes) -> None:
     """Without a receipt, nothing tells a line that somebody added from a score that has changed."""
     old = _lines_alike(path).replace(b"; edits will be lost.", b".")  # the first line in version 0.1
-    if stamp_of(path) or set(old.splitlines()) <= set(content.splitlines()):
+    if path.suffix == ".png" or set(old.splitlines()) <= set(content.splitlines()):
         return
     outputs = Outputs("leaderboard", content_hash(path))
     outputs.write(copy := outputs.place_for(path.with_name(f"{path.name}.bak")), path.read_bytes())
@@ -109,6 +109,8 @@ def _holds(path: Path, content: bytes) -> bool:
 def why_unpublished(record: Record) -> str | None:
     if record.synthetic:
         return "are synthetic, and say nothing about real tissue"
+    if is_tuning(record):
+        return "are scores on the tuning data, not on test tiles"
     if any(not key.startswith("protocol.") for key in changes_of(record)):
         return "had their suite's budget changed by --set; a suite file of your own makes a board for them"
     return None
@@ -179,9 +181,8 @@ def _lines_alike(path: Path) -> bytes:
 
 
 def _left_over(out: Path, files: dict[Path, bytes]) -> list[Path]:
-    """Those of boards that are gone. A page stays unless its receipt shows that nobody has edited it."""
-    gone = (path for path in _varying(out) if path not in files and _is_generated(path))
-    return [p for p in gone if is_unedited(p) or (stamp_of(p) and p.name not in written_in(p.parent))]
+    """Those of boards that are gone. A file stays unless the receipt shows it to be ours, and unedited."""
+    return [path for path in _varying(out) if path not in files and is_unedited(path) and _is_generated(path)]
 
 
 def spreadsheet(chapters: Sequence[Chapter]) -> str:

@@ -20,6 +20,7 @@ TERMS = (
         "",
         "The gain over the best floor, with its 95% interval over test patients or slides and over seeds.",
     ),
+    Term("init=", "", "It went on from that encoder, which stands in place of the best floor for this row."),
     Term("(floor)", "", "It has no pretraining. A method has to beat these."),
     Term("(labels)", "", "It was pretrained with the source's labels."),
     Term(OUTSIDE, f"{OUTSIDE} trained elsewhere", "It was trained elsewhere, and is ranked apart."),

@@ -143,6 +143,8 @@ def about_bars(rankings: Collection[Ranking]) -> str:
     text, paired = "Bars: 95% intervals", [bool(ranking.over_floor) for ranking in rankings]
     if any(paired):
         text += " of the difference from the best floor"
+        if any(result.first.init for ranking in rankings for result in ranking.results):
+            text += " (with init=, from its start)"
         if not all(paired):
             text += ", or else of the score"
     return _with_optimism(text, [result for ranking in rankings for result in ranking.results])

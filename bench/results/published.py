@@ -20,6 +20,7 @@ class PublishedBoard(BaseModel):
     """What `--set` changed of its protocol."""
     rivals: list[str]
     """Its methods, without the floors."""
+    evaluations: list[str]
     seeds: list[int]
     precisions: list[str]
     """Of the rows that were trained."""
@@ -38,6 +39,7 @@ class PublishedBoard(BaseModel):
             protocol_version=board[0].protocol_version,
             changes=changes_of(board[0]),
             rivals=sorted({record.method for record in board if not record.floor}),
+            evaluations=sorted({str(record.setting.get("evaluation")) for record in board}),
             seeds=sorted({record.provenance.seed for record in board}),
             precisions=sorted(set(filter(None, map(precision_of, board)))),
             fingerprints=fingerprints,

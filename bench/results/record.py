@@ -336,6 +336,11 @@ def experiment_of(record: Record) -> str:
     return digest([cell_of(record), record.provenance.seed])
 
 
+def is_tuning(record: Record) -> bool:
+    """It was scored on the tuning data, and on no test tile."""
+    return bool(record.provenance.config["suite"].get("tuning"))
+
+
 def precision_of(record: Record) -> str | None:
     """That of training, and so `None` if nothing was trained."""
     is_frozen = not record.cost.steps and record.setting.get("evaluation") in ON_FROZEN_FEATURES

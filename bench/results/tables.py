@@ -13,7 +13,7 @@ from bench.registry import PROTOCOLS
 from bench.results.boards import Board
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
-from bench.results.record import RANKED_BY, Metric, Record, tested_on
+from bench.results.record import RANKED_BY, Metric, Record, is_tuning, tested_on
 from bench.results.sweeps import Curve, Panel, panels
 from bench.results.versions import grouped, labels_of
 
@@ -208,7 +208,7 @@ def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
 def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Iterator[str]:
     if any(record.synthetic for record in board):
         yield "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
-    suite = board[0].provenance.config["suite"]
+    suite, tiles = board[0].provenance.config["suite"], "tuning" if is_tuning(board[0]) else "test"
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
     repeats = (
         f"mean ± std over {suite['repeats']} repeated splits" if suite["repeats"] > 1 else "of one repeat"
@@ -218,7 +218,9 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     rows, headings = pool_seeds(board), [heading for table in tables for heading in table.header]
     texts = [cell for table in tables for row in table.rows for cell in row.cells]
     if board[0].is_ranked and not custom:
-        text = f"Percent on test tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder."
+        text = (
+            f"Percent on {tiles} tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder."
+        )
         yield f"{text} Time, which grows on a busy machine, is its {pretraining}" if is_pretrained else text
         yield (
             "Rank is the place by score. Rows that share a letter under Ties cannot be told apart: the 95% "
@@ -227,7 +229,7 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
             "slide is hard for all rows, so two of these can overlap where the difference is clear."
         )
     else:
-        text = f"Balanced accuracy in percent on test tiles, {repeats}"
+        text = f"Balanced accuracy in percent on {tiles} tiles, {repeats}"
         yield f"{text}, after {pretraining}" if is_pretrained else f"{text}."
     if any(record.init for record in board):
         yield "For a row with init=, the encoder that it started from stands in place of the best floor."

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +12,20 @@ from bench.publishing.findings import claims, findings_of
 from bench.publishing.front import front_of, seed_agreement
 from bench.registry import METHODS, PROTOCOLS
 from bench.results.record import Rounding
-from made_up import record, saved, scoring
+from made_up import TILES, record, saved, scoring
+
+PAIRS = np.arange(TILES) // 2
+TUNING = {"config": {"suite": {"epochs": 8, "repeats": 2, "tuning": True}, "protocol": {}}}
 
 
-def row(method, score, start=0, targets="ab", **changes):
+def row(method, score, start=0, targets="ab", groups=PAIRS, **changes):
     """Three seeds that differ a little."""
-    return [
-        record(method, scoring(score + 0.002 * seed, start), target=target, seed=seed, **changes)
-        for seed in range(3)
-        for target in targets
-    ]
+    records = []
+    for seed in range(3):
+        said = scoring(score + 0.002 * seed, start)
+        said = said if groups is None else replace(said, group=groups[said.tile])
+        records += [record(method, said, target=target, seed=seed, **changes) for target in targets]
+    return records
 
 
 def front(*rows):
@@ -43,6 +48,7 @@ def test_the_sentences_give_the_verdicts_of_compare():
     assert numbers(how_much) == pytest.approx(expected, abs=0.051)
     assert "15.0 below the finished encoder big" in how_much
     assert how_sure == "It is measurably above far and floor, and cannot be told from near."
+    assert "too few slides" in front(row("x", 0.8, groups=None), row("floor", 0.6, groups=None)).sentences[2]
 
 
 def test_a_leader_below_its_floor_and_a_single_seed_are_owned_up_to():
@@ -131,3 +137,29 @@ def test_the_precision_check_decides_its_claim(passed, verdict):
 
     records = [checked("fp16-stored", -0.003, passed), checked("fp16-computed", 0.2, False)]
     assert verdicts(records)[-1] == (verdict, 0.3)
+
+
+def test_tuning_scores_answer_nothing_and_are_not_published():
+    tested = transfer("gcmae", 0.7), transfer("mae", 0.8)
+    tuned = [transfer(n, s, provenance=TUNING) for n, s in [("gcmae", 0.9), ("mae", 0.6), ("simclr", 0.6)]]
+    assert front(*tested, *tuned).sentences[0].startswith("mae leads the 2")
+    assert verdicts(*tested, *tuned)[0] == ("Fails", -10.0)
+    saved(tuned[0])
+    with pytest.raises(bench.BenchError, match="no record that can be published"):
+        bench.add_to_leaderboard("results")
+
+
+def test_a_row_without_every_target_is_named_and_variants_are_no_methods():
+    page = front(row("x", 0.7), row("x", 0.6, variant={"k": 1}), row("mine", 0.9, targets="a"))
+    assert "2 variants of 1 self-supervised method with every target" in page.sentences[0]
+    assert page.about.endswith("Not ranked, for lack of a target: mine.")
+
+
+def test_weak_evidence_neither_overturns_nor_settles_a_claim():
+    ours, mae = transfer("gcmae", 0.7), transfer("mae", 0.8)
+    one_seed = [transfer(name, score, source="c")[:2] for name, score in [("gcmae", 0.9), ("mae", 0.5)]]
+    variant = transfer("gcmae", 0.9, targets="abc", variant={"mask_ratio": 0.9})
+    assert verdicts(ours, mae, *one_seed, variant)[0] == ("Fails", -10.0)
+    supervised = transfer("vit-supervised", 0.6), transfer("resnet-supervised", 0.5)[:2]
+    found = verdicts(ours, transfer("mae", 0.5, collapsed=True), *supervised)
+    assert [found[0], found[2]] == [("Leans for", 20.0), ("Leans for", 10.0)]

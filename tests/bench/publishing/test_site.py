@@ -56,7 +56,7 @@ def test_rendering_twice_gives_the_same_bytes_and_check_sees_what_is_stale(cli):
 def test_only_our_own_old_plots_and_pages_are_removed():
     [path] = saved([record("x", 0.8)])
     bench.write_leaderboard()
-    Path("leaderboard/plots/mine.png").write_text("mine")
+    shutil.copy("leaderboard/plots/ranking.pdf", "leaderboard/plots/mine.pdf")
     Path("leaderboard/boards/s_p_v1.md").write_text(board_page() + "Our notes\n", encoding="utf-8")
     path.unlink()
     saved([record("x", 0.8, suite="t", source=None)])

@@ -50,8 +50,8 @@ def test_each_cell_has_the_floor_of_its_design_in_files_tables_plots_and_compare
     ):
         assert all(design in text for design, text in zip((FOLDS, FIXED, OFFICIAL), designs, strict=True))
     bench.write_leaderboard()
-    pages = [Path("leaderboard", name).read_text("utf-8") for name in ("README.md", "index.html")]
-    for text in (overall.note, *pages, cli("show").out, cli("compare", "x", "floor").out):
+    pages = [Path(f"leaderboard/boards/s_p_v1.{suffix}").read_text("utf-8") for suffix in ("md", "html")]
+    for text in (overall.note, *pages, cli("show", "-v").out, cli("compare", "x", "floor", "-v").out):
         assert all(part in text for part in (f"{FIXED} (k → k)", f"{FOLDS} (p → k)", f"{OFFICIAL} (p)"))
     rows = csv.DictReader(Path("leaderboard/scores.csv").read_text("utf-8").splitlines())
     assert {(row["table"], row["design"]) for row in rows} > {("k to k", FIXED), ("p to k", FOLDS)}

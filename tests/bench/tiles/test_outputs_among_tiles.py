@@ -72,7 +72,7 @@ def test_results_pages_and_the_home_are_no_classes(lab, monkeypatch):
     for _ in range(2):
         toys.run("colour-histogram", "lab", "lab", evaluation="knn", out="d/results")
     bench.write_leaderboard("d/results", "d/pages")
-    assert len(list(Path("d").glob("*/plots/*.png"))) == 2
+    assert len(list(Path("d").glob("*/plots/*.png"))) == 3
     assert classes() == {"a": 12, "b": 12}
     for receipt in Path("d").rglob(RECEIPT):  # version 0.1 wrote none
         receipt.unlink()

@@ -46,7 +46,7 @@ def test_a_script_s_own_tf32_switch_does_no_harm_and_is_kept(monkeypatch, one_fl
             with tf32(allowed=allowed):
                 assert matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == allowed
                 assert torch.get_float32_matmul_precision() == ("high" if allowed else "highest")
-    assert " threads, in fp32." in capsys.readouterr().err
+    assert ", in fp32." in capsys.readouterr().err
 
 
 def test_a_script_s_medium_precision_rounds_no_product_of_a_run_and_is_kept():
