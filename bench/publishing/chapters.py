@@ -83,13 +83,19 @@ def _pictures(name: str, board: Board) -> list[Picture]:
 
 
 def about_the_data(records: Sequence[Record]) -> list[str]:
-    """What every record on a target, under one design, says of it."""
+    """What every record on a target, under one design, says of it. An ending that several share comes once."""
     notes: list[str] = []
     for _, alike in sorted(grouped(records, tested_on).items()):
         first, *others = sorted(alike, key=lambda record: record.identity)
-        shared = set(first.notes).intersection(*(record.notes for record in others))
-        notes += [note for note in first.notes if note in shared and note.startswith(f"{first.target}: ")]
-    return list(dict.fromkeys(notes))
+        common = set(first.notes).intersection(*(record.notes for record in others))
+        notes += [note for note in first.notes if note in common and note.startswith(f"{first.target}: ")]
+    parts = [note.partition(". ") for note in dict.fromkeys(notes)]
+    endings = Counter(ending for _, _, ending in parts if ending)
+    lines = [f"{start}." if endings[ending] > 1 else start + stop + ending for start, stop, ending in parts]
+    for shared in (ending for ending, count in endings.items() if count > 1):
+        names = (start.partition(":")[0] for start, _, ending in parts if ending == shared)
+        lines.append(f"Each of {', '.join(names)}: {shared}")
+    return lines
 
 
 def is_long(table: Table) -> bool:

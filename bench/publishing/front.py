@@ -148,11 +148,11 @@ class Front:
     def _by_how_much(self) -> str:
         leader, others = self.contenders[0], dict.fromkeys(self.contenders[1:2], "")
         if floor := self.ranking.floor_of(leader):
-            others[floor] = "its start, " if leader.results[0].first.init else "the best floor, "
+            others[floor] = "its start " if leader.results[0].first.init else "the best floor "
         outside = (row for row in self.ranking.rows if row.is_outside and row not in self.contenders)
         if finished := next(outside, None):
             others[finished] = "the finished encoder "
-        parts = []
+        parts: list[str] = []
         for row, role in others.items():
             if gap := difference(leader, row):
                 unit = "" if parts else " points"

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from bench.errors import BenchError
@@ -165,9 +166,8 @@ def _pages(records: list[Record], draw: Drawing) -> dict[str, bytes]:
         if findings:
             texts[f"findings.{suffix}"] = renderer.findings_page(findings)
     files = {name: text.encode() for name, text in texts.items()}
-    for holder in (*filter(None, [front]), *chapters):
-        for picture in holder.pictures:
-            files |= draw(picture)
+    for picture in chain(front.pictures if front else (), *(chapter.pictures for chapter in chapters)):
+        files |= draw(picture)
     return files
 
 

@@ -36,7 +36,7 @@ TERMS = (
 
 
 def terms_in(tables: Iterable[Table]) -> Iterator[Term]:
-    texts = set()
+    texts: set[str] = set()
     for table in tables:
         texts.update(table.header, *(row.cells for row in table.rows))
     return (term for term in TERMS if any(term.mark in text for text in texts))
