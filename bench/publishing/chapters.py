@@ -83,7 +83,7 @@ def _pictures(name: str, board: Board) -> list[Picture]:
 
 
 def about_the_data(records: Sequence[Record]) -> list[str]:
-    """What every record on a target, under one design, says of it. An ending that several share comes once."""
+    """What every record on a target, under one design, says of it. A shared ending comes once."""
     notes: list[str] = []
     for _, alike in sorted(grouped(records, tested_on).items()):
         first, *others = sorted(alike, key=lambda record: record.identity)

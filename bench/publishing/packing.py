@@ -11,7 +11,7 @@ from bench.registry import DATASETS
 from bench.results.published import PublishedBoard, published_boards
 from bench.storage import Place
 from bench.tiles.catalogue import OpenedDataset, open_dataset, require_added
-from bench.tiles.folders import files_in
+from bench.tiles.folders import files_in, images_in
 from bench.tiles.packs import write_pack
 
 LEAD = "The tiles of the gcmae-bench leaderboard. Add them with: bench data add all FILE.zip"
@@ -57,6 +57,7 @@ def _files(opened: OpenedDataset) -> list[Path]:
     images = {file for one in opened.samples if isinstance(file := one.container or one.image, Path)}
     if opened.root.is_file():
         return [*images, opened.root]
+    images.update(images_in(opened.root))  # a dataset may choose its tiles among them
     stems = {image.stem for image in images}
     tables = [file for file in files_in(opened.root) if file.suffix.lower() == ".csv"]
     if unexplained := [file.name for file in tables if file.stem not in stems]:
