@@ -23,6 +23,7 @@ def against_published(graph: Graph) -> Iterator[tuple[str, bool, str]]:
         if ours != (board.suite, board.protocol, board.protocol_version):
             continue
         cells = [cell for one in graph.experiments if one.study.protocol is protocol for cell in one.cells]
+        cells = [cell for cell in cells if _has_source_of(board, cell)] or cells
         try:
             differing = _other_data(cells, board, graph)
         except (NotCached, BenchError, Skipped):  # the steps say what is missing
@@ -46,8 +47,16 @@ def against_published(graph: Graph) -> Iterator[tuple[str, bool, str]]:
             yield subject, True, " ".join(_about_a_match(cells, board))
 
 
+def _has_source_of(board: PublishedBoard, cell: Cell) -> bool:
+    """A run's other sources add cells of their own, and keep no row from joining."""
+    source = cell.evaluation.models[0].source
+    return source is not None and source.name in board.fingerprints["source"]
+
+
 def _about_a_match(cells: Sequence[Cell], board: PublishedBoard) -> Iterator[str]:
     yield "Your data and settings match it, so your rows can join it."
+    if sources := list(board.fingerprints["source"]):
+        yield f"It was pretrained on {some(sources)}."
     if lacking := sorted(
         board.fingerprints["target"].keys() - {cell.evaluation.target.name for cell in cells}
     ):

@@ -46,6 +46,7 @@ def verdict(**changes):
 def test_the_dry_run_tells_a_match_and_else_gives_a_command_that_makes_the_rivals_comparable(cli):
     assert verdict().state == verdict(settings={"method.temperature": 0.3, "knn.ks": [3]}).state == "matches"
     assert verdict(settings={"epochs": 1}).advice.endswith("--set epochs=1")
+    assert verdict(source=["pcam", toys.TOY]).state == "matches"
     assert verdict(evaluation="knn").state == "differs"
     write_tiles("other", seed=1)
     bench.add_dataset("pcam", "other")
