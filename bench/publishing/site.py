@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -85,8 +86,12 @@ def claim_pages(folder: Path, out: Path, paths: list[Path] | None, overwrite: bo
 
 
 def _is_generated(path: Path) -> bool:
-    starts = tuple(text[:FIXED_START] for text in _pages([], Picture.draw).values())
-    return path.is_file() and (_lines_alike(path).startswith(starts) or bool(stamp_of(path)))
+    return path.is_file() and (_lines_alike(path).startswith(_fixed_starts()) or bool(stamp_of(path)))
+
+
+@cache
+def _fixed_starts() -> tuple[bytes, ...]:
+    return tuple(text[:FIXED_START] for text in _pages([], Picture.draw).values())
 
 
 def _varying(out: Path) -> list[Path]:
