@@ -57,9 +57,8 @@ def _about_a_match(cells: Sequence[Cell], board: PublishedBoard) -> Iterator[str
     yield "Your data and settings match it, so your rows can join it."
     if sources := list(board.fingerprints["source"]):
         yield f"It was pretrained on {some(sources)}."
-    if lacking := sorted(
-        board.fingerprints["target"].keys() - {cell.evaluation.target.name for cell in cells}
-    ):
+    tested = {cell.evaluation.target.name for cell in cells}
+    if lacking := sorted(board.fingerprints["target"].keys() - tested):
         yield f"Without {some(lacking)}, they get no overall rank."
     if board.precisions:
         yield f"Its rows were trained in {' and '.join(board.precisions)}."
@@ -70,9 +69,8 @@ def _other_data(cells: Sequence[Cell], board: PublishedBoard, graph: Graph) -> l
     for cell in cells:
         datasets = {"source": cell.evaluation.models[0].source, "target": cell.evaluation.target}
         for role, fingerprint in cell.fingerprints(graph.context).items():
-            if (dataset := datasets[role]) and fingerprint not in board.fingerprints[role].get(
-                dataset.name, ()
-            ):
+            dataset = datasets[role]
+            if dataset and fingerprint not in board.fingerprints[role].get(dataset.name, ()):
                 names.add(dataset.name)
     return sorted(names)
 

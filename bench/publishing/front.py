@@ -31,6 +31,8 @@ from bench.results.tables import (
     verdicts,
 )
 
+STANDINGS = {1: "is measurably above", 0: "cannot be told from", -1: "is measurably below"}
+
 
 @dataclass(frozen=True)
 class Front:
@@ -165,11 +167,7 @@ class Front:
         floors = [row for row in self.ranking.rows if row.is_floor or row is self.ranking.floor_of(leader)]
         gaps = {row: gap for row in (*rivals, *floors) if (gap := difference(leader, row))}
         parts = []
-        for sign, words in {
-            1: "is measurably above",
-            0: "cannot be told from",
-            -1: "is measurably below",
-        }.items():
+        for sign, words in STANDINGS.items():
             rows = [row for row, gap in gaps.items() if gap.sign == sign]
             names = [self.names[row] for row in rows]
             if len(floors) > 1 and set(floors) <= set(rows):
