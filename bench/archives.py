@@ -83,8 +83,13 @@ def _members(archive: Path, packed: IO[bytes]) -> Iterator[tuple[str, int, IO[by
         yield archive.stem, 0, gzip.GzipFile(fileobj=packed)
 
 
-def _inside(archive: Path, name: str) -> Path:
+def leaves_its_folder(name: str) -> bool:
     path = PureWindowsPath(name)  # which knows both kinds of slash, and drives
-    if path.anchor or ".." in path.parts or not path.parts:
+    return bool(path.anchor) or ".." in path.parts
+
+
+def _inside(archive: Path, name: str) -> Path:
+    parts = PureWindowsPath(name).parts
+    if leaves_its_folder(name) or not parts:
         raise BenchError(f"{archive} holds {name}, which would leave its folder. Nothing was unpacked.")
-    return Path(*path.parts)
+    return Path(*parts)

@@ -22,6 +22,7 @@ from bench.cli.options import (
     parse_assignments,
 )
 from bench.cli.output import numbers, print_rows
+from bench.errors import counted
 
 SlideOption = partial(Option, rich_help_panel="Scale and tissue")
 MethodOption = partial(Option, rich_help_panel="For a network that is not plain timm")
@@ -112,7 +113,7 @@ def embed(
     opened = _open(model, method, settings)
     if format is Format.h5:
         files = bench.embed_slides(opened, path, out, device=device, overwrite=overwrite, **scale)
-        print(f"{out} has the features of {len(files):,} slide{'s' if len(files) > 1 else ''}.")
+        print(f"{out} has the features of {counted(len(files), 'slide')}.")
         return
     found = bench.embed(opened, path, out, device=device, overwrite=overwrite, **scale)
     print(f"Wrote {found.features.shape[1]:,} features for each of {len(found.tiles):,} tiles to {out}.")

@@ -89,10 +89,9 @@ def summary_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
     figure = new_figure("", 5.2, 1.3 + 0.27 * len(rows))
     axes, legend = figure.add_subplot(), {}
     for line, row in enumerate(rows):
-        estimate, kind = _deciding(row, ranking), kind_of(row)
-        margin = 100 * min(1, estimate.margin) if estimate else None
-        score = np.nan if row.score is None else 100 * row.score
-        legend[kind] = axes.errorbar(score, line, xerr=margin, capsize=3, linestyle="", **KINDS[kind])[0]
+        (score, margin), kind = _point(row, _deciding(row, ranking)), kind_of(row)
+        bar = axes.errorbar(score, line, xerr=margin or None, capsize=3, linestyle="", **KINDS[kind])
+        legend[kind] = bar[0]
     if ranking.floor and ranking.floor.score is not None:
         legend["best floor"] = axes.axvline(100 * ranking.floor.score, color=FLOOR, linestyle=":")
     name_lines(axes, list(map(plain, rows.values())), size=10)
@@ -257,7 +256,7 @@ def _score_label(record: Record) -> str:
     return f"{METRIC_NAMES[record.main_metric]} (%)"
 
 
-def _point(result: Pooled | None, estimate: Estimate | None = None) -> tuple[float, float]:
+def _point(result: Pooled | RankedRow | None, estimate: Estimate | None = None) -> tuple[float, float]:
     """Its score, with half the estimate's interval."""
     if not result or result.score is None:
         return np.nan, 0

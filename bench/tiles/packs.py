@@ -4,7 +4,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from pydantic import BaseModel, ValidationError, field_validator
 
@@ -25,8 +25,7 @@ class Packed(BaseModel):
     @field_validator("root")
     @classmethod
     def _is_inside(cls, root: str) -> str:
-        path = PureWindowsPath(root)  # which knows both kinds of slash, and drives
-        if path.anchor or ".." in path.parts:
+        if archives.leaves_its_folder(root):
             raise ValueError("it leads out of the pack")
         return root
 
