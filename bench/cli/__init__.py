@@ -1,8 +1,10 @@
 """The command line. Each command parses, calls and prints, and imports what it needs only once it runs."""
 
+import logging
 import os
 import signal
 import sys
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from io import TextIOWrapper
@@ -93,9 +95,18 @@ def _stop(number: int, frame: object) -> None:
     raise Stopped(number)
 
 
+def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops what a signal raises within a finaliser, and torch's compiler runs many of those."""
+    if isinstance(lost.exc_value, Stopped):
+        threading.Timer(0.05, signal.raise_signal, lost.exc_value.args).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     keep_freed_memory()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers heeds it too
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # on a CPU, it misses CUDA
     if isinstance(sys.stdout, TextIOWrapper):  # a label that the console cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     # A shell has its background jobs ignore Ctrl-C.
@@ -103,6 +114,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN
     ]
     before = {number: signal.signal(number, _stop) for number in heeded}
+    hook, sys.unraisablehook = sys.unraisablehook, _stop_again
     try:
         app(arguments, prog_name="bench")
     except (BenchError, Diverged, OSError) as error:
@@ -112,5 +124,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print("\nStopped. What was finished is kept: run the same command to go on.", file=sys.stderr)
         sys.exit(128 + stop.args[0])
     finally:
+        sys.unraisablehook = hook
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -83,7 +83,7 @@ def settle(path: Path, options: Options) -> Settled:
         note(f"{options.patients} has no column patient. These are not read as one: {some(joined, 20)}.")
     if hospital != NONE and (hospital or has_barcodes):
         place = f"the column {hospital}" if hospital else "its TCGA barcode"
-        note(f"Each tile's hospital is read from {place}. If that is none, add it with --hospital {NONE}.")
+        note(f"Each tile's hospital is read from {place}. If that is wrong, give --hospital {NONE}.")
     # A patient may have several cases, and a name's `p12` may be a patch, so the kind alone does not tell.
     is_patient_column = reading.group and tables.SURELY_PATIENT.search(reading.group.column or "")
     if not (options.group or are_patients or is_patient_column):

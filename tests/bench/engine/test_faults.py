@@ -107,3 +107,19 @@ def test_a_failing_method_is_named_and_the_others_are_kept(error):
     with pytest.raises(bench.RunFailed, match="spy under transfer failed"):
         toys.run([toys.spy(after_step=fail)[0], toys.Linear], out="results")
     assert {"linear", "vit-random"} <= {record.method for record in bench.read_results("results")}
+
+
+def test_a_signal_that_arrives_within_a_finaliser_still_stops_the_run():
+    script = """
+import signal, time, weakref, bench.cli
+
+def command(*args, **kwargs):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    for _ in range(500):
+        time.sleep(0.01)
+
+bench.cli.app = command
+bench.cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (CODES["SIGTERM"], False)
