@@ -20,6 +20,7 @@ from bench.results.ranking import RankedRow, Ranking, Rankings, difference
 from bench.results.record import is_tuning
 from bench.results.tables import (
     METRIC_NAMES,
+    ONE_SEED,
     Row,
     Table,
     custom_layout,
@@ -28,6 +29,7 @@ from bench.results.tables import (
     outside_apart,
     points,
     rank_and_name,
+    seed_mark,
     verdicts,
 )
 
@@ -102,19 +104,21 @@ class Front:
         """How far the rankings from single seeds agree."""
         if (tau := seed_agreement(self.ranking.rows)) is None:
             return ""
+        rows, own = _seeded(self.ranking.rows), _seeded(self.contenders)
         text = (
             f"Rankings from single seeds agree with a Kendall's tau of {tau:.2f}, as a mean over the pairs "
-            f"of seeds, on the {len(_seeded(self.ranking.rows))} rows that a seed changes"
+            f"of seeds, on the {len(rows)} rows that have seeds with different scores"
         )
-        own = _seeded(self.contenders)
-        if len(own) < len(_seeded(self.ranking.rows)) and (among := seed_agreement(own)) is not None:
-            return f"{text}. Among the {len(own)} {self._kind}s alone it is {among:.2f}."
+        if len(own) < len(rows) and (among := seed_agreement(own)) is not None:
+            return f"{text}. On the {len(own)} {self._kind}s among them it is {among:.2f}."
         return f"{text}."
 
     @cached_property
     def pictures(self) -> list[Picture]:
         """The ranking and then, if anything was pretrained, its cost."""
         board, caption = self.chapter.board, about_bars([self.ranking])
+        if seed_mark(row.estimate for row in self.ranking.rows):
+            caption += f" {ONE_SEED} marks a row with one seed, whose bar is too short."
         found = [Picture("ranking", caption, board, partial(summary_plot, self.names, self.ranking))]
         if any(result.first.cost.flops for result in self.ranking.results):
             caption = "Score against the operations of one pretraining, without the learning-rate search."
@@ -166,19 +170,24 @@ class Front:
         leader, *rivals = self.contenders
         floors = [row for row in self.ranking.rows if row.is_floor or row is self.ranking.floor_of(leader)]
         gaps = {row: gap for row in (*rivals, *floors) if (gap := difference(leader, row))}
+        one_seed = not any(gap.seeded for gap in gaps.values())
+        called = {row: self.names[row] + ("" if one_seed else seed_mark([gaps[row]])) for row in gaps}
         parts = []
         for sign, words in STANDINGS.items():
             rows = [row for row, gap in gaps.items() if gap.sign == sign]
-            names = [self.names[row] for row in rows]
+            names = [called[row] for row in rows]
             if len(floors) > 1 and set(floors) <= set(rows):
-                names = [*(self.names[row] for row in rows if row not in floors), "every floor"]
+                every = "every floor" + ("" if one_seed else seed_mark(gaps[row] for row in floors))
+                names = [*(called[row] for row in rows if row not in floors), every]
             if names:
                 parts.append(f"{words} {_listed(names)}")
         if not parts:
             return ""
         text = f"It {', and '.join(parts)}"
-        if not all(gap.seeded for gap in gaps.values()):
+        if one_seed:
             return f"{text}, but with one seed the intervals leave out the luck of training."
+        if seed_mark(gaps.values()):
+            text += f" ({ONE_SEED} has one seed, so that verdict leaves out the luck of training)"
         if any(gap.optimistic for gap in gaps.values()):
             return f"{text}, but too few slides are known for the intervals to be as wide as they should."
         return f"{text}."

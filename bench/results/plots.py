@@ -94,7 +94,7 @@ def summary_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
         legend[kind] = bar[0]
     if ranking.floor and ranking.floor.score is not None:
         legend["best floor"] = axes.axvline(100 * ranking.floor.score, color=FLOOR, linestyle=":")
-    name_lines(axes, list(map(plain, rows.values())), size=10)
+    name_lines(axes, [plain(name) + seed_mark([row.estimate]) for row, name in rows.items()], size=10)
     axes.set(xlabel=_score_label(ranking.results[0].first), xlim=_possible(axes.get_xlim()))
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
     return figure

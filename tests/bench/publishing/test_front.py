@@ -57,6 +57,13 @@ def test_a_leader_below_its_floor_and_a_single_seed_are_owned_up_to():
     assert how_sure.startswith("It is measurably below floor, but with one seed")
 
 
+def test_a_rival_with_one_seed_casts_no_doubt_on_the_verdicts_of_the_others():
+    page = front(row("top", 0.8), row("far", 0.7), row("lone", 0.65)[:2], row("floor", 0.6))
+    assert page.sentences[2].startswith("It is measurably above far, lone¹ and floor (¹ has one seed")
+    [axes] = page.pictures[0].figure().axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["top", "far", "lone¹", "floor"]
+
+
 def test_the_front_page_is_of_the_current_board_with_the_most_pretrained_methods():
     old = [record(name, 0.9) for name in "abc"]
     frozen = [record(name, 0.9, source=None, suite="f", outside_data="web") for name in "defg"]
