@@ -21,7 +21,7 @@ from bench.cli.options import (
     Seed,
     parse_assignments,
 )
-from bench.cli.output import numbers, print_rows
+from bench.cli.output import stdout
 from bench.errors import counted
 
 SlideOption = partial(Option, rich_help_panel="Scale and tissue")
@@ -145,11 +145,14 @@ def predict(
     if "trained_on" in table and (known := table["trained_on"].sum()):
         print(f"The model was trained on {known:,} of these tiles, so they are no test of it.")
     if "slide" in table:
+        from bench.results.tables import Row, Table
+        from bench.results.terminal import print_table
+
         summary = bench.summarise_slides(table)
         shown = summary.drop(columns=[name for name in summary if str(name).startswith("mean_p_")])
         cells = shown.map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else str(cell))
-        print()
-        print_rows([shown.columns[0], *map(numbers, shown.columns[1:])], cells.to_numpy().tolist())
+        rows = [Row(row, []) for row in cells.to_numpy().tolist()]
+        print_table(stdout(), Table("By slide", list(shown.columns), [rows], text_columns=1))
 
 
 def _open(model: Path, method: str | None, settings: list[str] | None) -> "bench.Model":

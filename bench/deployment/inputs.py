@@ -15,7 +15,7 @@ from torch import Tensor
 
 from bench.deployment.bundle import Model, Scale
 from bench.deployment.scales import KnownMpp, OutOfScale, crops
-from bench.errors import BenchError, some
+from bench.errors import BenchError, counted, some
 from bench.interfaces.dataset import Sample
 from bench.progress import note, progress
 from bench.slides.dicom import series_in
@@ -278,7 +278,7 @@ def _tiling(model: Model, given: Mapping[str, float]) -> Tiling:
 def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Reading) -> Iterator[Tensor]:
     from bench.slides.formats import require_no_crash
     from bench.slides.reader import Slide
-    from bench.slides.survey import counted, read_tissue, slide_scale, survey, tile_span
+    from bench.slides.survey import count_by_reason, read_tissue, slide_scale, survey, tile_span
 
     path, corners, left_out = files.files[0], [], {}
     try:
@@ -301,10 +301,8 @@ def _slide_tiles(files: SlideFiles, model: Model, tiling: Tiling, reading: Readi
                     advance()
     except BenchError as error:
         raise BenchError(f"{path}: {error}") from error
-    for text in (
-        *notes,
-        *(f"Left out {count:,} tiles {reason}." for reason, count in counted(left_out).items()),
-    ):
+    lost = (f"Left out {counted(n, 'tile')} {reason}." for reason, n in count_by_reason(left_out).items())
+    for text in (*notes, *lost):
         note(f"{path.name}: {text}")
     if not corners:
         raise BenchError(f"{path} gave no tile of H&E tissue. Check the slide, or lower --min-tissue.")

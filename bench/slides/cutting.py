@@ -23,7 +23,15 @@ from bench.slides.outlines import is_asap
 from bench.slides.overview import overview
 from bench.slides.reader import Box, Slide
 from bench.slides.regions import LeftOut, Regions, read_regions
-from bench.slides.survey import UNREADABLE, Survey, counted, read_tissue, slide_scale, survey, tile_span
+from bench.slides.survey import (
+    UNREADABLE,
+    Survey,
+    count_by_reason,
+    read_tissue,
+    slide_scale,
+    survey,
+    tile_span,
+)
 from bench.storage import write_text, writing_in
 from bench.tiles.drawn import MAKER
 
@@ -66,7 +74,7 @@ def _cut(slide: Slide, job: Job, folder: TileFolder, quiet: bool, threads: int) 
         cutter = Cutter(slide, job, keep, found, regions, tiling.mpp or mpp)
         with progress(f"Tiling {job.name}", len(found.corners), quiet=quiet) as advance:
             cutter.cut(threads, advance)
-        skipped = counted(cutter.left_out)
+        skipped = count_by_reason(cutter.left_out)
         if not cutter.tiles and UNREADABLE in skipped:
             raise BenchError(
                 f"It gave no tile, and {skipped[UNREADABLE]:,} are corrupt. Copy the file again."

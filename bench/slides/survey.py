@@ -109,6 +109,6 @@ def _nominated(mask: NDArray[np.bool_], scale: int, bounds: Box, span: int, job:
     return np.column_stack([bounds.x + cells % columns * span, bounds.y + cells // columns * span])
 
 
-def counted(left_out: Mapping[tuple[int, int], str]) -> dict[str, int]:
-    """By reason. Glass is no loss, and only that at the tissue's edge is ever looked at."""
+def count_by_reason(left_out: Mapping[tuple[int, int], str]) -> dict[str, int]:
+    """Glass is no loss, and only that at the tissue's edge is ever looked at."""
     return dict(sorted(Counter(reason for reason in left_out.values() if reason != LITTLE_TISSUE).items()))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.errors import BenchError, some
+from bench.errors import BenchError, counted, some
 from bench.progress import note
 from bench.tiles.custom import containers, folder_tables, folders
 from bench.tiles.custom.folder_tables import STRAY_IMAGES, Source
@@ -73,7 +73,7 @@ def _through_manifest(folder: Path) -> Path:
 
 def _folder(root: Path, images: Sequence[str], options: Options) -> Source:
     if masks := find_masks(root, images):
-        note(f"Left out {len(masks):,} masks: {some(sorted(masks), 2)}.")
+        note(f"Left out {counted(len(masks), 'mask')}: {some(sorted(masks), 2)}.")
     origins = [origin for origin in images if origin not in masks]
     template = options.path or (
         folders.find_template(root, origins, options.labelled, options.group) if origins else "*"

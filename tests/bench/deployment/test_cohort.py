@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from rich.console import Console
 from shapely.geometry import shape
 
 import bench
@@ -118,3 +119,10 @@ def test_from_slides_and_diagnoses_to_a_score_a_verdict_and_an_attention_map(cli
     Path("model/pooling.safetensors").unlink()
     with pytest.raises(bench.BenchError, match="damaged"):
         bench.load_model("model")
+
+
+def test_a_summary_too_wide_for_the_terminal_keeps_every_class_s_name(cli, model, monkeypatch):
+    monkeypatch.setattr(predicting, "png", lambda figure: b"")
+    monkeypatch.setattr("bench.cli.models.stdout", lambda: Console(width=30))
+    printed = cli("predict", model, scan("a", True), "--out", "said.csv").out.split()
+    assert {"fraction_pink", "fraction_purple"} <= set(printed)
