@@ -125,4 +125,4 @@ def test_a_summary_too_wide_for_the_terminal_keeps_every_class_s_name(cli, model
     monkeypatch.setattr(predicting, "png", lambda figure: b"")
     monkeypatch.setattr("bench.cli.models.stdout", lambda: Console(width=30))
     printed = cli("predict", model, scan("a", True), "--out", "said.csv").out.split()
-    assert {"fraction_pink", "fraction_purple"} <= set(printed)
+    assert {"fraction_=pink", "fraction_purple"} <= set(printed)
