@@ -98,7 +98,7 @@ def _stop(number: int, frame: object) -> None:
 def _stop_again(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops what a signal raises within a finaliser, and torch's compiler runs many of those."""
     if isinstance(lost.exc_value, Stopped):
-        threading.Timer(0.05, signal.raise_signal, lost.exc_value.args).start()
+        threading.Timer(0.05, os.kill, (os.getpid(), *lost.exc_value.args)).start()
     else:
         sys.__unraisablehook__(lost)
 

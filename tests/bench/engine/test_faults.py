@@ -115,11 +115,11 @@ import signal, time, weakref, bench.cli
 
 def command(*args, **kwargs):
     weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
-    for _ in range(500):
-        time.sleep(0.01)
+    time.sleep(3600)
 
 bench.cli.app = command
 bench.cli.main()
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
     assert (done.returncode, "Traceback" in done.stderr) == (CODES["SIGTERM"], False)
