@@ -27,6 +27,7 @@ LEAD = (
     "The claims of the GCMAE paper, tested at this leaderboard's scale. A claim holds or fails if the 95% "
     "interval of its number lies on one side of zero. It only leans if it rests on one seed (¹), on an "
     "optimistic interval (°) or on a collapsed encoder, or if rivals that could overturn it are missing. "
+    "The claim about 16 bits has no interval: it is a check against fixed tolerances. "
     "A verdict on small networks need not hold for the paper's ViT-B/16."
 )
 
@@ -105,6 +106,7 @@ def _checked(claim: Claim, chapter: Chapter) -> Finding | None:
 class Gap:
     """Ours less one of theirs."""
 
+    rival: str
     estimate: Estimate
     measure: str
     collapsed: bool
@@ -119,11 +121,14 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     gaps = [gap for theirs in claim.theirs if (gap := _gap(claim, theirs, results))]
     if not gaps:
         return None
-    # It has to beat them all, so a clear loss decides, and then a tie.
-    gap = min(gaps, key=lambda one: (one.estimate.sign, not one.is_firm, one.estimate.score))
+    # It has to beat them all, so a firm loss decides, then any loss, then a tie, and then its least lead.
+    firm_losses = [one for one in gaps if one.is_firm and one.estimate.sign < 0]
+    gap = min(firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
     sign, measure = gap.estimate.sign, gap.measure
     if len(gaps) < len(claim.theirs):
         measure += f", with {len(gaps)} of its {len(claim.theirs)} rivals run"
+    if sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
+        measure += f". Its lead over {' and '.join(weak)} is not firm"
     is_settled = gap.is_firm if sign < 0 else sum(one.is_firm for one in gaps) == len(claim.theirs)
     number = gap_text(gap.estimate) + (OPTIMISTIC if gap.estimate.optimistic else "")
     return Finding(claim.text, (VERDICTS if is_settled else LEANINGS)[sign], number, measure, chapter)
@@ -145,7 +150,7 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     )
     measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
     collapsed = any(map(collapse_mark, rows))
-    return Gap(Effects.mean(list(gaps.values())).estimate(), measure, collapsed)
+    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, collapsed)
 
 
 def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:

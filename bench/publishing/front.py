@@ -17,7 +17,7 @@ from bench.results.legend import Term, terms_in
 from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
 from bench.results.pooling import records_of
 from bench.results.ranking import RankedRow, Ranking, Rankings, difference
-from bench.results.record import is_tuning
+from bench.results.record import Record, is_tuning
 from bench.results.tables import (
     METRIC_NAMES,
     ONE_SEED,
@@ -32,6 +32,7 @@ from bench.results.tables import (
     seed_mark,
     verdicts,
 )
+from bench.results.versions import grouped
 
 STANDINGS = {1: "is measurably above", 0: "cannot be told from", -1: "is measurably below"}
 
@@ -74,7 +75,7 @@ class Front:
         parts = [f"Suite {first.suite}"]
         if trained:
             sources = _listed(sorted({str(record.source) for record in trained}))
-            precisions = _listed(sorted({record.provenance.precision for record in trained}))
+            precisions = self._precisions(trained)
             epochs = counted(first.provenance.config["suite"]["epochs"], "epoch")
             parts.append(f"pretrained on {sources} for {epochs} in {precisions}")
         parts.append(f"tested on {_listed(self._targets)} ({first.setting.get('evaluation')})")
@@ -117,8 +118,6 @@ class Front:
     def pictures(self) -> list[Picture]:
         """The ranking and then, if anything was pretrained, its cost."""
         board, caption = self.chapter.board, about_bars([self.ranking])
-        if seed_mark(row.estimate for row in self.ranking.rows):
-            caption += f" {ONE_SEED} marks a row with one seed, whose bar is too short."
         found = [Picture("ranking", caption, board, partial(summary_plot, self.names, self.ranking))]
         if any(result.first.cost.flops for result in self.ranking.results):
             caption = "Score against the operations of one pretraining, without the learning-rate search."
@@ -138,6 +137,13 @@ class Front:
     @property
     def _targets(self) -> list[str]:
         return sorted({result.first.target for result in self.ranking.results})
+
+    def _precisions(self, trained: Sequence[Record]) -> str:
+        """The commonest, and then the methods that had another."""
+        groups = grouped(trained, lambda record: record.provenance.precision)
+        usual, *others = sorted(groups, key=lambda name: (-len(groups[name]), name))
+        apart = [f"{_listed(sorted({r.method for r in groups[name]}))} in {name}" for name in others]
+        return f"{usual} ({'; '.join(apart)})" if apart else usual
 
     def _who(self) -> str:
         leader, count = self.contenders[0], len(self.contenders)
@@ -163,33 +169,34 @@ class Front:
             if gap := difference(leader, row):
                 unit = "" if parts else " points"
                 side = "below" if gap.score < 0 else "above"
-                parts.append(f"{points(abs(gap.score))}{unit} {side} {role}{self.names[row]} ({_ci(gap)})")
+                parts.append(f"{points(abs(gap.score))}{unit} {side} {role}{self.names[row]} {_ci(gap)}")
         return f"It is {_listed(parts)}." if parts else ""
 
     def _how_sure(self) -> str:
         leader, *rivals = self.contenders
         floors = [row for row in self.ranking.rows if row.is_floor or row is self.ranking.floor_of(leader)]
         gaps = {row: gap for row in (*rivals, *floors) if (gap := difference(leader, row))}
-        one_seed = not any(gap.seeded for gap in gaps.values())
-        called = {row: self.names[row] + ("" if one_seed else seed_mark([gaps[row]])) for row in gaps}
+        called = {row: self.names[row] + seed_mark([gap]) for row, gap in gaps.items()}
         parts = []
         for sign, words in STANDINGS.items():
             rows = [row for row, gap in gaps.items() if gap.sign == sign]
             names = [called[row] for row in rows]
             if len(floors) > 1 and set(floors) <= set(rows):
-                every = "every floor" + ("" if one_seed else seed_mark(gaps[row] for row in floors))
+                every = "every floor" + seed_mark(gaps[row] for row in floors)
                 names = [*(called[row] for row in rows if row not in floors), every]
             if names:
                 parts.append(f"{words} {_listed(names)}")
         if not parts:
             return ""
         text = f"It {', and '.join(parts)}"
-        if one_seed:
-            return f"{text}, but with one seed the intervals leave out the luck of training."
-        if seed_mark(gaps.values()):
-            text += f" ({ONE_SEED} has one seed, so that verdict leaves out the luck of training)"
         if any(gap.optimistic for gap in gaps.values()):
-            return f"{text}, but too few slides are known for the intervals to be as wide as they should."
+            text += ", but too few slides are known for the intervals to be as wide as they should"
+        if leader.estimate and not leader.estimate.seeded:
+            text += f". It has one seed, so its verdicts ({ONE_SEED}) leave out the luck of training"
+        elif seed_mark(gaps.values()):
+            text += (
+                f". Rows marked {ONE_SEED} have one seed, so those verdicts leave out the luck of training"
+            )
         return f"{text}."
 
 
@@ -245,7 +252,8 @@ def _score(row: RankedRow) -> float:
 
 def _ci(gap: Estimate) -> str:
     """Of the gap's size, as the sentence gives it."""
-    return f"95% CI {gap_interval(*replace(gap, score=abs(gap.score)).bounds(-1))}".replace("+", "")
+    interval = gap_interval(*replace(gap, score=abs(gap.score)).bounds(-1)).replace("+", "")
+    return f"(95% CI {interval}){seed_mark([gap])}"
 
 
 def _listed(words: Sequence[str]) -> str:

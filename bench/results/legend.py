@@ -26,7 +26,11 @@ TERMS = (
     Term(OUTSIDE, f"{OUTSIDE} trained elsewhere", "It was trained elsewhere, and is ranked apart."),
     Term(BELOW_FLOOR, f"{BELOW_FLOOR} not above the floor", "It is not measurably above the best floor."),
     Term(UNDER_FLOOR, f"{UNDER_FLOOR} not above the floor", "Its score does not exceed the best floor's."),
-    Term(ONE_SEED, f"{ONE_SEED} one seed", "With one seed, the interval leaves out the luck of training."),
+    Term(
+        ONE_SEED,
+        f"{ONE_SEED} one seed",
+        "With one seed, the interval leaves out the luck of training, so the row's ties and † are unsure.",
+    ),
     Term(
         OPTIMISTIC,
         f"{OPTIMISTIC} optimistic",

@@ -70,7 +70,7 @@ def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figur
                 axes.plot(_point(start.results[0])[0], line, "|", color=FLOOR, markersize=12, zorder=3)
             if len(scores := [100 * score for score in result.by_seed.values()]) > 1:
                 axes.plot(scores, [line] * len(scores), "x", color="black", markersize=4, zorder=3)
-            names.append(f"{tagged(result)}{seed_mark([result.estimate])} [{ranking.letters.get(row, '-')}]")
+            names.append(f"{tagged(result)}{seed_mark([estimate])} [{ranking.letters.get(row, '-')}]")
         if ranking.floor:
             axes.axvline(_point(ranking.floor.results[0])[0], color=FLOOR, linestyle=":")
         name_lines(axes, list(map(plain, names)))
@@ -78,8 +78,8 @@ def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figur
             label += "; tick: its start, which is its floor"
         if several_seeds(ranking.results):
             label += "; crosses: seeds"
-        if mark := seed_mark(row.estimate for row in ranking.rows):
-            label += f"; {mark} one seed"
+        if mark := seed_mark(_deciding(row, ranking) for row in ranking.rows):
+            label += f"; {mark} rests on one seed"
         axes.set(title=_cell_title(cell), xlabel=label, xlim=_possible(axes.get_xlim()))
     return figure
 
@@ -87,14 +87,16 @@ def ranking_plot(title: str, board: Board, setting: str | None = None) -> "Figur
 def summary_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
     """One ranking, narrow enough for a phone. `rows` gives their names."""
     figure = new_figure("", 5.2, 1.3 + 0.27 * len(rows))
-    axes, legend = figure.add_subplot(), {}
-    for line, row in enumerate(rows):
-        (score, margin), kind = _point(row, _deciding(row, ranking)), kind_of(row)
+    axes, legend, names = figure.add_subplot(), {}, []
+    for line, (row, name) in enumerate(rows.items()):
+        estimate = _deciding(row, ranking)
+        (score, margin), kind = _point(row, estimate), kind_of(row)
+        names.append(plain(name) + seed_mark([estimate]))
         bar = axes.errorbar(score, line, xerr=margin or None, capsize=3, linestyle="", **KINDS[kind])
         legend[kind] = bar[0]
     if ranking.floor and ranking.floor.score is not None:
         legend["best floor"] = axes.axvline(100 * ranking.floor.score, color=FLOOR, linestyle=":")
-    name_lines(axes, [plain(name) + seed_mark([row.estimate]) for row, name in rows.items()], size=10)
+    name_lines(axes, names, size=10)
     axes.set(xlabel=_score_label(ranking.results[0].first), xlim=_possible(axes.get_xlim()))
     figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
     return figure
@@ -146,7 +148,10 @@ def about_bars(rankings: Collection[Ranking]) -> str:
             text += " (with init=, from its start)"
         if not all(paired):
             text += ", or else of the score"
-    return _with_optimism(text, [result for ranking in rankings for result in ranking.results])
+    text = _with_optimism(text, [result for ranking in rankings for result in ranking.results])
+    if mark := seed_mark(_deciding(row, ranking) for ranking in rankings for row in ranking.rows):
+        text += f" A bar marked {mark} is too short, since its row or the floor has one seed."
+    return text
 
 
 def about_curves(board: Board) -> str:

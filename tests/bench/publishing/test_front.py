@@ -54,14 +54,22 @@ def test_the_sentences_give_the_verdicts_of_compare():
 def test_a_leader_below_its_floor_and_a_single_seed_are_owned_up_to():
     _, how_much, how_sure = front([record("x", 0.6), record("floor", 0.8)]).sentences
     assert how_much.startswith("It is 20.0 points below the best floor")
-    assert how_sure.startswith("It is measurably below floor, but with one seed")
+    assert how_sure.startswith("It is measurably below floor¹, but too few slides")
+    assert "It has one seed" in how_sure
 
 
 def test_a_rival_with_one_seed_casts_no_doubt_on_the_verdicts_of_the_others():
     page = front(row("top", 0.8), row("far", 0.7), row("lone", 0.65)[:2], row("floor", 0.6))
-    assert page.sentences[2].startswith("It is measurably above far, lone¹ and floor (¹ has one seed")
+    assert page.sentences[2].startswith("It is measurably above far, lone¹ and floor. Rows marked ¹")
     [axes] = page.pictures[0].figure().axes
     assert [label.get_text() for label in axes.get_yticklabels()] == ["top", "far", "lone¹", "floor"]
+
+
+def test_a_floor_with_one_seed_marks_every_interval_that_rests_on_it():
+    page = front(row("top", 0.8), row("far", 0.7), row("floor", 0.6)[:2])
+    [axes] = page.pictures[0].figure().axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["top¹", "far¹", "floor"]
+    assert ["¹" in interval for interval in re.findall(r"\(.*?\)¹?", page.sentences[1])] == [False, True]
 
 
 def test_the_front_page_is_of_the_current_board_with_the_most_pretrained_methods():
@@ -108,6 +116,15 @@ def test_a_claim_needs_every_rival_to_hold_and_one_to_fail():
     assert verdicts(ours, transfer("mae", 0.79, 600))[0] == ("Undecided", 1.0)
     assert verdicts(ours[:2], rivals[0][:2])[0] == ("Leans for", 10.0)
     assert verdicts(ours, transfer("mae", 0.7, outside_data="web")) == []
+
+
+def test_a_claim_shows_its_least_lead_and_names_a_rival_that_keeps_it_from_holding():
+    ours, far = transfer("gcmae", 0.8), transfer("vit-supervised", 0.6)
+    near, farther = (transfer("resnet-supervised", score)[:2] for score in (0.75, 0.5))
+    assert verdicts(ours, far, near)[2] == ("Leans for", 5.2)
+    finding = findings_of(chapters_of([*ours, *far, *farther]))[2]
+    assert (finding.verdict, numbers(finding.number)[0]) == ("Leans for", 20.0)
+    assert "resnet-supervised" in finding.measure
 
 
 def test_the_longest_pretraining_decides():
