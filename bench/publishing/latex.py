@@ -46,17 +46,26 @@ def latex_table(
 ) -> str:
     """The first table of the records that has each word of `table` in its title or its board's.
 
+    A table that lacks one of `rows` is passed over.
     `rows` are methods or rows' names, and `columns` headings. Ranks and ties stay those of the whole table.
     """
     if label and not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
         raise BenchError(f"'{label}' cannot be a label. Use letters, digits and : . - _")
-    titles, words = [], set(_words(table))
+    titles, refusals, words = [], [], set(_words(table))
     for chapter in chapters_of(read_results(results)):
         for one in chapter.page.tables:
             titles.append(f"{chapter.page.title}. {one.title}")
-            if words <= set(_words(titles[-1])):
-                chosen = _with_columns(_with_rows(one, rows), columns)
-                return "\n".join([f"% {NEEDS}", *_table(chosen, chapter, label or _label(chapter, one))])
+            if not words <= set(_words(titles[-1])):
+                continue
+            try:
+                chosen = _with_rows(one, rows)
+            except BenchError as error:
+                refusals.append(f"No table has all these rows. In '{titles[-1]}': {error}")
+                continue
+            lines = _table(_with_columns(chosen, columns), chapter, label or _label(chapter, one))
+            return "\n".join([f"% {NEEDS}", *lines])
+    if refusals:
+        raise BenchError(refusals[0])
     if not titles:
         raise BenchError(f"{results} holds no records. Make some with `bench run`.")
     raise BenchError("\n  ".join([f"No table has all the words '{table}' in its title. There are:", *titles]))

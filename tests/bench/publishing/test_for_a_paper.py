@@ -66,3 +66,10 @@ def test_a_table_and_a_plot_compile():
     )
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], capture_output=True, check=False)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_table_that_lacks_a_row_is_passed_over():
+    saved([record("x", 0.7, suite="t"), record("late", 0.6, suite="t")])
+    assert [row[1] for row in cells(bench.latex_table(rows=["x,late"]))] == ["Method", "x", "late"]
+    with pytest.raises(bench.BenchError, match="No table has all these rows"):
+        bench.latex_table(rows=["y,late"])
