@@ -22,4 +22,4 @@ def momentum_for(momentum: float, steps: int, memory: float = LONGEST_MEMORY) ->
 
 
 def momentum_note(wanted: float, used: float) -> list[str]:
-    return [f"momentum {wanted:g} is lowered to {used:.4g} for a run this short"] if used < wanted else []
+    return [f"momentum {wanted:g} is lowered to {used:g} for a run this short"] if used < wanted else []

@@ -10,6 +10,11 @@ def dino():
     return toys.build("dino", prototypes=32, local_crops=3)
 
 
+def test_a_momentum_that_is_barely_lowered_is_noted_with_both_values():
+    [note] = toys.build("dino", facts={"steps": 4992}, prototypes=32).notes()
+    assert {"0.996", "0.995994"} <= set(note.split())
+
+
 def test_loss_is_the_mean_cross_entropy_between_different_views(dino):
     batch = toys.batch()
     views = dino.eval().views(batch)
