@@ -19,7 +19,7 @@ class PublishedBoard(BaseModel):
     changes: dict[str, Any]
     """What `--set` changed of its protocol."""
     rivals: list[str]
-    """Its methods, without the floors."""
+    """Its methods, without the floors and the continued pretrainings, which a name alone does not run."""
     evaluations: list[str]
     seeds: list[int]
     precisions: list[str]
@@ -38,7 +38,7 @@ class PublishedBoard(BaseModel):
             protocol=board[0].protocol,
             protocol_version=board[0].protocol_version,
             changes=changes_of(board[0]),
-            rivals=sorted({record.method for record in board if not record.floor}),
+            rivals=sorted({record.method for record in board if not (record.floor or record.init)}),
             evaluations=sorted({str(record.setting.get("evaluation")) for record in board}),
             seeds=sorted({record.provenance.seed for record in board}),
             precisions=sorted(set(filter(None, map(precision_of, board)))),

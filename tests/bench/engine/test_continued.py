@@ -14,6 +14,7 @@ import made_up
 import toys
 from bench.backbones import backbones_of
 from bench.engine.plan import make_plan
+from bench.results.published import PublishedBoard
 from bench.results.tables import lay_out
 from bench.steps.features import Features
 from bench.steps.pretrain import Pretrain, Trial
@@ -183,6 +184,7 @@ def test_the_verdict_is_against_the_start_and_not_the_best_floor(score, helped):
     [row] = [row for row in bench.Results(records).pooled() if row["method"] == "more"]
     assert (row["over_floor"], row["beats_floor"]) == (pytest.approx(score - 0.8), helped == "yes")
     assert [row.cells[-1] for row in lay_out("", records).tables[-1].rows] == [helped]
+    assert PublishedBoard.of("board", records).rivals == ["start"]
 
 
 def test_the_untouched_encoder_is_the_rows_floor_with_a_paired_verdict():
