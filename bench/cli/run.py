@@ -25,12 +25,15 @@ from bench.cli.options import (
     parse_assignments,
 )
 from bench.cli.output import Json, Verbose, print_json, print_rows, stdout
-from bench.errors import counted
+from bench.errors import counted, some
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS
 
 if TYPE_CHECKING:
     from bench.engine.run import PlannedStep
+
+VERDICTS = ("matches", "differs")
+"""The states of a dry run's comparison with a published board."""
 
 ScaleOption = partial(Option, rich_help_panel="For large runs")
 PLUG_INS = "Names with commas, 'all', or a Python file."
@@ -192,7 +195,9 @@ def _dry_run(request: dict[str, Any], json: bool) -> None:
 
 
 def _print_steps(planned: list["PlannedStep"]) -> None:
-    steps = [step for step in planned if step.state not in ("matches", "differs")]
+    from bench.results.versions import grouped
+
+    steps = [step for step in planned if step.state not in VERDICTS]
     rows = (
         [step.state, step.step, step.subject, *_needs(step.memory, step.disk, step.seconds)] for step in steps
     )
@@ -208,9 +213,12 @@ def _print_steps(planned: list["PlannedStep"]) -> None:
         f"{total} of {what}" for total, what in zip(totals, ("memory", "disk", "work"), strict=True) if total
     ]:
         stdout().print(f"By rough estimate: {', '.join(known)}. Blank cells are not counted.")
-    for step in planned:
-        if step.advice:
-            stdout().print(f"- {step.subject}: {step.advice}", soft_wrap=True)
+    advised = grouped((step for step in steps if step.advice), lambda step: step.advice)
+    for advice, alike in advised.items():  # the table names them all
+        subjects = dict.fromkeys(step.subject for step in alike)
+        stdout().print(f"- {some(subjects, 1)}: {advice}", soft_wrap=True)
+    for verdict in (step for step in planned if step.state in VERDICTS):
+        stdout().print(f"- {verdict.subject}: {verdict.advice}", soft_wrap=True)
 
 
 def _needs(memory: int | None, disk: int | None, seconds: float | None) -> list[str]:

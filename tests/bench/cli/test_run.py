@@ -81,6 +81,15 @@ def test_a_dry_run_exits_as_the_run_would(cli, options):
         assert cli(*RUN, *options, *more).code == 2
 
 
+def test_a_dry_run_gives_a_reason_once_however_many_steps_it_stops(cli):
+    command = (*RUN, *TOY, "--method", "colour-histogram")
+    cli(*command)  # only a loaded encoder tells that it has no weights
+    command += ("--eval", "finetune", "--set", "finetune.repeats=2", "--dry-run")
+    reasons = [step["advice"] for step in json.loads(cli(*command, "--json").out) if step["advice"]]
+    assert len(reasons) > 1
+    assert cli(*command).out.count(reasons[0]) == 1
+
+
 def test_a_missing_target_may_change_what_is_pretrained_on():
     toys.run(toys.Linear)
     assert ("pretrain", "cached") in states()
