@@ -14,8 +14,6 @@ from bench.results.ranking import Cell, RankedRow, Ranking, Rankings, difference
 from bench.results.record import Record
 from bench.results.tables import (
     METRIC_NAMES,
-    WHY_ONE_SEED,
-    WHY_OPTIMISTIC,
     Layout,
     Row,
     Table,
@@ -24,7 +22,6 @@ from bench.results.tables import (
     outside_apart,
     points,
     rank_and_name,
-    seed_mark,
     seeds,
     table_title,
     tagged,
@@ -39,8 +36,7 @@ if TYPE_CHECKING:
 KEY, NEW, KNOWN = "hospitals", "new", "known"
 NOTES = (
     "New is the score on each hospital in turn, learnt from the others, and gives the rank. Known is that on "
-    "new patients of the hospitals that were learnt from, and Drop is how far New lies below it. Rows that "
-    "share a letter under Ties cannot be told apart.",
+    "new patients of the hospitals that were learnt from, and Drop is how far New lies below it.",
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
     "classes. Both need two classes that have two patients in each of two hospitals.",
@@ -87,13 +83,8 @@ class Section:
 
 
 def lay_out(board: Board) -> Layout:
-    sections, notes = list(_sections(board)), list(NOTES)
-    results = [result for section in sections for result in section.ranking.results]
-    if seed_mark(result.estimate for result in results):
-        notes.append(WHY_ONE_SEED)
-    if optimism_mark(results):
-        notes.append(WHY_OPTIMISTIC)
-    return Layout([table for one in sections for table in (_summary(one), _by_hospital(one))], notes, _plot)
+    tables = [table for section in _sections(board) for table in (_summary(section), _by_hospital(section))]
+    return Layout(tables, NOTES, _plot)
 
 
 def _sections(board: Board) -> Iterator[Section]:

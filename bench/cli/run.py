@@ -26,6 +26,7 @@ from bench.cli.options import (
 )
 from bench.cli.output import Json, Verbose, print_json, print_rows, stdout
 from bench.errors import counted, some
+from bench.grouping import grouped
 from bench.progress import note
 from bench.registry import DATASETS, METHODS, PROTOCOLS
 
@@ -195,8 +196,6 @@ def _dry_run(request: dict[str, Any], json: bool) -> None:
 
 
 def _print_steps(planned: list["PlannedStep"]) -> None:
-    from bench.results.versions import grouped
-
     steps = [step for step in planned if step.state not in VERDICTS]
     rows = (
         [step.state, step.step, step.subject, *_needs(step.memory, step.disk, step.seconds)] for step in steps

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bench.cache import digest
+from bench.grouping import grouped
 from bench.publishing.pictures import Picture
 from bench.results.boards import Board, titled
 from bench.results.files import file_stem
@@ -14,7 +15,6 @@ from bench.results.ranking import Rankings
 from bench.results.record import Record, tested_on
 from bench.results.scores import commands_of
 from bench.results.tables import Page, Row, Table, custom_layout, lay_out
-from bench.results.versions import grouped
 
 MARK = "Written by `bench leaderboard`."
 LONG = 40

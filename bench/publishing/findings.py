@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from bench.errors import counted
 from bench.evaluation.estimate import Effects, Estimate
+from bench.grouping import grouped
 from bench.interfaces.protocol import Value
 from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
+from bench.results.legend import OPTIMISTIC
 from bench.results.pooling import Pooled, pool_seeds, records_of
 from bench.results.record import Record, is_tuning
-from bench.results.tables import OPTIMISTIC, collapse_mark, gap_text
-from bench.results.versions import grouped
+from bench.results.tables import collapse_mark, gap_text
 
 Side = Mapping[str, Value]
 """A method, and the values that its records have in their setting."""

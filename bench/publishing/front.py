@@ -11,16 +11,16 @@ from scipy.stats import kendalltau
 
 from bench.errors import counted
 from bench.evaluation.estimate import Estimate
+from bench.grouping import grouped
 from bench.publishing.chapters import Chapter
 from bench.publishing.pictures import Picture
-from bench.results.legend import Term, terms_in
+from bench.results.legend import ONE_SEED, Term, terms_in
 from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
 from bench.results.pooling import records_of
 from bench.results.ranking import RankedRow, Ranking, Rankings, difference
 from bench.results.record import Record, is_tuning
 from bench.results.tables import (
     METRIC_NAMES,
-    ONE_SEED,
     Row,
     Table,
     custom_layout,
@@ -32,7 +32,6 @@ from bench.results.tables import (
     seed_mark,
     verdicts,
 )
-from bench.results.versions import grouped
 
 STANDINGS = {1: "is measurably above", 0: "cannot be told from", -1: "is measurably below"}
 

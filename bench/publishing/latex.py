@@ -8,7 +8,7 @@ from bench.errors import BenchError, unknown
 from bench.publishing.chapters import MARK, Chapter, chapters_of, is_long
 from bench.results.comparing import named
 from bench.results.files import read_results
-from bench.results.legend import terms_in
+from bench.results.legend import full_key
 from bench.results.tables import METRIC_NAMES, Row, Table, about_spread
 from bench.storage import Place
 
@@ -126,7 +126,7 @@ def _caption(table: Table, chapter: Chapter) -> str:
     parts = [chapter.page.title, table.title, f"{metric} in percent", about_spread([table]), table.note]
     if set(table.scores) & set(table.header):
         parts.append("The best of the rows shown is in bold, in each block")
-    parts += (f"{term.mark}: {term.meaning}" for term in terms_in([table]))
+    parts += full_key([table])
     return " ".join(f"{part.removesuffix('.')}." for part in parts if part)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
+from bench.grouping import grouped
 from bench.results.record import Record, changes_of, differences, fingerprints_of, settings_of
-from bench.results.versions import grouped, told_apart
+from bench.results.versions import told_apart
 
 Board = Sequence[Record]
 

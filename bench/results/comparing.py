@@ -10,10 +10,10 @@ from bench.errors import BenchError, unknown
 from bench.interfaces.settings import Settings
 from bench.results.boards import Board, assignments, titled
 from bench.results.files import read_results
+from bench.results.legend import BELOW_FLOOR, OUTSIDE
 from bench.results.pooling import row_name, with_labels
 from bench.results.ranking import Ranking, Rankings, difference
 from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, fingerprints_of
-from bench.results.tables import BELOW_FLOOR, OUTSIDE
 from bench.results.versions import CODE_DIGITS, labels_of, row_of
 from bench.storage import Place
 

@@ -9,11 +9,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from bench.evaluation.estimate import ROUNDING, Effects, Estimate
+from bench.grouping import grouped
 from bench.results.boards import Board, sources
 from bench.results.letters import letters
 from bench.results.pooling import Pooled, pool_seeds
 from bench.results.record import EVALUATIONS
-from bench.results.versions import grouped
 
 
 @dataclass(frozen=True, eq=False)

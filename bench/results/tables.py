@@ -8,28 +8,20 @@ from typing import TYPE_CHECKING
 
 from bench.evaluation.estimate import Estimate
 from bench.evaluation.metrics import METRICS
+from bench.grouping import grouped
 from bench.interfaces.protocol import Value
 from bench.registry import PROTOCOLS
 from bench.results.boards import Board
+from bench.results.legend import BELOW_FLOOR, ONE_SEED, OPTIMISTIC, OUTSIDE, UNDER_FLOOR, full_key
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
 from bench.results.record import RANKED_BY, Metric, Record, is_tuning, tested_on
 from bench.results.sweeps import Curve, Panel, panels
-from bench.results.versions import grouped, labels_of
+from bench.results.versions import labels_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BELOW_FLOOR, UNDER_FLOOR, OUTSIDE, OPTIMISTIC, ONE_SEED = "†", "↓", "‡", "°", "¹"
-"""The first is the verdict of an interval. The second, in sweeps, only sets one score against another."""
-WHY_OPTIMISTIC = (
-    f"{OPTIMISTIC} Optimistic: the interval is over tiles and not over patients or slides, "
-    "or a class lies in one test group."
-)
-WHY_ONE_SEED = (
-    f"{ONE_SEED} One seed: the interval leaves out how far another seed would move a score, and so do the "
-    "verdicts that rest on it. Add seeds with --seed 0,1,2."
-)
 OVER_FLOOR = "Over floor (95% CI)"
 HELPED = {1: "yes", 0: "cannot tell", -1: "no, it harmed"}
 ROW_HEADER = ("Method", "Pretrained on")
@@ -215,24 +207,19 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     )
     is_pretrained = suite.get("pretraining", True)
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
-    rows, headings = pool_seeds(board), [heading for table in tables for heading in table.header]
-    texts = [cell for table in tables for row in table.rows for cell in row.cells]
+    rows = pool_seeds(board)
     if board[0].is_ranked and not custom:
         text = (
             f"Percent on {tiles} tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder."
         )
         yield f"{text} Time, which grows on a busy machine, is its {pretraining}" if is_pretrained else text
         yield (
-            "Rank is the place by score. Rows that share a letter under Ties cannot be told apart: the 95% "
-            "interval of their difference, over test groups and seeds, holds zero. Over floor is that "
-            "difference from the best floor. 95% CI is of a row's own score, and decides nothing: a hard "
-            "slide is hard for all rows, so two of these can overlap where the difference is clear."
+            "Rank is the place by score. 95% CI is of a row's own score, and decides nothing: a hard slide "
+            "is hard for all rows, so two of these can overlap where the difference is clear."
         )
     else:
         text = f"Balanced accuracy in percent on {tiles} tiles, {repeats}"
         yield f"{text}, after {pretraining}" if is_pretrained else f"{text}."
-    if any(record.init for record in board):
-        yield "For a row with init=, the encoder that it started from stands in place of the best floor."
     if any(record.main_metric != RANKED_BY for record in board):
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
     if any(record.unit == "slide" for record in board):
@@ -251,18 +238,11 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
                 "deviation. A row of several scores shows its largest sd."
             )
-        if any(text.endswith(ONE_SEED) for text in texts):
-            yield WHY_ONE_SEED
-        if any(heading.endswith(OPTIMISTIC) for heading in headings):
-            yield WHY_OPTIMISTIC
-    if any(text.endswith(BELOW_FLOOR) for text in texts):
-        yield f"{BELOW_FLOOR} It is not measurably above the best floor in its table."
-    if any(text.endswith(UNDER_FLOOR) for text in texts):
-        yield f"{UNDER_FLOOR} The score does not exceed the best floor's. The difference is not tested."
+    yield from full_key(tables)
     if outside := sorted({record.outside_data for record in board if record.outside_data}):
         yield (
-            f"{OUTSIDE} Ranked apart, since it was trained elsewhere, at a size and budget that the suite "
-            f"does not limit, on outside data that could not be checked for test tiles: {'; '.join(outside)}."
+            f"The suite does not limit the size or budget of rows marked {OUTSIDE}, and their data could not "
+            f"be checked for test tiles: {'; '.join(outside)}."
         )
 
 

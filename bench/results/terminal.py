@@ -15,15 +15,11 @@ from bench.errors import counted
 from bench.results.boards import Board, titled
 from bench.results.comparing import Comparison
 from bench.results.files import with_other_seeds
-from bench.results.legend import brief_key
+from bench.results.legend import ONE_SEED, OPTIMISTIC, brief_key, full_key
 from bench.results.pooling import pool_seeds
 from bench.results.ranking import Cell
-from bench.results.record import Record
+from bench.results.record import Record, is_tuning
 from bench.results.tables import (
-    ONE_SEED,
-    OPTIMISTIC,
-    WHY_ONE_SEED,
-    WHY_OPTIMISTIC,
     Page,
     Row,
     Table,
@@ -74,8 +70,11 @@ def print_pooled(console: Console, results: Sequence[Record], folder: Path, *, v
 
 
 def print_validation(console: Console, results: Iterable[Record]) -> None:
-    """The methods' validation scores in each cell, pooled over seeds, best first."""
-    boards, sections = titled(r for r in results if not (r.floor or r.rounding)), []
+    """The methods' validation scores in each cell, pooled over seeds, best first.
+
+    A run on the tuning data has no test score, so its own tables are the ones to choose by.
+    """
+    boards, sections = titled(r for r in results if not (r.floor or r.rounding or is_tuning(r))), []
     for title, board in boards.items():
         cells = defaultdict(list)
         for result in pool_seeds(board):
@@ -147,15 +146,11 @@ def print_comparisons(console: Console, found: Sequence[Comparison], *, verbose:
         key = "; ".join(["In percent", "one is better if the interval leaves out zero", *brief_key(tables)])
         _print_notes(console, [f"{key}.", "--verbose says more."])
         return
-    notes = [
+    about = (
         "Balanced accuracy in percent, unless a title names another metric. The interval is over test groups "
         "and seeds. One is better if it lies on one side of zero, which is when p is below 0.05."
-    ]
-    if not all(comparison.seeded for comparison in found):
-        notes.append(WHY_ONE_SEED)
-    if any(comparison.optimistic for comparison in found):
-        notes.append(WHY_OPTIMISTIC)
-    _print_notes(console, notes)
+    )
+    _print_notes(console, [about, *full_key(tables)])
 
 
 def _cell(found: Comparison) -> Cell:

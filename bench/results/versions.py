@@ -1,15 +1,12 @@
 """Runs of one method that differ in code, precision or device. Each version gets a row of its own."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Hashable, Iterable, Sequence
 
 from bench.cache import digest
+from bench.grouping import grouped
 from bench.results.record import Record, cell_of, experiment_of, precision_of
 
 CODE_DIGITS = 6
-T = TypeVar("T")
-K = TypeVar("K")
 
 
 def told_apart(board: Iterable[Record]) -> list[Record]:
@@ -71,11 +68,3 @@ def _result(record: Record) -> Hashable:
 
 def _cell(record: Record) -> Hashable:
     return record.source, record.target, record.design, digest(record.setting)
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups and their members keep the order in which they come."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)

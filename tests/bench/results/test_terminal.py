@@ -79,6 +79,21 @@ def test_variants_are_ordered_by_their_validation_score():
     assert printed(print_validation, [record("y", 0.9)]) == []
 
 
+def test_a_sweep_on_the_tuning_data_is_chosen_by_its_own_scores():
+    config = {"suite": {"epochs": 8, "repeats": 2, "tuning": True}, "protocol": {}, "method": {}}
+    tuned = record("x", 0.9, validation=Metric.of([0.7]), provenance={"config": config})
+    assert printed(print_validation, [tuned]) == []
+
+
+@pytest.mark.parametrize("command", [["show"], ["compare", "x", "floor"]])
+def test_the_notes_explain_the_marks_that_are_shown_and_no_others(cli, command):
+    saved([record("x", 0.6), record("floor", 0.7)])
+    tables, _, notes = cli(*command, "--verbose").out.partition("\n- ")
+    shown = {mark for mark in "†↓‡°¹" if mark in tables}
+    assert {"¹", "°"} <= shown
+    assert {mark for mark in "†↓‡°¹" if f"- {mark}: " in notes} == shown
+
+
 @pytest.mark.parametrize("command", [["show"], ["compare", "x", "floor"]])
 def test_two_lines_of_notes_stand_for_all(cli, command):
     notes = ["a: a copy. Scores on it are not comparable with published ones.", "A remark."]
