@@ -21,7 +21,7 @@ from bench import Cell, Context, Encoder, Node, Protocol, Record, Settings, Step
 from bench.evaluation.classifier import head_of, not_finite, stored_as
 from bench.evaluation.features import BATCH_SIZE
 from bench.evaluation.logistic import Classifier
-from bench.evaluation.metrics import balanced_accuracy
+from bench.evaluation.metrics import balanced_accuracy, hospital_weights
 from bench.interfaces.settings import PositiveFraction
 from bench.progress import progress
 from bench.results.boards import Board
@@ -31,6 +31,7 @@ from bench.results.pooling import row_label, with_labels
 from bench.results.record import RANKED_BY, Rounding, tested_on
 from bench.results.tables import ROW_HEADER, Layout, Row, Table, origin, percent, table_title
 from bench.steps.evaluate import Evaluate, Outputs, RepeatOutput
+from bench.steps.splits import Splits
 from bench.tiles.manifest import Rows
 from bench.tiles.splits import stratified_order
 from bench.training.hardware import tf32
@@ -140,7 +141,7 @@ class Passes(Step[Mapping[str, tuple[Outputs, Rounding]]]):
                 _outputs(probed, rows, done.logits),
                 _outputs(probed, rows, exact.logits[:, places]),
             )
-            before, after = (_score(one, splits.manifest.labels) for one in (theirs, ours))
+            before, after = (_score(one, splits) for one in (theirs, ours))
             cosine = _lowest_cosine(done.features, exact.features[places])
             results = {"features": done.features, "logits": done.logits}
             rounding = Rounding(
@@ -199,11 +200,15 @@ def _predicted(outputs: Outputs) -> NDArray[np.int64]:
     return np.where(np.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), -1)
 
 
-def _score(outputs: Outputs, labels: NDArray[np.int64]) -> float | None:
+def _score(outputs: Outputs, splits: Splits) -> float | None:
     if (_predicted(outputs) < 0).any():
         return None
-    tested = [repeat for repeat in outputs.repeats if len(repeat.rows)]
-    return fmean(balanced_accuracy(labels[one.rows], one.probabilities.argmax(axis=1)) for one in tested)
+    scores = []
+    for repeat in (repeat for repeat in outputs.repeats if len(repeat.rows)):
+        labels = splits.manifest.labels[repeat.rows]
+        weights = hospital_weights(labels, splits.hospitals(repeat.rows))
+        scores.append(balanced_accuracy(labels, repeat.probabilities.argmax(axis=1), weights))
+    return fmean(scores)
 
 
 def _lowest_cosine(ours: Tensor, theirs: Tensor) -> float:

@@ -30,7 +30,7 @@ SAVED = TypeAdapter[Robustness | None](Robustness | None)
 class Hospital(Protocol):
     """Test on each hospital in turn, and on new patients of known ones; with the robustness index."""
 
-    version = 1
+    version = 2
 
     class Config(Settings):
         k: PositiveInt = 11

@@ -39,9 +39,9 @@ NOTES = (
     "new patients of the hospitals that were learnt from, and Drop is how far New lies below it.",
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
-    "classes. Both need two classes that have two patients in each of two hospitals.",
-    "A hospital's own score is over the classes that it has, and may rest on a single patient. New joins "
-    "all tiles, and can lie above the hospitals' mean if a classifier leans to the commoner class of each.",
+    "classes. Both need two classes that have two patients in each of two hospitals. The index's interval is "
+    "over patients alone, and leaves out the seeds.",
+    "A hospital's own score is over the classes that it has, and may rest on a single patient.",
 )
 
 

@@ -225,4 +225,4 @@ class Evaluation(Handle):
 
     @property
     def score(self) -> Score:
-        return Score(self.folds, self.target.tiles, type(self.evaluator))
+        return Score(self.folds, self.target.tiles, type(self.evaluator), self.target.folds[0])

@@ -1,6 +1,7 @@
 """How far a score would move on other patients or slides, from leaving out each test group in turn."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,18 @@ from bench.evaluation.metrics import MAIN_METRICS, positives
 from bench.evaluation.predictions import Predictions
 
 Numbers = NDArray[np.int64]
+
+
+class Tested(NamedTuple):
+    """The tiles of one repeat."""
+
+    groups: Numbers
+    group_count: int
+    labels: Numbers
+    weights: Vector
+
+    def by_group(self, values: NDArray[np.bool_] | Vector) -> Vector:
+        return np.bincount(self.groups, self.weights * values, self.group_count).astype(np.float64)
 
 
 def jackknife(
@@ -29,16 +42,19 @@ def jackknife(
     groups = grouping.of(target, predictions)
     scores, effects, weights = [], np.zeros(groups.count), np.zeros(groups.count)
     holders: dict[int, NDArray[np.bool_]] = {}
-    repeats = np.unique(predictions.repeat)
+    repeats, tile_weights = np.unique(predictions.repeat), predictions.weights
+    hospitals = np.zeros(groups.count, np.int64)
+    if predictions.hospital is not None:
+        hospitals[groups.numbers] = predictions.hospital
     for repeat in repeats:
         rows = predictions.repeat == repeat
-        numbers, labels = groups.numbers[rows], predictions.label[rows]
+        tested = Tested(groups.numbers[rows], groups.count, predictions.label[rows], tile_weights[rows])
         if metric != "auc":
-            classes = list(_counts(metric, numbers, labels, predictions.predicted[rows], groups.count))
+            classes = list(_counts(metric, tested, predictions.predicted[rows]))
         elif predictions.probabilities is None:
             return None
         else:
-            classes = list(_placements(numbers, labels, predictions.probabilities[rows], groups.count))
+            classes = list(_placements(tested, predictions.probabilities[rows]))
         if not classes:
             return None
         part = 1 / (len(repeats) * len(classes))
@@ -47,10 +63,8 @@ def jackknife(
             score, fractions = hits.sum() / divisors.sum(), divisors / divisors.sum()
             scores.append(part * score)
             if np.count_nonzero(tiles) > 1:
-                # For n equal groups this is the jackknife with its factor of (n - 1) / n. For unequal ones it
-                # stays unbiased where the groups differ by more than their tiles do.
-                scale = np.sqrt(1 - 2 * fractions + np.square(fractions).sum())
-                effects += part * (hits - score * divisors) / divisors.sum() / scale
+                for stratum in _strata(hospitals, divisors > 0):
+                    effects += part * _centred(stratum * hits, stratum * divisors) / divisors.sum()
                 weights += part**2 * fractions**2
     return Effects(
         float(sum(scores)),
@@ -63,38 +77,53 @@ def jackknife(
     )
 
 
-def _counts(
-    metric: str, groups: Numbers, labels: Numbers, predicted: Numbers, count: int
-) -> Iterator[tuple[int, Vector, Vector, Vector]]:
+def _strata(hospitals: Numbers, counted: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
+    """The groups of each hospital, since its share of a class is fixed.
+
+    One group alone shows no variance. If a hospital has only one, all form one stratum, which errs wide.
+    """
+    if (np.bincount(hospitals[counted]) == 1).any():
+        return [counted]
+    return [hospitals == hospital for hospital in np.unique(hospitals[counted])]
+
+
+def _centred(hits: Vector, divisors: Vector) -> Vector:
+    """Each group's hits beyond its due.
+
+    For n equal groups the scale is the jackknife's factor of (n - 1) / n. For unequal ones it keeps the
+    variance unbiased where the groups differ by more than their tiles do.
+    """
+    fractions = divisors / divisors.sum()
+    centred: Vector = (hits - hits.sum() * fractions) / np.sqrt(
+        1 - 2 * fractions + np.square(fractions).sum()
+    )
+    return centred
+
+
+def _counts(metric: str, tested: Tested, predicted: Numbers) -> Iterator[tuple[int, Vector, Vector, Vector]]:
     """Each class with, by group, its tiles, its hits and the tiles that the hits are divided by."""
-
-    def by_group(rows: NDArray[np.bool_]) -> Vector:
-        return np.bincount(groups[rows], minlength=count).astype(np.float64)
-
-    right = predicted == labels
+    labels, right = tested.labels, predicted == tested.labels
     if metric == "accuracy":  # the recall of all tiles as one class
         labels = np.zeros_like(labels)
     for label in np.unique(labels).tolist():
-        tiles = divisors = by_group(labels == label)
+        tiles = divisors = tested.by_group(labels == label)
         if metric == "macro_f1":  # F1 divides by the mean of the true and the predicted tiles
-            divisors = (tiles + by_group(predicted == label)) / 2
-        yield label, tiles, by_group(right & (labels == label)), divisors
+            divisors = (tiles + tested.by_group(predicted == label)) / 2
+        yield label, tiles, tested.by_group(right & (labels == label)), divisors
 
 
 def _placements(
-    groups: Numbers, labels: Numbers, probabilities: NDArray[np.float64], count: int
+    tested: Tested, probabilities: NDArray[np.float64]
 ) -> Iterator[tuple[int, Vector, Vector, Vector]]:
     """As `_counts`, for both sides of each area: a hit is the fraction of the other side that a tile beats.
 
     Where each tile is a group of its own, this gives DeLong's variance.
     """
-    for label in positives(labels, probabilities):
-        is_positive, said = labels == label, probabilities[:, label]
+    for label in positives(tested.labels, probabilities):
+        is_positive, said = tested.labels == label, probabilities[:, label]
         for name, side, scores in ((label, is_positive, said), (-1 - label, ~is_positive, -said)):
-            others = np.sort(scores[~side])
-            beaten = (
-                np.searchsorted(others, scores[side]) + np.searchsorted(others, scores[side], "right")
-            ) / 2
-            tiles = np.bincount(groups[side], minlength=count).astype(np.float64)
-            hits = np.bincount(groups[side], beaten / len(others), count).astype(np.float64)
-            yield name, tiles, hits, tiles
+            order = np.argsort(scores[~side])
+            others, below = scores[~side][order], np.cumsum([0, *tested.weights[~side][order]])
+            beaten = below[np.searchsorted(others, scores)] + below[np.searchsorted(others, scores, "right")]
+            tiles = tested.by_group(side)
+            yield name, tiles, tested.by_group(side * beaten / (2 * below[-1])), tiles

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.evaluation.metrics import hospital_weights
 from bench.storage import replacing, require_format
 
-FORMAT = 3
-"""Version 2 added the links, and version 3 the probabilities."""
+FORMAT = 4
+"""Version 2 added the links, version 3 the probabilities, and version 4 the hospitals."""
 DETAILS_FORMAT = 1
 COLUMNS = ("repeat", "tile", "group", "label", "predicted")
 
@@ -33,6 +34,18 @@ class Predictions:
     """
     probabilities: NDArray[np.float64] | None = None
     """Only where the record ranks by AUC."""
+    hospital: NDArray[np.int64] | None = None
+    """A number. Only where the folds hold out hospitals."""
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """How much each prediction counts in the scores of its repeat."""
+        weights = np.ones(len(self.tile))
+        if self.hospital is not None:
+            for repeat in np.unique(self.repeat):
+                rows = self.repeat == repeat
+                weights[rows] = hospital_weights(self.label[rows], self.hospital[rows])
+        return weights
 
     def save(self, path: Path) -> None:
         """In the earliest version that holds it, so that earlier releases read what they can."""
@@ -46,6 +59,8 @@ class Predictions:
             columns["links"] = np.diff(links, prepend=0).astype(np.int32)
         if self.probabilities is not None:
             version, columns["probabilities"] = 3, self.probabilities
+        if self.hospital is not None:
+            version, columns["hospital"] = 4, self.hospital.astype(np.int32)
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, format=version, **columns)
 
@@ -54,11 +69,16 @@ class Predictions:
         """Raises ValueError or KeyError if the file is damaged."""
         with np.load(path, allow_pickle=False) as saved:
             require_format(path, version := int(saved["format"]), FORMAT)
-            columns = {name: saved[name].astype(np.int64) for name in COLUMNS}
+            names = (*COLUMNS, "hospital") if version >= 4 else COLUMNS
+            columns = {name: saved[name].astype(np.int64) for name in names}
             columns["tile"] = columns["tile"].cumsum()
             if len({column.shape for column in columns.values()}) > 1:
                 raise ValueError(f"{path} has columns that do not belong together")
-            probabilities = saved["probabilities"].astype(np.float64) if version >= 3 else None
+            if version >= 4 and not np.isin(columns["hospital"], np.arange(len(columns["tile"]))).all():
+                raise ValueError(f"{path} has numbers that are of no hospital")
+            probabilities = None
+            if version == 3 or "probabilities" in saved:
+                probabilities = saved["probabilities"].astype(np.float64)
             if probabilities is not None and probabilities.shape[:-1] != columns["tile"].shape:
                 raise ValueError(f"{path} has probabilities of other tiles")
             if version != 2 and "links" not in saved:

@@ -16,7 +16,7 @@ from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
 from bench.results.legend import OPTIMISTIC
 from bench.results.pooling import Pooled, pool_seeds, records_of
-from bench.results.record import Record, is_tuning
+from bench.results.record import Record, is_tuning, kept_the_probe
 from bench.results.tables import collapse_mark, gap_text
 
 Side = Mapping[str, Value]
@@ -27,7 +27,8 @@ LEANINGS = {1: "Leans for", 0: "Undecided", -1: "Leans against"}
 LEAD = (
     "The claims of the GCMAE paper, tested at this leaderboard's scale. A claim holds or fails if the 95% "
     "interval of its number lies on one side of zero. It only leans if it rests on one seed (¹), on an "
-    "optimistic interval (°) or on a collapsed encoder, or if rivals that could overturn it are missing. "
+    "optimistic interval (°), on a collapsed encoder or on fine-tunings that mostly kept the probe, or if "
+    "rivals that could overturn it are missing. "
     "The claim about 16 bits has no interval: it is a check against fixed tolerances. "
     "A verdict on small networks need not hold for the paper's ViT-B/16."
 )
@@ -110,11 +111,12 @@ class Gap:
     rival: str
     estimate: Estimate
     measure: str
-    collapsed: bool
+    is_doubtful: bool
+    """An encoder collapsed, or most of its fine-tunings are probes."""
 
     @property
     def is_firm(self) -> bool:
-        return self.estimate.seeded and not (self.estimate.optimistic or self.collapsed)
+        return self.estimate.seeded and not (self.estimate.optimistic or self.is_doubtful)
 
 
 def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
@@ -136,11 +138,12 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
-    """The mean over the cells that both have or, if some of those have several seeds, over these alone."""
+    """The mean over the cells that both have. A source that has several seeds in them all comes first."""
     rows = [_row(claim, side, results) for side in (claim.ours, theirs)]
     ours, others = (_effects(claim, side, row) for side, row in zip((claim.ours, theirs), rows, strict=True))
     gaps = {key: ours[key] - others[key] for key in ours if key in others}
-    if not (gaps := {key: gap for key, gap in gaps.items() if gap.seeded} or gaps):
+    unseeded = {source for (source, *_), gap in gaps.items() if not gap.seeded}
+    if not (gaps := {key: gap for key, gap in gaps.items() if key[0] not in unseeded} or gaps):
         return None
     name, rival = (row[0].name + collapse_mark(row) for row in rows)
     if name == rival:
@@ -150,8 +153,17 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
         f"loss of {rival} less that of {name}" if claim.baseline else f"score of {name} less that of {rival}"
     )
     measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
-    collapsed = any(map(collapse_mark, rows))
-    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, collapsed)
+    cells = {key[:-1] for key in gaps}
+    runs = [
+        record
+        for side, row in zip((claim.ours, theirs), rows, strict=True)
+        for record in records_of(one for one in row if _cell(one) in cells)
+        if claim.reads(side, record)
+    ]
+    if kept := sum(map(kept_the_probe, runs)):
+        measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"
+    is_doubtful = any(map(collapse_mark, rows)) or 2 * kept > len(runs)
+    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, is_doubtful)
 
 
 def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -78,7 +78,9 @@ def compare(
                 raise unknown(f"{what} among the records:", wanted, known)
     boards = titled(records)
     labelled = [record for board in boards.values() for record in board]
-    records_a, records_b = named(a, labelled), named(b, labelled)
+    records_a, records_b = _where_they_meet(_matching(a, labelled), _matching(b, labelled), boards.values())
+    _require_one_row(a, records_a)
+    _require_one_row(b, records_b)
     ours, theirs = sorted(set(map(row_name, records_a))), sorted(set(map(row_name, records_b)))
     pairs = [(x, y) for x, y in product(ours, theirs) if x < y or x not in theirs or y not in ours]
     if not pairs:
@@ -111,14 +113,41 @@ def _gathered(results: Place | Sequence[Place] | Sequence[Record] | None) -> lis
     return found
 
 
+def _where_they_meet(
+    ours: list[Record], theirs: list[Record], boards: Iterable[Board]
+) -> tuple[list[Record], list[Record]]:
+    """Those on a board that has both, so that a namesake elsewhere is no rival. If there is none, all."""
+    shared: set[int] = set()
+    for board in boards:
+        here = set(map(id, board))
+        if here.intersection(map(id, ours)) and here.intersection(map(id, theirs)):
+            shared |= here
+    if not shared:
+        return ours, theirs
+    return [one for one in ours if id(one) in shared], [one for one in theirs if id(one) in shared]
+
+
 def named(name: str, records: Sequence[Record]) -> list[Record]:
-    """Those of the row with that name, or of its versions. A terminal may have folded the name."""
+    """Those of the one row with that name, or of its versions."""
+    found = _matching(name, records)
+    _require_one_row(name, found)
+    return found
+
+
+def _require_one_row(name: str, records: Sequence[Record]) -> None:
+    if len(rows := sorted(set(map(_plain, records)))) > 1:
+        raise BenchError(f"{name} has several rows. Give one of them, in quotes: {'; '.join(rows)}.")
+
+
+def _plain(record: Record) -> str:
+    return with_labels(record.method, assignments(record.variant))
+
+
+def _matching(name: str, records: Sequence[Record]) -> list[Record]:
+    """A terminal may have folded the name."""
 
     def bare(text: str) -> str:
         return MARKS.sub("", re.sub(r"[\s\\]", "", text))
-
-    def plain(record: Record) -> str:
-        return with_labels(record.method, assignments(record.variant))
 
     def with_code(record: Record) -> str:
         """As a table names it that has other versions of its code."""
@@ -126,16 +155,14 @@ def named(name: str, records: Sequence[Record]) -> list[Record]:
         return with_labels(record.method, assignments(record.variant), labels)
 
     wanted = bare(name)
-    names = [(r, {bare(naming(r)) for naming in (plain, row_name, with_code)}) for r in records]
+    names = [(r, {bare(naming(r)) for naming in (_plain, row_name, with_code)}) for r in records]
     found = (
         [record for record, known in names if wanted in known]
         or [record for record, known in names if wanted.lower() in map(str.lower, known)]
         or [record for record in records if record.method.lower() == wanted.lower()]
     )
     if not found:
-        raise unknown("method among the records:", name, {*map(plain, records), *map(row_name, records)})
-    if len(rows := sorted(set(map(plain, found)))) > 1:
-        raise BenchError(f"{name} has several rows. Give one of them, in quotes: {'; '.join(rows)}.")
+        raise unknown("method among the records:", name, {*map(_plain, records), *map(row_name, records)})
     return found
 
 

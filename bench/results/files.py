@@ -269,6 +269,7 @@ def _with_predictions(record: Record, path: Path) -> Record:
         with ZipFile(path) as packed:
             limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), path)
         predictions = Predictions.load(path)
+        weights = predictions.weights
         measures: dict[str, tuple[Callable[..., float | None], Any]]
         measures = {name: (measure, predictions.predicted) for name, measure in FROM_LABELS.items()}
         if record.main_metric == "auc":
@@ -277,7 +278,9 @@ def _with_predictions(record: Record, path: Path) -> Record:
             for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
                 rows = predictions.repeat == repeat
                 labels, said = predictions.label[rows], answers[rows]
-                if score is None or (len(labels) and abs((measure(labels, said) or 0) - score) < 1e-9):
+                if score is None:
+                    continue
+                if len(labels) and abs((measure(labels, said, weights[rows]) or 0) - score) < 1e-9:
                     continue
                 raise BenchError(
                     f"{path.with_suffix('.json')} has scores that the predictions beside it do not give. "

@@ -341,6 +341,12 @@ def is_tuning(record: Record) -> bool:
     return bool(record.provenance.config["suite"].get("tuning"))
 
 
+def kept_the_probe(record: Record) -> bool:
+    """It is a fine-tuning in which at least half of the folds chose the probe that they started from."""
+    epochs = record.chosen.get("epoch", [])
+    return record.setting.get("evaluation") == "finetune" and 2 * epochs.count(0) >= len(epochs) > 0
+
+
 def precision_of(record: Record) -> str | None:
     """That of training, and so `None` if nothing was trained."""
     is_frozen = not record.cost.steps and record.setting.get("evaluation") in ON_FROZEN_FEATURES

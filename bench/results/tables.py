@@ -15,7 +15,7 @@ from bench.results.boards import Board
 from bench.results.legend import BELOW_FLOOR, ONE_SEED, OPTIMISTIC, OUTSIDE, UNDER_FLOOR, full_key
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
-from bench.results.record import RANKED_BY, Metric, Record, is_tuning, tested_on
+from bench.results.record import RANKED_BY, Metric, Record, is_tuning, kept_the_probe, tested_on
 from bench.results.sweeps import Curve, Panel, panels
 from bench.results.versions import labels_of
 
@@ -202,9 +202,7 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         yield "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
     suite, tiles = board[0].provenance.config["suite"], "tuning" if is_tuning(board[0]) else "test"
     machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
-    repeats = (
-        f"mean ± std over {suite['repeats']} repeated splits" if suite["repeats"] > 1 else "of one repeat"
-    )
+    repeats = f"as a mean of {suite['repeats']} repeated splits" if suite["repeats"] > 1 else "of one repeat"
     is_pretrained = suite.get("pretraining", True)
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     rows = pool_seeds(board)
@@ -238,6 +236,8 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
                 "deviation. A row of several scores shows its largest sd."
             )
+    if spread := about_spread(tables):
+        yield f"{spread}."
     yield from full_key(tables)
     if outside := sorted({record.outside_data for record in board if record.outside_data}):
         yield (
@@ -251,6 +251,9 @@ def _warnings(board: Board) -> Iterator[str]:
         yield f"The floors are missing for {'; '.join(sorted(unfloored))}. Any run on it adds them."
     if bare := sorted({record.method for record in board if record.is_ranked and not record.predictions}):
         yield f"Some records of {', '.join(bare)} lack the predictions beside them, and so have no rank."
+    tuned = [record for record in board if record.setting.get("evaluation") == "finetune"]
+    if kept := sum(map(kept_the_probe, tuned)):
+        yield f"{kept} of the {len(tuned)} fine-tunings kept the probe, since no epoch beat it on validation."
 
 
 def cell_table(cell: Cell, ranking: Ranking, wide: bool) -> Table:

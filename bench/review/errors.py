@@ -219,6 +219,8 @@ def _predictions(tested: Tested) -> "pd.DataFrame":
     answers = pd.DataFrame(
         {"repeat": said.repeat, "label": classes[said.label], "predicted": classes[said.predicted]}
     )
+    if said.hospital is not None:
+        answers["weight"] = said.weights
     answers[[f"p_{name}" for name in classes]] = tested.details.probabilities
     theirs = theirs.rename(columns={name: f"table_{name}" for name in (*ours, *answers)})
     rows = tested.details.row

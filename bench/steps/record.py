@@ -36,6 +36,7 @@ from bench.steps.pretrain import Pretrain
 from bench.steps.provenance import commit, packages
 from bench.suites.overrides import flat, keys_of
 from bench.suites.suite import as_key
+from bench.tiles.custom.dataset import COHORT
 from bench.training.spread import COLLAPSED_BELOW
 
 if TYPE_CHECKING:
@@ -222,7 +223,8 @@ class Cell(Node[Record]):
         source, target = self.evaluation.models[0].source, self.evaluation.target
         if source is None:
             return None
-        if source.name == target.name:
+        cohort = source.info.cohort
+        if source.name == target.name or (cohort == target.info.cohort and cohort not in (None, COHORT)):
             return "in-domain"
         diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
         return "cross-disease" if len(diseases) > 1 else "cross-dataset"

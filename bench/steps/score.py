@@ -12,7 +12,7 @@ import numpy as np
 from bench.cache import digest
 from bench.engine.step import Context, Node, Step
 from bench.errors import BenchError
-from bench.evaluation.metrics import pooled_by, recalls, score
+from bench.evaluation.metrics import hospital_weights, pooled_by, recalls, score
 from bench.evaluation.predictions import Predictions
 from bench.interfaces.settings import Settings
 from bench.steps.evaluate import joined_repeats
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bench.interfaces.evaluator import Evaluator
     from bench.steps.data import Select
     from bench.steps.evaluate import Outputs
+    from bench.steps.splits import Splits
 
 
 class RepeatScores(Settings):
@@ -44,17 +45,24 @@ class Score(Step[tuple[Scores, Predictions]]):
     folds: tuple[Node[Outputs], ...]
     tiles: Select
     evaluator: type[Evaluator]
+    splits: Node[Splits]
+    """Of any of the folds."""
 
     def units(self, context: Context) -> Units | None:
         return None if self.evaluator.few_labels else context.get(WholeUnits(self.tiles))
 
     def depends_on(self, context: Context) -> Mapping[str, object]:
-        units = self.units(context)
-        return {"units": units and digest([units.kind, units.numbers.tolist()])}
+        units, splits = self.units(context), context.get(self.splits)
+        hospitals = splits.hospitals(np.arange(len(splits.manifest)))
+        return {
+            "units": units and digest([units.kind, units.numbers.tolist()]),
+            "hospitals": None if hospitals is None else digest(hospitals.tolist()),
+        }
 
     def run(self, context: Context, folder: Path) -> None:
         manifest, repeats, tested, predicted = context.get(self.tiles).manifest, [], [], []
         outputs, units = joined_repeats(map(context.get, self.folds)), self.units(context)
+        hospitals_of = context.get(self.splits).hospitals
         for joined in outputs:
             rows, probabilities, labels = joined.rows, joined.probabilities, manifest.labels[joined.rows]
             if len(np.unique(rows)) < len(rows):
@@ -67,11 +75,14 @@ class Score(Step[tuple[Scores, Predictions]]):
                 test = {
                     name: metric(labels, probabilities) for name, metric in self.evaluator.metrics.items()
                 }
-                test |= score(labels, probabilities)
+                weights = hospital_weights(labels, hospitals_of(rows))
+                test |= score(labels, probabilities, weights)
                 if units:
-                    whole = score(*pooled_by(units.numbers[rows], labels, probabilities))
+                    first, means = pooled_by(units.numbers[rows], probabilities)
+                    of_units = hospital_weights(labels[first], hospitals_of(rows[first]))
+                    whole = score(labels[first], means, of_units)
                     test |= {f"{name}_by_{units.kind}": whole[name] for name in ("balanced_accuracy", "auc")}
-                by_class = recalls(labels, predicted[-1], len(manifest.classes))
+                by_class = recalls(labels, predicted[-1], len(manifest.classes), weights)
                 recall = dict(zip(manifest.classes, by_class, strict=True))
             repeats.append(
                 RepeatScores(
@@ -90,6 +101,7 @@ class Score(Step[tuple[Scores, Predictions]]):
             label=manifest.labels[rows],
             predicted=np.concatenate(predicted),
             probabilities=needed,
+            hospital=hospitals_of(rows),
         ).save(folder / "predictions.npz")
 
     def load(self, context: Context, folder: Path) -> tuple[Scores, Predictions]:

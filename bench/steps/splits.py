@@ -6,13 +6,16 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.cache import digest
 from bench.engine.step import Context, Node
 from bench.errors import BenchError, some
 from bench.steps.data import Select, Selection
+from bench.tiles.hospitals import HOSPITAL
 from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 from bench.tiles.splits import Split, cross_validation, with_fewer_labels, with_test_rows
+from bench.tiles.tables import heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,14 @@ class Splits:
     notes: tuple[str, ...] = ()
     design: str = ""
     """How the test tiles were chosen, in the words of a table's heading."""
+    holds_out_hospitals: bool = False
+    """Then each hospital has a classifier of its own, which could gain by naming its commonest class."""
+
+    def hospitals(self, rows: Rows) -> NDArray[np.int64] | None:
+        """Their numbers, if the scores must be weighted by them."""
+        if not self.holds_out_hospitals:
+            return None
+        return np.unique(self.manifest.column(HOSPITAL)[rows], return_inverse=True)[1]
 
     @cached_property
     def tested(self) -> Rows:
@@ -69,8 +80,9 @@ class SuiteSplits(Splitting):
             folds = with_test_rows(manifest, tested, labelled, self.repeats, self.seed)
             return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
         manifest, tested = _unsplit(manifest), labelled[~selection.for_tuning(manifest)[labelled]]
-        if info.folds_by and selection.unit == "tile":
-            values, design = manifest.column(info.folds_by), f"each {info.folds_by} held out"
+        column = info.folds_by if selection.unit == "tile" else None
+        if column:
+            values, design = manifest.column(column), f"each {column} held out"
             parts = (tested[values[tested] == value] for value in np.unique(values[tested]))
             drawn = (with_test_rows(manifest, part, labelled, self.repeats, self.seed) for part in parts)
             folds = tuple(sorted(chain(*drawn), key=lambda split: split.repeat))
@@ -83,7 +95,8 @@ class SuiteSplits(Splitting):
                 f"{info.group_kind}, so always naming it would score 100%. "
                 f"Add tiles of another {info.group_kind} for the other classes."
             )
-        return _checked(str(self), selection, Splits(manifest, folds, design=design), tested)
+        splits = Splits(manifest, folds, design=design, holds_out_hospitals=_is_hospital(column))
+        return _checked(str(self), selection, splits, tested)
 
 
 @dataclass(frozen=True)
@@ -138,7 +151,9 @@ class HoldOut(Splitting):
                 f"Without {self.what}, {self.tiles} has fewer than two classes to learn from. Add labelled "
                 f"tiles of each class with another {self.column}."
             )
-        splits = Splits(manifest, folds, tuple(notes), f"held out by {self.column}")
+        splits = Splits(
+            manifest, folds, tuple(notes), f"held out by {self.column}", _is_hospital(self.column)
+        )
         return _checked(str(self.tiles), selection, splits)
 
     @property
@@ -188,6 +203,10 @@ def _scorable(selection: Selection) -> Selection:
     return selection
 
 
+def _is_hospital(column: str | None) -> bool:
+    return column is not None and heading(column) == HOSPITAL
+
+
 def _unsplit(manifest: Manifest) -> Manifest:
     """Without a test part that was only set aside for where the dataset is the source."""
     return replace(manifest, splits=np.full(len(manifest), ""))
@@ -208,11 +227,15 @@ def _checked(name: str, selection: Selection, splits: Splits, to_test: Rows | No
     caveats = _caveats(splits, selection.opened.dataset.info.group_kind, to_test)
     notes = (*selection.notes, *splits.notes, *(f"{name}: {text}" for text in caveats))
     design = splits.design if selection.unit == "tile" else f"{selection.unit}s, {splits.design}"
+    if splits.holds_out_hospitals:
+        design += ", reweighted"
     return replace(splits, notes=notes, design=design)
 
 
 def _caveats(splits: Splits, group_kind: str, to_test: Rows | None) -> Iterator[str]:
     manifest, folds = splits.manifest, splits.folds
+    if splits.holds_out_hospitals:
+        yield "test tiles are reweighted, so that knowing a tile's hospital does not raise the score."
     if not manifest.is_grouped:
         yield "no patient or slide ids are known, so drawn splits are by tile and may share slides."
     for number, label in enumerate(manifest.classes):

@@ -3,6 +3,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -101,6 +102,25 @@ def test_a_cast_shows_as_a_drop_with_each_hospital_s_score_and_a_plot():
     assert cells["Drop (95% CI)"].startswith(f"+{drop:.1f} (+")
     assert each.header == ["Method", "Mean", "A", "B"]
     assert Image.open(*Path("results/plots").glob("*.png")).width > 1000
+
+
+@pytest.mark.parametrize("protocol", ["hospital", "transfer", "fp16"])
+def test_a_cast_that_goes_with_the_commoner_class_earns_nothing_in_a_new_hospital(protocol):
+    """Colour tells the class within a hospital, but the cast is larger, so all its tiles get one class."""
+    listed = lab(by_class=20, by_hospital=70)().samples(None)
+    kept = [one for n, one in enumerate(listed) if n % 2 == n // 8 % 2 or n % 8 < 2]
+    target = toys.dataset("skewed", toys.changed(kept, split=None), folds_by="hospital", official_split=False)
+    settings = K if protocol == "hospital" else {}
+    toys.run("colour-histogram", target=target, protocol=protocol, settings=settings, out="results")
+    [new, *_] = (one for one in bench.read_results("results") if one.design.endswith("reweighted"))
+    assert new.metrics["balanced_accuracy"].mean == pytest.approx(0.5)
+    if said := new.predictions:
+        assert balanced_accuracy_score(said.label, said.predicted) == pytest.approx(0.8)
+    if protocol == "transfer":
+        bench.write_errors("colour-histogram", "errors", target=target)
+        table = pd.read_csv("errors/predictions.csv")
+        theirs = balanced_accuracy_score(table.label, table.predicted, sample_weight=table.weight)
+        assert theirs == pytest.approx(0.5)
 
 
 def test_no_pretraining_has_the_hospital_or_the_patients_that_it_is_tested_or_queried_on():

@@ -1,3 +1,5 @@
+import pytest
+
 import toys
 
 
@@ -16,3 +18,11 @@ def test_each_source_meets_each_target_and_each_cell_is_marked():
     }
     assert len(seen) == 2 * 6  # one pretraining for each source
     assert sum(record.floor for record in results) == 3 * 3
+
+
+@pytest.mark.usefixtures("one_floor")
+@pytest.mark.parametrize(("cohort", "relation"), [("trial", "in-domain"), ("own", "cross-dataset")])
+def test_datasets_of_one_named_cohort_are_one_domain(cohort, relation):
+    pool = toys.dataset("pool", toys.samples(seed=1), cohort=cohort)
+    results = toys.run(toys.Linear, source=pool, target=toys.dataset("lab", toys.samples(), cohort=cohort))
+    assert [record.relation for record in results if record.source] == [relation]

@@ -187,3 +187,18 @@ def test_weak_evidence_neither_overturns_nor_settles_a_claim():
     supervised = transfer("vit-supervised", 0.6), transfer("resnet-supervised", 0.5)[:2]
     found = verdicts(ours, transfer("mae", 0.5, collapsed=True), *supervised)
     assert [found[0], found[2]] == [("Leans for", 20.0), ("Leans for", 10.0)]
+
+
+def test_seeds_on_some_targets_do_not_shrink_a_claim_to_those():
+    ours = [*transfer("gcmae", 0.7, targets="a"), transfer("gcmae", 0.95, targets="b")[0]]
+    assert verdicts(ours, transfer("mae", 0.75))[0] == ("Leans for", 7.4)
+
+
+@pytest.mark.parametrize(("epoch", "verdict"), [(1, "Holds"), (0, "Leans for")])
+def test_a_claim_about_fine_tuning_is_not_settled_by_probes(epoch, verdict):
+    tuned = {"setting": {"evaluation": "finetune"}, "chosen": {"epoch": [epoch]}}
+    [chapter] = chapters_of([*transfer("gcmae", 0.8, **tuned), *transfer("mae", 0.7, **tuned)])
+    finding = findings_of([chapter])[3]
+    assert finding.verdict == verdict
+    for text in (finding.measure, " ".join(chapter.page.notes)):
+        assert ("12 of the 12" in text) == (not epoch)

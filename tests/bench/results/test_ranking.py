@@ -242,6 +242,12 @@ def test_compare_sets_one_s_own_runs_before_the_published_ones():
     assert [bench.compare(name, "y")[0].difference for name in ("x", "mine")] == pytest.approx([0.3, 0.1])
 
 
+def test_compare_passes_over_a_namesake_on_another_board():
+    elsewhere = record("y", 0.9, suite="another", variant={"k": 2})
+    [found] = bench.compare("x", "y", [record("x", 0.7), record("y", 0.6, variant={"k": 1}), elsewhere])
+    assert (found.b, found.difference) == ("y (k=1)", pytest.approx(0.1))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
