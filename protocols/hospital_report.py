@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 KEY, NEW, KNOWN = "hospitals", "new", "known"
 NOTES = (
     "New is the score on each hospital in turn, learnt from the others, and gives the rank. Known is that on "
-    "new patients of the hospitals that were learnt from, and Drop is how far New lies below it.",
+    "new patients of the hospitals that were learnt from, and Drop is how far New lies below it. Only New "
+    "is reweighted.",
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
     "classes. Both need two classes that have two patients in each of two hospitals. The index's interval is "

@@ -90,7 +90,7 @@ class Effects:
     weights: Mapping[str, Vector]
     """By cohort, how much each group counts in the score."""
     least: Mapping[str, Vector]
-    """By cohort, the worth of half a tile. Few small groups can agree by chance, and no std is below this."""
+    """By cohort, about the worth of a tile. Few small groups can agree by chance, so no std is below it."""
     over_tiles: bool = False
     lone_class: bool = False
     """A class lies in one group, so nothing shows how it varies between groups."""

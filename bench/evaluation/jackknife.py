@@ -13,6 +13,7 @@ from bench.evaluation.metrics import MAIN_METRICS, positives
 from bench.evaluation.predictions import Predictions
 
 Numbers = NDArray[np.int64]
+LEAST_IN_A_STRATUM = 5
 
 
 class Tested(NamedTuple):
@@ -70,21 +71,33 @@ def jackknife(
         float(sum(scores)),
         {groups.cohort: 2 * effects if metric == "auc" else effects},  # each side moves all of its area
         {groups.cohort: np.sqrt(weights)},
-        {groups.cohort: np.array([0.5 * len(repeats) / len(predictions.tile)])},
+        {groups.cohort: np.array([_least(predictions, tile_weights, len(repeats))])},
         over_tiles=groups.are_tiles,
         lone_class=not groups.are_tiles and any(held.sum() == 1 for held in holders.values()),
         bounded=bool(weights.any()),
     )
 
 
+def _least(predictions: Predictions, weights: Vector, repeats: int) -> float:
+    """No standard error is below the worth of half a tile or, if they are reweighted, of the heaviest.
+
+    A few heavy tiles can all be right by chance, and then show no variance.
+    """
+    if predictions.hospital is None:
+        return 0.5 * repeats / len(predictions.tile)
+    labels, classes = predictions.label, len(np.unique(predictions.label))
+    return float((weights / np.bincount(labels, weights)[labels]).max()) * repeats / classes
+
+
 def _strata(hospitals: Numbers, counted: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
     """The groups of each hospital, since its share of a class is fixed.
 
-    One group alone shows no variance. If a hospital has only one, all form one stratum, which errs wide.
+    Few groups tell little of their variance. If a hospital has few, all form one stratum, which errs wide.
     """
-    if (np.bincount(hospitals[counted]) == 1).any():
+    numbers, sizes = np.unique(hospitals[counted], return_counts=True)
+    if sizes.min() < LEAST_IN_A_STRATUM:
         return [counted]
-    return [hospitals == hospital for hospital in np.unique(hospitals[counted])]
+    return [hospitals == number for number in numbers]
 
 
 def _centred(hits: Vector, divisors: Vector) -> Vector:
@@ -94,9 +107,8 @@ def _centred(hits: Vector, divisors: Vector) -> Vector:
     variance unbiased where the groups differ by more than their tiles do.
     """
     fractions = divisors / divisors.sum()
-    centred: Vector = (hits - hits.sum() * fractions) / np.sqrt(
-        1 - 2 * fractions + np.square(fractions).sum()
-    )
+    scale = np.sqrt(1 - 2 * fractions + np.square(fractions).sum())
+    centred: Vector = (hits - hits.sum() * fractions) / scale
     return centred
 
 

@@ -12,7 +12,7 @@ from bench.results.boards import Board, titled
 from bench.results.files import file_stem
 from bench.results.plots import about_bars, about_curves, plot, ranking_plot
 from bench.results.ranking import Rankings
-from bench.results.record import Record, tested_on
+from bench.results.record import Record
 from bench.results.scores import commands_of
 from bench.results.tables import Page, Row, Table, custom_layout, lay_out
 
@@ -83,9 +83,9 @@ def _pictures(name: str, board: Board) -> list[Picture]:
 
 
 def about_the_data(records: Sequence[Record]) -> list[str]:
-    """What every record on a target, under one design, says of it. A shared ending comes once."""
+    """What every record on a target says of it. A shared ending comes once."""
     notes: list[str] = []
-    for _, alike in sorted(grouped(records, tested_on).items()):
+    for _, alike in sorted(grouped(records, lambda record: record.target).items()):
         first, *others = sorted(alike, key=lambda record: record.identity)
         common = set(first.notes).intersection(*(record.notes for record in others))
         notes += [note for note in first.notes if note in common and note.startswith(f"{first.target}: ")]

@@ -16,7 +16,7 @@ from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
 from bench.results.legend import OPTIMISTIC
 from bench.results.pooling import Pooled, pool_seeds, records_of
-from bench.results.record import Record, is_tuning, kept_the_probe
+from bench.results.record import Record, is_tuning, kept_the_probe, strength_of_design
 from bench.results.tables import collapse_mark, gap_text
 
 Side = Mapping[str, Value]
@@ -141,7 +141,12 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     """The mean over the cells that both have. A source that has several seeds in them all comes first."""
     rows = [_row(claim, side, results) for side in (claim.ours, theirs)]
     ours, others = (_effects(claim, side, row) for side, row in zip((claim.ours, theirs), rows, strict=True))
-    gaps = {key: ours[key] - others[key] for key in ours if key in others}
+    shared = {key[:-1] for key in ours if key in others}
+    by_strength = sorted(rows[0], key=lambda one: strength_of_design(one.first))
+    designs = {
+        (one.first.source, one.first.target): _cell(one) for one in by_strength if _cell(one) in shared
+    }
+    gaps = {key: ours[key] - others[key] for key in ours if key in others and key[:-1] in designs.values()}
     unseeded = {source for (source, *_), gap in gaps.items() if not gap.seeded}
     if not (gaps := {key: gap for key, gap in gaps.items() if key[0] not in unseeded} or gaps):
         return None

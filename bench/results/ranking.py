@@ -13,7 +13,7 @@ from bench.grouping import grouped
 from bench.results.boards import Board, sources
 from bench.results.letters import letters
 from bench.results.pooling import Pooled, pool_seeds
-from bench.results.record import EVALUATIONS
+from bench.results.record import EVALUATIONS, strength_of_design
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,9 +172,9 @@ class Rankings:
         votes = {cell: sum(cell in row for row in voters) for cell in cells}
         common = [cell for cell in cells if 2 * votes[cell] > len(voters)]
 
-        def evidence(cell: Cell) -> tuple[int, int]:
-            intervals = (result.first.interval for result in self.cells[cell].results)
-            return votes[cell], max((interval.units for interval in intervals if interval), default=0)
+        def evidence(cell: Cell) -> tuple[bool, int, int]:
+            is_reweighted, groups = max(strength_of_design(one.first) for one in self.cells[cell].results)
+            return is_reweighted, votes[cell], groups
 
         by_route = grouped(common or [cell for cell in cells if votes[cell]], lambda cell: cell.route)
         return [max(designs, key=evidence) for designs in by_route.values()]

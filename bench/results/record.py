@@ -29,6 +29,8 @@ EVALUATIONS = ("probe", "knn", "finetune", "few-shot", "mil")
 ON_FROZEN_FEATURES = ("probe", "knn", "few-shot", "mil")
 RANKED_BY = "balanced_accuracy"
 """Unless a record names another main metric."""
+REWEIGHTED = ", reweighted"
+"""The ending of a design whose test tiles are weighted by hospital."""
 Relation = Literal["in-domain", "cross-dataset", "cross-disease"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -323,6 +325,11 @@ def cell_of(record: Record) -> str:
 def tested_on(record: Record) -> str:
     """Its target with the design. No table, row or plot may mix two of these."""
     return f"{record.target}, {record.design}" if record.design else record.target
+
+
+def strength_of_design(record: Record) -> tuple[bool, int]:
+    """Of two designs for one source and target, a mean takes only the stronger."""
+    return (record.design or "").endswith(REWEIGHTED), record.interval.units if record.interval else 0
 
 
 def fingerprints_of(record: Record) -> dict[str, str]:

@@ -241,8 +241,8 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     yield from full_key(tables)
     if outside := sorted({record.outside_data for record in board if record.outside_data}):
         yield (
-            f"The suite does not limit the size or budget of rows marked {OUTSIDE}, and their data could not "
-            f"be checked for test tiles: {'; '.join(outside)}."
+            f"{OUTSIDE}: The suite does not limit its size or budget, and its data could not be checked for "
+            f"test tiles: {'; '.join(outside)}."
         )
 
 

@@ -34,7 +34,10 @@ def confusion_plot(title: str, counts: NDArray[np.int64], classes: Sequence[str]
             text = f"{fractions[row, column]:.0%}\n{count:,}" if count else ""
             axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=9)
     axes.set(xlabel="Predicted", ylabel="Label")
-    figure.colorbar(drawn, shrink=0.7, label=f"Percent of the label's {record.unit}s, in all repeats")
+    label = f"Percent of the label's {record.unit}s, in all repeats"
+    if record.predictions and record.predictions.hospital is not None:
+        label += ", not reweighted"
+    figure.colorbar(drawn, shrink=0.7, label=label)
     return figure
 
 

@@ -223,11 +223,12 @@ class Cell(Node[Record]):
         source, target = self.evaluation.models[0].source, self.evaluation.target
         if source is None:
             return None
+        if len({tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}) > 1:
+            return "cross-disease"
         cohort = source.info.cohort
         if source.name == target.name or (cohort == target.info.cohort and cohort not in (None, COHORT)):
             return "in-domain"
-        diseases = {tiles.info.disease.casefold() for tiles in (source, target) if tiles.info.disease}
-        return "cross-disease" if len(diseases) > 1 else "cross-dataset"
+        return "cross-dataset"
 
     def _command(self, context: Context, changes: Mapping[str, object]) -> str:
         """It makes the record again. A file stands in it by its name alone, since records are shared."""

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from bench.cache import digest
 from bench.engine.step import Context, Node
 from bench.errors import BenchError, some
+from bench.results.record import REWEIGHTED
 from bench.steps.data import Select, Selection
 from bench.tiles.hospitals import HOSPITAL
 from bench.tiles.manifest import UNLABELLED, Manifest, Rows
 from bench.tiles.splits import Split, cross_validation, with_fewer_labels, with_test_rows
-from bench.tiles.tables import heading
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,7 @@ class SuiteSplits(Splitting):
                 f"{info.group_kind}, so always naming it would score 100%. "
                 f"Add tiles of another {info.group_kind} for the other classes."
             )
-        splits = Splits(manifest, folds, design=design, holds_out_hospitals=_is_hospital(column))
+        splits = Splits(manifest, folds, design=design, holds_out_hospitals=_is_hospital(manifest, column))
         return _checked(str(self), selection, splits, tested)
 
 
@@ -152,7 +152,7 @@ class HoldOut(Splitting):
                 f"tiles of each class with another {self.column}."
             )
         splits = Splits(
-            manifest, folds, tuple(notes), f"held out by {self.column}", _is_hospital(self.column)
+            manifest, folds, tuple(notes), f"held out by {self.column}", _is_hospital(manifest, self.column)
         )
         return _checked(str(self.tiles), selection, splits)
 
@@ -203,8 +203,12 @@ def _scorable(selection: Selection) -> Selection:
     return selection
 
 
-def _is_hospital(column: str | None) -> bool:
-    return column is not None and heading(column) == HOSPITAL
+def _is_hospital(manifest: Manifest, column: str | None) -> bool:
+    """Under any heading, such as the table's own `centre`."""
+    if column is None or not manifest.has_column(HOSPITAL):
+        return False
+    values, hospitals = manifest.column(column).tolist(), manifest.column(HOSPITAL).tolist()
+    return len(set(zip(values, hospitals, strict=True))) == len(set(values)) == len(set(hospitals))
 
 
 def _unsplit(manifest: Manifest) -> Manifest:
@@ -228,14 +232,18 @@ def _checked(name: str, selection: Selection, splits: Splits, to_test: Rows | No
     notes = (*selection.notes, *splits.notes, *(f"{name}: {text}" for text in caveats))
     design = splits.design if selection.unit == "tile" else f"{selection.unit}s, {splits.design}"
     if splits.holds_out_hospitals:
-        design += ", reweighted"
+        design += REWEIGHTED
     return replace(splits, notes=notes, design=design)
 
 
 def _caveats(splits: Splits, group_kind: str, to_test: Rows | None) -> Iterator[str]:
     manifest, folds = splits.manifest, splits.folds
-    if splits.holds_out_hospitals:
-        yield "test tiles are reweighted, so that knowing a tile's hospital does not raise the score."
+    if (hospitals := splits.hospitals(splits.tested)) is not None:
+        yield "test tiles are reweighted, to give all hospitals the same mix of classes."
+        tested = manifest.labels[splits.tested]
+        classes = len(np.unique(manifest.labels[manifest.labels != UNLABELLED]))
+        if any(len(np.unique(tested[hospitals == one])) < classes for one in np.unique(hospitals)):
+            yield "a hospital lacks a class, so guessing by hospital can still score above chance."
     if not manifest.is_grouped:
         yield "no patient or slide ids are known, so drawn splits are by tile and may share slides."
     for number, label in enumerate(manifest.classes):

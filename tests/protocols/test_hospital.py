@@ -109,11 +109,12 @@ def test_a_cast_that_goes_with_the_commoner_class_earns_nothing_in_a_new_hospita
     """Colour tells the class within a hospital, but the cast is larger, so all its tiles get one class."""
     listed = lab(by_class=20, by_hospital=70)().samples(None)
     kept = [one for n, one in enumerate(listed) if n % 2 == n // 8 % 2 or n % 8 < 2]
-    target = toys.dataset("skewed", toys.changed(kept, split=None), folds_by="hospital", official_split=False)
+    target = toys.dataset("skewed", toys.changed(kept, split=None), folds_by="Centre", official_split=False)
     settings = K if protocol == "hospital" else {}
     toys.run("colour-histogram", target=target, protocol=protocol, settings=settings, out="results")
     [new, *_] = (one for one in bench.read_results("results") if one.design.endswith("reweighted"))
     assert new.metrics["balanced_accuracy"].mean == pytest.approx(0.5)
+    assert not any("lacks a class" in note for note in new.notes)
     if said := new.predictions:
         assert balanced_accuracy_score(said.label, said.predicted) == pytest.approx(0.8)
     if protocol == "transfer":
@@ -121,6 +122,14 @@ def test_a_cast_that_goes_with_the_commoner_class_earns_nothing_in_a_new_hospita
         table = pd.read_csv("errors/predictions.csv")
         theirs = balanced_accuracy_score(table.label, table.predicted, sample_weight=table.weight)
         assert theirs == pytest.approx(0.5)
+
+
+def test_a_hospital_that_lacks_a_class_is_owned_up_to():
+    listed = lab()().samples(None)
+    third = toys.changed(lab("third", seed=1)().samples(None)[:16:2], columns={"Centre": "C"})
+    third = [dataclasses.replace(one, origin=f"third/{one.origin}") for one in third]
+    new = toys.record_of(run(toys.dataset("three", [*listed, *third])), "colour-histogram", hospitals="new")
+    assert any("lacks a class" in note for note in new.notes)
 
 
 def test_no_pretraining_has_the_hospital_or_the_patients_that_it_is_tested_or_queried_on():

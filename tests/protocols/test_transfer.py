@@ -21,8 +21,15 @@ def test_each_source_meets_each_target_and_each_cell_is_marked():
 
 
 @pytest.mark.usefixtures("one_floor")
-@pytest.mark.parametrize(("cohort", "relation"), [("trial", "in-domain"), ("own", "cross-dataset")])
-def test_datasets_of_one_named_cohort_are_one_domain(cohort, relation):
-    pool = toys.dataset("pool", toys.samples(seed=1), cohort=cohort)
-    results = toys.run(toys.Linear, source=pool, target=toys.dataset("lab", toys.samples(), cohort=cohort))
+@pytest.mark.parametrize(
+    ("ours", "theirs", "relation"),
+    [
+        ({"cohort": "trial"}, {}, "in-domain"),
+        ({"cohort": "own"}, {}, "cross-dataset"),
+        ({"cohort": "trial"}, {"disease": "another"}, "cross-disease"),
+    ],
+)
+def test_datasets_of_one_named_cohort_and_disease_are_one_domain(ours, theirs, relation):
+    pool = toys.dataset("pool", toys.samples(seed=1), **ours, **theirs)
+    results = toys.run(toys.Linear, source=pool, target=toys.dataset("lab", toys.samples(), **ours))
     assert [record.relation for record in results if record.source] == [relation]

@@ -84,6 +84,20 @@ def test_the_interval_covers_the_score_of_a_classifier_that_leans_to_each_hospit
     assert 0.92 <= np.mean(covered) <= most
 
 
+@pytest.mark.parametrize("rare", [2, 5, 10])
+def test_the_interval_covers_the_luck_of_a_few_heavy_tiles(rare):
+    random, groups = np.random.default_rng(0), np.arange(1000) // 20
+    hospitals = groups // 25
+    labels = hospitals * (np.arange(1000) % 2)
+    labels[20 * np.arange(rare)] = 1
+    covered = []
+    for _ in range(200):
+        predicted = np.where(random.random(1000) < 0.87, labels, 1 - labels)
+        estimate = effects(labels, hospitals, groups, np.eye(2)[predicted]).estimate()
+        covered.append(abs(estimate.score - 0.87) <= estimate.margin)
+    assert np.mean(covered) >= 0.92
+
+
 def test_the_hospitals_are_stored_and_a_damaged_column_is_refused():
     labels, hospitals, groups = cohort(np.random.default_rng(0))
     said, file = (

@@ -202,3 +202,12 @@ def test_a_claim_about_fine_tuning_is_not_settled_by_probes(epoch, verdict):
     assert finding.verdict == verdict
     for text in (finding.measure, " ".join(chapter.page.notes)):
         assert ("12 of the 12" in text) == (not epoch)
+
+
+def test_of_two_designs_of_a_target_the_reweighted_one_decides_alone():
+    rows = [transfer(name, 0.7, targets="a") for name in ("gcmae", "mae")]
+    for design, scores in {"held out": (0.9, 0.6), "held out, reweighted": (0.5, 0.6)}.items():
+        for name, score in zip(("gcmae", "mae"), scores, strict=True):
+            rows.append(transfer(name, score, targets="b", design=design))
+    assert verdicts(*rows)[0] == ("Fails", -5.0)
+    assert front(*rows).sentences[0].startswith("mae leads")
