@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bench.errors import BenchError
@@ -10,7 +10,7 @@ from bench.progress import note
 from bench.publishing.findings import is_evidence
 from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
 from bench.results.files import BUNDLE, Results, add_to_bundle, file_stem, keep_copy, located, write_record
-from bench.results.record import Record
+from bench.results.record import Record, experiment_of
 from bench.storage import Place
 
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
@@ -26,11 +26,12 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
     records = Results(publishable(list(found.values())))
     if not records:
         raise BenchError(f"{results} holds no record that can be published. Run a suite on real tiles.")
+    published = located(folder) if folder.is_dir() else {}
+    records = _without_second_floors(records, list(published.values()))
     identities = {record.identity for record in records}
     for place, record in found.items():
         if record.identity in identities:
             _require_fit(place, record)
-    published = located(folder) if folder.is_dir() else {}
     before = {record.identity: place for place, record in published.items()}
 
     bundles = defaultdict(list)
@@ -52,6 +53,16 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
     note(f"Added {len(records):,} records to {folder}, of which {replaced:,} replace others.")
     write_leaderboard(out=out, overwrite=overwrite)
     return records
+
+
+def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:
+    """Every run brings its floors. With another device or library they would stand beside the board's own."""
+    floors = [record for record in published if record.floor]
+    known, identities = set(map(experiment_of, floors)), {record.identity for record in floors}
+    kept = Results(one for one in records if one.identity in identities or experiment_of(one) not in known)
+    if len(kept) < len(records):
+        note(f"Left out {len(records) - len(kept):,} records of floors that the board has from another run.")
+    return kept
 
 
 def _require_fit(place: str, record: Record) -> None:

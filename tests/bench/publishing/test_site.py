@@ -229,6 +229,20 @@ def test_add_leaves_out_synthetic_runs_and_changed_budgets(cli):
     assert [(line["method"], line["variant"]) for line in scores()] == [("x", "k=1")]
 
 
+@pytest.mark.parametrize("theirs", [{"device": "another"}, {"code": "another"}])
+def test_add_keeps_the_board_s_floors_and_takes_their_new_seeds(theirs):
+    saved([record("x", 0.8), record("floor", 0.6)])
+    bench.add_to_leaderboard("results")
+    floors = [record("floor", 0.61, provenance=theirs), record("floor", 0.62, seed=1)]
+    saved([record("mine", 0.7, provenance=theirs), *floors], "later")
+    bench.add_to_leaderboard("later")
+    assert [(line["method"], float(line["score"])) for line in scores()] == [
+        ("x", pytest.approx(0.8)),
+        ("mine", pytest.approx(0.7)),
+        ("floor", pytest.approx(0.61)),
+    ]
+
+
 def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(cli):
     saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
     cli("leaderboard", "add", "results")
