@@ -21,6 +21,8 @@ from bench.results.tables import collapse_mark, gap_text
 
 Side = Mapping[str, Value]
 """A method, and the values that its records have in their setting."""
+Key = tuple[str | None, ...]
+"""A source, a target and a design, which make a cell. The rest of a setting may follow."""
 NOT_RUN = "Not run"
 VERDICTS = {1: "Holds", 0: "Undecided", -1: "Fails"}
 LEANINGS = {1: "Leans for", 0: "Undecided", -1: "Leans against"}
@@ -138,18 +140,12 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
-    """The mean over the cells that both have. A source that has several seeds in them all comes first."""
     rows = [_row(claim, side, results) for side in (claim.ours, theirs)]
     ours, others = (_effects(claim, side, row) for side, row in zip((claim.ours, theirs), rows, strict=True))
-    shared = {key[:-1] for key in ours if key in others}
-    by_strength = sorted(rows[0], key=lambda one: strength_of_design(one.first))
-    designs = {
-        (one.first.source, one.first.target): _cell(one) for one in by_strength if _cell(one) in shared
-    }
-    gaps = {key: ours[key] - others[key] for key in ours if key in others and key[:-1] in designs.values()}
-    unseeded = {source for (source, *_), gap in gaps.items() if not gap.seeded}
-    if not (gaps := {key: gap for key, gap in gaps.items() if key[0] not in unseeded} or gaps):
+    gaps = {key: ours[key] - others[key] for key in ours if key in others}
+    if not (cells := _deciding_cells(gaps, rows[0])):
         return None
+    gaps = {key: gap for key, gap in gaps.items() if key[:-1] in cells}
     name, rival = (row[0].name + collapse_mark(row) for row in rows)
     if name == rival:
         name, rival = (f"{name} at {assignments(_setting(side))}" for side in (claim.ours, theirs))
@@ -158,7 +154,6 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
         f"loss of {rival} less that of {name}" if claim.baseline else f"score of {name} less that of {rival}"
     )
     measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
-    cells = {key[:-1] for key in gaps}
     runs = [
         record
         for side, row in zip((claim.ours, theirs), rows, strict=True)
@@ -171,6 +166,17 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, is_doubtful)
 
 
+def _deciding_cells(gaps: Mapping[Key, Effects], row: Sequence[Pooled]) -> set[Key]:
+    """One design for each source and target. Sources that have several seeds throughout decide alone."""
+    shared, by_route = {key[:-1] for key in gaps}, {}
+    for one in sorted(row, key=lambda one: strength_of_design(one.first)):
+        if _cell(one) in shared:
+            by_route[one.first.source, one.first.target] = _cell(one)
+    cells = set(by_route.values())
+    unseeded = {key[0] for key, gap in gaps.items() if key[:-1] in cells and not gap.seeded}
+    return {cell for cell in cells if cell[0] not in unseeded} or cells
+
+
 def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
     """Of the method's rows, the one nearest to its defaults, and then the fullest."""
     wanted = (one for one in results if claim.reads({"method": side["method"]}, one.first))
@@ -179,7 +185,7 @@ def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
     return min(fitting, key=lambda row: (len(row[0].first.variant), -len(records_of(row))), default=[])
 
 
-def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[tuple[str | None, ...], Effects]:
+def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[Key, Effects]:
     """By cell and by the rest of the setting, such as the kind of noise."""
     starts = {_cell(one): one.effects for one in row if claim.reads({**side, **claim.baseline}, one.first)}
     found = {}
@@ -192,7 +198,7 @@ def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[tuple[str 
     return found
 
 
-def _cell(result: Pooled) -> tuple[str | None, ...]:
+def _cell(result: Pooled) -> Key:
     return result.first.source, result.first.target, result.first.design
 
 
