@@ -84,6 +84,15 @@ def test_the_interval_covers_the_score_of_a_classifier_that_leans_to_each_hospit
     assert 0.92 <= np.mean(covered) <= most
 
 
+def test_the_gap_between_the_hospitals_is_no_luck_of_the_slides():
+    """Any other slides would give the guess 50% too."""
+    groups = np.arange(1000) // 20
+    hospitals, labels = groups // 25, groups % 2
+    estimate = effects(labels, hospitals, groups, np.eye(2)[hospitals]).estimate()
+    assert estimate.score == pytest.approx(0.5)
+    assert estimate.margin < 0.005
+
+
 @pytest.mark.parametrize("rare", [2, 5, 10])
 def test_the_interval_covers_the_luck_of_a_few_heavy_tiles(rare):
     random, groups = np.random.default_rng(0), np.arange(1000) // 20
