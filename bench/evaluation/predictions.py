@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +38,7 @@ class Predictions:
     hospital: NDArray[np.int64] | None = None
     """A number. Only where the folds hold out hospitals."""
 
-    @property
+    @cached_property
     def weights(self) -> NDArray[np.float64]:
         """How much each prediction counts in the scores of its repeat."""
         weights = np.ones(len(self.tile))
@@ -48,6 +49,10 @@ class Predictions:
         return weights
 
     def save(self, path: Path) -> None:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez_compressed(file, **self.to_columns())
+
+    def to_columns(self) -> dict[str, Any]:
         """In the earliest version that holds it, so that earlier releases read what they can."""
         columns: dict[str, Any] = {name: getattr(self, name).astype(np.int32) for name in COLUMNS}
         columns["tile"] = np.diff(columns["tile"], prepend=np.int32(0))  # differences compress far better
@@ -61,29 +66,32 @@ class Predictions:
             version, columns["probabilities"] = 3, self.probabilities
         if self.hospital is not None:
             version, columns["hospital"] = 4, self.hospital.astype(np.int32)
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            np.savez_compressed(file, format=version, **columns)
+        return {"format": np.array(version), **columns}
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """Raises ValueError or KeyError if the file is damaged."""
         with np.load(path, allow_pickle=False) as saved:
-            require_format(path, version := int(saved["format"]), FORMAT)
-            names = (*COLUMNS, "hospital") if version >= 4 else COLUMNS
-            columns = {name: saved[name].astype(np.int64) for name in names}
-            columns["tile"] = columns["tile"].cumsum()
-            if len({column.shape for column in columns.values()}) > 1:
-                raise ValueError(f"{path} has columns that do not belong together")
-            if version >= 4 and not np.isin(columns["hospital"], np.arange(len(columns["tile"]))).all():
-                raise ValueError(f"{path} has numbers that are of no hospital")
-            probabilities = None
-            if version == 3 or "probabilities" in saved:
-                probabilities = saved["probabilities"].astype(np.float64)
-            if probabilities is not None and probabilities.shape[:-1] != columns["tile"].shape:
-                raise ValueError(f"{path} has probabilities of other tiles")
-            if version != 2 and "links" not in saved:
-                return cls(**columns, links={}, probabilities=probabilities)
-            datasets, links = saved["linked"].tolist(), saved["links"].astype(np.int64).cumsum(axis=1)
+            return cls.from_columns(saved, path)
+
+    @classmethod
+    def from_columns(cls, saved: Mapping[str, NDArray[Any]], path: Path) -> Self:
+        """Raises ValueError or KeyError if they are damaged."""
+        require_format(path, version := int(saved["format"]), FORMAT)
+        names = (*COLUMNS, "hospital") if version >= 4 else COLUMNS
+        columns = {name: saved[name].astype(np.int64, copy=False) for name in names}
+        columns["tile"] = columns["tile"].cumsum()
+        if len({column.shape for column in columns.values()}) > 1:
+            raise ValueError(f"{path} has columns that do not belong together")
+        if version >= 4 and not np.isin(columns["hospital"], np.arange(len(columns["tile"]))).all():
+            raise ValueError(f"{path} has numbers that are of no hospital")
+        probabilities = None
+        if version == 3 or "probabilities" in saved:
+            probabilities = saved["probabilities"].astype(np.float64)
+        if probabilities is not None and probabilities.shape[:-1] != columns["tile"].shape:
+            raise ValueError(f"{path} has probabilities of other tiles")
+        if version != 2 and "links" not in saved:
+            return cls(**columns, links={}, probabilities=probabilities)
+        datasets, links = saved["linked"].tolist(), saved["links"].astype(np.int64).cumsum(axis=1)
         if links.shape[1] != len(order := _by_group(columns["tile"], columns["group"])):
             raise ValueError(f"{path} has links of other tiles")
         by_dataset = dict(zip(datasets, links[:, np.argsort(order)], strict=True))

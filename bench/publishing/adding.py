@@ -1,15 +1,26 @@
 """Taking a run's records into the leaderboard."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from bench.cache import digest
 from bench.errors import BenchError
+from bench.grouping import grouped
 from bench.progress import note
 from bench.publishing.findings import is_evidence
 from bench.publishing.site import RECORDS, claim_pages, publishable, write_leaderboard
-from bench.results.files import BUNDLE, Results, add_to_bundle, file_stem, keep_copy, located, write_record
+from bench.results.bundles import ENDING, is_bundle
+from bench.results.files import (
+    Results,
+    by_file,
+    each_once,
+    file_stem,
+    keep_copy,
+    located,
+    says_the_same,
+    write_bundle,
+)
 from bench.results.record import Record, experiment_of
 from bench.storage import Place
 
@@ -26,33 +37,55 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
     records = Results(publishable(list(found.values())))
     if not records:
         raise BenchError(f"{results} holds no record that can be published. Run a suite on real tiles.")
-    published = located(folder) if folder.is_dir() else {}
-    records = _without_second_floors(records, list(published.values()))
+    files = by_file(folder) if folder.is_dir() else {}
+    published = list(each_once(files).values())
+    records = _without_second_floors(records, published)
     identities = {record.identity for record in records}
     for place, record in found.items():
         if record.identity in identities:
             _require_fit(place, record)
-    before = {record.identity: place for place, record in published.items()}
-
-    bundles = defaultdict(list)
-    for record in records:
-        if record.is_ranked or (record.predictions and is_evidence(record)):
-            path = write_record(folder, record)
-            older = Path(before.get(record.identity, path))
-            if older != path and older.is_file():  # earlier releases gave the same record another name
-                if published[str(older)].to_json() != record.to_json():
-                    keep_copy(older, older.with_suffix(".npz"))
-                older.unlink()
-                older.with_suffix(".npz").unlink(missing_ok=True)
-        else:  # sweeps have thousands of records, and no rank that would need their predictions
-            name = file_stem(record.suite, record.protocol, record.method) + BUNDLE
-            bundles[folder / name].append(record)
-    for path, new in bundles.items():
-        add_to_bundle(path, new)
-    replaced = len(identities.intersection(before))
+    _bundle(folder, files, records)
+    replaced = sum(record.identity in identities for record in published)
     note(f"Added {len(records):,} records to {folder}, of which {replaced:,} replace others.")
     write_leaderboard(out=out, overwrite=overwrite)
     return records
+
+
+def _bundle(folder: Path, files: Mapping[Path, Mapping[str, Record]], new: Sequence[Record]) -> None:
+    """Each row has one file. Any other file that holds a replaced record goes into the bundles too."""
+
+    def bundle_of(record: Record) -> Path:
+        row = digest([record.variant, record.provenance.code, record.provenance.device])
+        return folder / f"{file_stem(record.suite, record.protocol, record.method)}_{row[:6]}{ENDING}"
+
+    successors = {record.identity: _as_published(record) for record in new}
+    superseded = {
+        path: held for path, held in files.items() if any(one.identity in successors for one in held.values())
+    }
+    for path, held in superseded.items():
+        if not all(_is_held_by(one, successors.get(one.identity, one)) for one in held.values()):
+            keep_copy(path, *_beside(path))
+    moved = {record.identity: record for record in each_once(superseded).values()} | successors
+    bundles = grouped(moved.values(), bundle_of)
+    for path, records in bundles.items():
+        staying = [record for record in files.get(path, {}).values() if record.identity not in moved]
+        write_bundle(path, [*staying, *records])
+    for path in superseded.keys() - bundles.keys():
+        for file in (path, *_beside(path)):
+            file.unlink(missing_ok=True)
+
+
+def _is_held_by(old: Record, new: Record) -> bool:
+    return says_the_same(old, new) and bool(new.predictions or not old.predictions)
+
+
+def _beside(path: Path) -> list[Path]:
+    return [] if is_bundle(path) else [path.with_suffix(".npz")]
+
+
+def _as_published(record: Record) -> Record:
+    """Sweeps have thousands of records, and no rank that would need their predictions."""
+    return record if record.is_ranked or is_evidence(record) else record.with_predictions(None)
 
 
 def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:

@@ -6,8 +6,8 @@ import re
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
@@ -20,6 +20,7 @@ from bench.evaluation.metrics import FROM_LABELS, auc
 from bench.evaluation.predictions import Predictions
 from bench.progress import note
 from bench.results.boards import titled
+from bench.results.bundles import FIRST_ENDING, Bundled, is_bundle, read_bundled, write_bundled
 from bench.results.record import SCHEMA, Record, experiment_of, precision_of
 from bench.results.scores import score_rows
 from bench.results.versions import row_of
@@ -28,7 +29,7 @@ from bench.storage import Place, content_hash, replacing, require_format, write_
 if TYPE_CHECKING:
     import pandas as pd
 
-SCHEMA_FILE, BUNDLE = "record.schema.json", ".jsonl.gz"
+SCHEMA_FILE = "record.schema.json"
 DETAILS = ".details"
 """The ending of the NumPy file beside a record that `bench errors` reads."""
 REPLACED = ".replaced"
@@ -136,20 +137,16 @@ def _keep_unless_same(path: Path, record: Record) -> None:
 
 
 def write_bundle(path: Path, records: Iterable[Record]) -> None:
-    """Many records without their predictions, one to a line."""
     ordered = sorted(records, key=lambda record: (record.source or "", record.target, record.identity))
-    lines = "".join(json.dumps(record.to_json()) + "\n" for record in ordered)
-    with replacing(path) as temporary:
-        temporary.write_bytes(gzip.compress(lines.encode(), mtime=0))
-
-
-def add_to_bundle(path: Path, new: Sequence[Record]) -> None:
-    """It keeps a copy of the file if a record that is replaced says anything else."""
-    old = [record for _, record in read_file(path)] if path.exists() else []
-    successors = {record.identity: record for record in new}
-    if not all(says_the_same(record, successors.get(record.identity, record)) for record in old):
-        keep_copy(path)
-    write_bundle(path, {record.identity: record for record in (*old, *new)}.values())
+    write_bundled(
+        path,
+        (
+            Bundled(
+                json.dumps(one.to_json()).encode(), one.predictions.to_columns() if one.predictions else {}
+            )
+            for one in ordered
+        ),
+    )
 
 
 def read_results(folder: Place) -> Results:
@@ -159,23 +156,31 @@ def read_results(folder: Place) -> Results:
 
 def located(folder: Path) -> dict[str, Record]:
     """The records under `folder` by their places, each identity once."""
+    return each_once(by_file(folder))
+
+
+def by_file(folder: Path) -> dict[Path, dict[str, Record]]:
+    """The records of each file under `folder`, by their places."""
     if not folder.is_dir():
         raise BenchError(f"There is no folder {folder}. Give the --out folder of a `bench run`.")
+    files = [path for path in _candidates(folder) if path.name != SCHEMA_FILE and not _is_other_file(path)]
+    return {path: dict(read_file(path)) for path in files}
+
+
+def each_once(files: Mapping[Path, Mapping[str, Record]]) -> dict[str, Record]:
     found: dict[str, tuple[str, Record]] = {}
-    for path in _candidates(folder):
-        if path.name == SCHEMA_FILE or _is_other_file(path):
-            continue
-        for place, record in read_file(path):
-            other, twin = found.setdefault(record.identity, (place, record))
+    for records in files.values():
+        for place, record in records.items():
+            other, twin = found.setdefault(identity := record.identity, (place, record))
             if twin.metrics != record.metrics:
                 raise BenchError(f"{other} and {place} give different scores for one experiment. Remove one.")
             if record.predictions and not twin.predictions:
-                found[record.identity] = place, record
+                found[identity] = place, record
     return dict(found.values())
 
 
 def _candidates(folder: Path) -> list[Path]:
-    files = sorted([*folder.rglob("*.json"), *folder.rglob(f"*{BUNDLE}")])
+    files = sorted(path for path in folder.rglob("*") if path.name.endswith(".json") or is_bundle(path))
     return [file for file in files if not any(p.startswith(".") for p in file.relative_to(folder).parts)]
 
 
@@ -183,14 +188,14 @@ def _is_other_file(path: Path) -> bool:
     """Such as an export's config. What may be a damaged record is none, so that reading it names it."""
     if path.is_dir():
         return True
-    if path.name.endswith(BUNDLE):
+    if path.name.endswith(FIRST_ENDING):
         with (
             suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError, RecursionError),
             gzip.open(path) as file,
         ):
             return not _resembles_record(json.loads(file.readline(LONGEST_FIRST_LINE)))
         return False
-    if RECORD_NAME.fullmatch(path.name):
+    if is_bundle(path) or RECORD_NAME.fullmatch(path.name):
         return False
     text = limits.RECORD_BYTES.read(path)
     try:
@@ -232,19 +237,22 @@ def with_other_seeds(records: Sequence[Record], folder: Path) -> list[Record]:
 
 
 def read_file(path: Path) -> Iterator[tuple[str, Record]]:
-    if not path.name.endswith(BUNDLE):
-        record = _parsed(path, limits.RECORD_BYTES.read(path))
-        yield str(path), _with_predictions(record, path.with_suffix(".npz"))
+    if is_bundle(path):
+        for number, (line, columns) in enumerate(read_bundled(path), start=1):
+            place = Path(f"{path}, line {number},")
+            record = _parsed(place, line)
+            if columns:
+                with _reading_predictions(place):
+                    record = _with_predictions(place, record, Predictions.from_columns(columns, place))
+            yield str(place), record
         return
-    try:
-        with gzip.open(path) as file:
-            content = file.read(limits.RECORD_BYTES.most + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BenchError(f"{path} is damaged. Restore it, or remove it and add its runs again.") from error
-    limits.RECORD_BYTES.check(len(content), path)
-    for number, line in enumerate(content.splitlines(), start=1):
-        place = Path(f"{path}, line {number},")
-        yield str(place), _parsed(place, line)
+    record = _parsed(path, limits.RECORD_BYTES.read(path))
+    if (beside := path.with_suffix(".npz")).exists():
+        with _reading_predictions(beside):
+            with ZipFile(beside) as packed:
+                limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), beside)
+            record = _with_predictions(path, record, Predictions.load(beside))
+    yield str(path), record
 
 
 def _parsed(place: Path, text: bytes) -> Record:
@@ -261,31 +269,30 @@ def _parsed(place: Path, text: bytes) -> Record:
         raise BenchError(f"{place} is not a result record. Move it out of the folder.") from error
 
 
-def _with_predictions(record: Record, path: Path) -> Record:
-    """Ranks come from the predictions, so they must be those of the scores."""
-    if not path.exists():
-        return record
+@contextmanager
+def _reading_predictions(place: Path) -> Iterator[None]:
     try:
-        with ZipFile(path) as packed:
-            limits.RECORD_BYTES.check(sum(column.file_size for column in packed.infolist()), path)
-        predictions = Predictions.load(path)
-        weights = predictions.weights
-        measures: dict[str, tuple[Callable[..., float | None], Any]]
-        measures = {name: (measure, predictions.predicted) for name, measure in FROM_LABELS.items()}
-        if record.main_metric == "auc":
-            measures["auc"] = auc, predictions.probabilities
-        for name, (measure, answers) in measures.items():
-            for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
-                rows = predictions.repeat == repeat
-                labels, said = predictions.label[rows], answers[rows]
-                if score is None:
-                    continue
-                if len(labels) and abs((measure(labels, said, weights[rows]) or 0) - score) < 1e-9:
-                    continue
-                raise BenchError(
-                    f"{path.with_suffix('.json')} has scores that the predictions beside it do not give. "
-                    "Repeat its run, which writes both again."
-                )
+        yield
     except (BadZipFile, ValueError, KeyError, IndexError, TypeError, EOFError, zlib.error) as error:
-        raise BenchError(f"{path} is damaged. Repeat its run, which writes it again.") from error
+        raise BenchError(f"{place} is damaged. Repeat its run, which writes it again.") from error
+
+
+def _with_predictions(place: Path, record: Record, predictions: Predictions) -> Record:
+    """Ranks come from the predictions, so they must be those of the scores."""
+    measures: dict[str, tuple[Callable[..., float | None], Any]]
+    measures = {name: (measure, predictions.predicted) for name, measure in FROM_LABELS.items()}
+    if record.main_metric == "auc":
+        measures["auc"] = auc, predictions.probabilities
+    for name, (measure, answers) in measures.items():
+        for repeat, score in enumerate(record.metrics[name].values if name in record.metrics else ()):
+            rows = predictions.repeat == repeat
+            labels, said = predictions.label[rows], answers[rows]
+            if score is None:
+                continue
+            if len(labels) and abs((measure(labels, said, predictions.weights[rows]) or 0) - score) < 1e-9:
+                continue
+            raise BenchError(
+                f"{place} has scores that the predictions beside it do not give. "
+                "Repeat its run, which writes both again."
+            )
     return record.with_predictions(predictions)

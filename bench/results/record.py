@@ -270,7 +270,7 @@ class Record(Described):
         """Only of a record that has just been computed."""
         return self._details
 
-    def with_predictions(self, predictions: Predictions, details: TileDetails | None = None) -> Self:
+    def with_predictions(self, predictions: Predictions | None, details: TileDetails | None = None) -> Self:
         record = self.model_copy()
         record._predictions, record._details = predictions, details
         return record

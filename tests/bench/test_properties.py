@@ -85,11 +85,12 @@ def test_a_record_comes_back_whole_from_a_file_and_from_a_bundle(method, variant
     record = made_up.record(method, said, seed=seed, variant=variant, notes=notes)
     with tempfile.TemporaryDirectory() as folder:
         write_record(Path(folder, "file"), record)
-        write_bundle(Path(folder, "bundle/all.jsonl.gz"), [record])
+        write_bundle(Path(folder, "bundle/all.records.zip"), [record])
         [filed], [bundled] = (bench.read_results(Path(folder, name)) for name in ("file", "bundle"))
     assert filed.to_json() == bundled.to_json() == record.to_json()
     assert filed.identity == bundled.identity == record.identity
-    assert all(np.array_equal(getattr(filed.predictions, name), getattr(said, name)) for name in COLUMNS)
+    for read in (filed, bundled):
+        assert all(np.array_equal(getattr(read.predictions, name), getattr(said, name)) for name in COLUMNS)
 
 
 @given(

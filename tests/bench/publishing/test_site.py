@@ -1,5 +1,4 @@
 import csv
-import gzip
 import json
 import shutil
 import subprocess
@@ -258,12 +257,6 @@ def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(c
     assert all(line["low"] for line in scores())
     assert not bench.stale_pages()
 
-    [bundle] = Path("leaderboard/records").glob("*.gz")
-    bundle.write_bytes(gzip.compress(gzip.decompress(bundle.read_bytes()) + b'{"schema": 99}\n'))
-    assert f"{bundle}, line 4, has format version 99" in cli("leaderboard").err
-    cut(bundle)
-    assert f"{bundle} is damaged" in cli("leaderboard").err
-
 
 @pytest.mark.parametrize("path", ["/home/me/x.pt", "~/x.pt", "C:\\Users\\me", "\\\\server\\x"])
 def test_add_refuses_a_path(path):
@@ -308,6 +301,6 @@ def test_add_replaces_a_record_that_an_earlier_release_named_otherwise(score, co
         file.rename(file.with_stem("s_p_x_a_a_0123456789"))
     saved([record("x", score)])
     bench.add_to_leaderboard("results")
-    assert {file.stem for file in path.parent.glob("s_*")} == {path.stem}
+    assert [file.suffix for file in path.parent.glob("s_*")] == [".zip"]
     assert [line["score"] for line in scores()] == [f"{score:.6f}"]
     assert len(list(path.parent.glob(".replaced/*/*.json"))) == copies

@@ -1,6 +1,5 @@
 """Reruns with other code, precision or device, and settings that cannot move a score."""
 
-import gzip
 import json
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 import bench
 import toys
 from bench.results.boards import boards, titled
+from bench.results.files import write_bundle
 from bench.results.pooling import pool_seeds
 from bench.results.ranking import Rankings
 from made_up import record, saved
@@ -102,11 +102,11 @@ def test_adding_a_sweep_again_keeps_a_copy_of_a_bundle_that_was_edited_by_hand()
     saved([record("x", 0.6, **sweep)])
     bench.add_to_leaderboard("results")
     bench.add_to_leaderboard("results")
-    [bundle] = Path("leaderboard").rglob("*.gz")
-    edited = gzip.compress(gzip.decompress(bundle.read_bytes()).replace(b"a copy.", b"my note."))
-    bundle.write_bytes(edited)
+    [bundle] = Path("leaderboard").rglob("*.zip")
+    write_bundle(bundle, [record("x", 0.6, notes=["my note."], **sweep)])
+    edited = bundle.read_bytes()
     bench.add_to_leaderboard("results")
-    assert [file.read_bytes() for file in bundle.parent.glob(".replaced/*/*.gz")] == [edited]
+    assert [file.read_bytes() for file in bundle.parent.glob(".replaced/*/*.zip")] == [edited]
 
 
 def test_compare_takes_each_version_and_also_sets_two_against_each_other(cli):

@@ -1,4 +1,5 @@
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -85,8 +86,10 @@ def test_slides_are_listed_for_mil_and_nothing_private_is_published(theirs, monk
     )
     monkeypatch.setattr("bench.publishing.adding.write_leaderboard", lambda **options: None)
     bench.add_to_leaderboard("results", "board")
-    assert {file.suffix for file in Path("board/records").iterdir()} == {".json", ".npz"}
-    assert not any("Secret" in file.read_text() for file in Path("board").rglob("*.json"))
+    bundles = [ZipFile(file) for file in Path("board/records").iterdir()]
+    assert bundles
+    assert not any(b"Secret" in bundle.read(name) for bundle in bundles for name in bundle.namelist())
+    assert not any(record.details for record in bench.read_results("board"))
 
 
 def test_data_that_has_changed_and_the_user_s_own_files_are_refused(theirs):
