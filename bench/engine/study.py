@@ -398,7 +398,8 @@ class Study:
             cause = f"{source.name} has no validation labels for the search"
         elif not reads_labels:
             cause = (
-                f"A fraction of the labels of {source.name}, or of its cohort, gets no search on all of them"
+                f"A cell with only a few of the labels of {source.name}, or of its cohort, gets no search on "
+                "all of them, and so a pretraining of its own"
             )
         else:
             search = self._search(tried, source, splits, factors)
@@ -408,7 +409,7 @@ class Study:
                 f"{name} has the learning rate that the search chose for {tried.method.name}."
             ]
         middle = factors[(len(factors) - 1) // 2]
-        return lr * middle, [f"{cause}; learning rates are {middle:g} times the recipe's."]
+        return lr * middle, [f"{cause}; there, learning rates are {middle:g} times the recipe's."]
 
     def _search(
         self, tried: MethodSpec, source: Source, splits: ValidationSplits, factors: tuple[float, ...]

@@ -52,10 +52,10 @@ def add_to_leaderboard(results: Place, out: Place = "leaderboard", *, overwrite:
 
 
 def _bundle(folder: Path, files: Mapping[Path, Mapping[str, Record]], new: Sequence[Record]) -> None:
-    """Each row has one file. Any other file that holds a replaced record goes into the bundles too."""
+    """Any file that holds a replaced record goes into the bundles too."""
 
     def bundle_of(record: Record) -> Path:
-        row = digest([record.variant, record.provenance.code, record.provenance.device])
+        row = digest([record.protocol_version, record.variant, record.provenance.code])
         return folder / f"{file_stem(record.suite, record.protocol, record.method)}_{row[:6]}{ENDING}"
 
     successors = {record.identity: _as_published(record) for record in new}
@@ -65,7 +65,8 @@ def _bundle(folder: Path, files: Mapping[Path, Mapping[str, Record]], new: Seque
     for path, held in superseded.items():
         if not all(_is_held_by(one, successors.get(one.identity, one)) for one in held.values()):
             keep_copy(path, *_beside(path))
-    moved = {record.identity: record for record in each_once(superseded).values()} | successors
+    leaving = {record.identity for held in superseded.values() for record in held.values()}
+    moved = {one.identity: one for one in each_once(files).values() if one.identity in leaving} | successors
     bundles = grouped(moved.values(), bundle_of)
     for path, records in bundles.items():
         staying = [record for record in files.get(path, {}).values() if record.identity not in moved]
@@ -99,7 +100,9 @@ def _without_second_floors(records: Results, published: Sequence[Record]) -> Res
 
 
 def _require_fit(place: str, record: Record) -> None:
-    if record.is_ranked and not record.predictions:
+    # The sweeps in a bundle of version 1 have none.
+    needs_predictions = record.is_ranked or (is_evidence(record) and place.endswith(".json"))
+    if needs_predictions and not record.predictions:
         raise BenchError(
             f"{place} lacks its predictions, the .npz file beside it. Copy both, or repeat its run."
         )

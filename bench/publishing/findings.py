@@ -1,7 +1,7 @@
 """A verdict on each claim of the paper, from the records. claims.toml says what decides it."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,17 @@ class Claim(BaseModel, extra="forbid"):
     ours: Side
     theirs: list[Side] = []
     baseline: Side = {}
+    best_of: str | None = None
+    """A setting. Every other value of it on the board is a rival too."""
+
+    def rivals(self, board: Iterable[Record]) -> list[Side]:
+        sides = list(self.theirs)
+        for record in board:
+            if self.best_of in record.setting:
+                side = {**self.ours, self.best_of: record.setting[self.best_of]}
+                if side not in (self.ours, *sides) and self.reads(side, record):
+                    sides.append(side)
+        return sides
 
     def reads(self, side: Side, record: Record) -> bool:
         """Only a method that the suite pretrained from scratch speaks for it."""
@@ -59,6 +70,8 @@ class Finding:
     measure: str = "-"
     """What the number is."""
     chapter: Chapter | None = None
+    rivals: int = 0
+    """That it was set against."""
 
 
 @cache
@@ -70,28 +83,25 @@ def claims() -> list[Claim]:
 def is_evidence(record: Record) -> bool:
     """Whether the interval of some claim needs its predictions."""
     for claim in (claim for claim in claims() if claim.theirs):
-        for side in (claim.ours, *claim.theirs):
+        for side in (claim.ours, *claim.rivals([record])):
             if claim.reads(side, record) or claim.reads({**side, **claim.baseline}, record):
                 return True
     return False
 
 
 def findings_of(chapters: Sequence[Chapter]) -> list[Finding]:
-    """Each from the current board with the longest pretraining that can decide it. Empty if none can."""
+    """Each from the current board with the longest pretraining and most rivals. Empty if none has any."""
 
-    def weight(chapter: Chapter) -> tuple[int, int]:
-        return chapter.board[0].provenance.config["suite"]["epochs"], len(chapter.board)
+    def weight(finding: Finding) -> tuple[int, int, int]:
+        assert finding.chapter
+        board = finding.chapter.board
+        return board[0].provenance.config["suite"]["epochs"], finding.rivals, len(board)
 
-    current = sorted(
-        (one for one in chapters if not (one.is_superseded or is_tuning(one.board[0]))),
-        key=weight,
-        reverse=True,
-    )
-    found = []
+    current, found = [one for one in chapters if not (one.is_superseded or is_tuning(one.board[0]))], []
     for claim in claims():
         judge = _compared if claim.theirs else _checked
         each = (judge(claim, chapter) for chapter in current if chapter.board[0].protocol == claim.protocol)
-        found.append(next(filter(None, each), Finding(claim.text)))
+        found.append(max(filter(None, each), key=weight, default=Finding(claim.text)))
     return found if any(finding.chapter for finding in found) else []
 
 
@@ -122,44 +132,51 @@ class Gap:
 
 
 def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
-    results = pool_seeds(chapter.board)
-    gaps = [gap for theirs in claim.theirs if (gap := _gap(claim, theirs, results))]
+    results, rivals = pool_seeds(chapter.board), claim.rivals(chapter.board)
+    gaps = [gap for theirs in rivals if (gap := _gap(claim, theirs, results))]
     if not gaps:
         return None
     # It has to beat them all, so a firm loss decides, then any loss, then a tie, and then its least lead.
     firm_losses = [one for one in gaps if one.is_firm and one.estimate.sign < 0]
     gap = min(firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
     sign, measure = gap.estimate.sign, gap.measure
-    if len(gaps) < len(claim.theirs):
-        measure += f", with {len(gaps)} of its {len(claim.theirs)} rivals run"
+    if len(gaps) < len(rivals):
+        measure += f", with {len(gaps)} of its {len(rivals)} rivals run"
     if sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
         measure += f". Its lead over {' and '.join(weak)} is not firm"
-    is_settled = gap.is_firm if sign < 0 else sum(one.is_firm for one in gaps) == len(claim.theirs)
+    is_settled = gap.is_firm if sign < 0 else sum(one.is_firm for one in gaps) == len(rivals)
     number = gap_text(gap.estimate) + (OPTIMISTIC if gap.estimate.optimistic else "")
-    return Finding(claim.text, (VERDICTS if is_settled else LEANINGS)[sign], number, measure, chapter)
+    verdict = (VERDICTS if is_settled else LEANINGS)[sign]
+    return Finding(claim.text, verdict, number, measure, chapter, len(gaps))
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
-    rows = [_row(claim, side, results) for side in (claim.ours, theirs)]
-    ours, others = (_effects(claim, side, row) for side, row in zip((claim.ours, theirs), rows, strict=True))
+    """`None` if a cell lacks its predictions, since the other cells alone could tell another story."""
+    sides, row = (claim.ours, theirs), _row(claim, claim.ours, results)
+    is_one_method = theirs["method"] == claim.ours["method"]
+    rows = [
+        _read(claim, claim.ours, row),
+        _read(claim, theirs, row if is_one_method else _row(claim, theirs, results)),
+    ]
+    shared = set(map(_cell, rows[0])) & set(map(_cell, rows[1]))
+    if any(one.effects is None for row in rows for one in row if _cell(one) in shared):
+        return None
+    ours, others = (_effects(claim, side, row) for side, row in zip(sides, rows, strict=True))
     gaps = {key: ours[key] - others[key] for key in ours if key in others}
     if not (cells := _deciding_cells(gaps, rows[0])):
         return None
     gaps = {key: gap for key, gap in gaps.items() if key[:-1] in cells}
-    name, rival = (row[0].name + collapse_mark(row) for row in rows)
-    if name == rival:
-        name, rival = (f"{name} at {assignments(_setting(side))}" for side in (claim.ours, theirs))
+    rows = [[one for one in row if _cell(one) in cells] for row in rows]
+    name, rival = (
+        row[0].name + collapse_mark(row) + (f" at {assignments(_setting(side))}" if is_one_method else "")
+        for side, row in zip(sides, rows, strict=True)
+    )
     sources, targets = (sorted({str(key[place]) for key in gaps}) for place in (0, 1))
     what = (
         f"loss of {rival} less that of {name}" if claim.baseline else f"score of {name} less that of {rival}"
     )
     measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
-    runs = [
-        record
-        for side, row in zip((claim.ours, theirs), rows, strict=True)
-        for record in records_of(one for one in row if _cell(one) in cells)
-        if claim.reads(side, record)
-    ]
+    runs = records_of([*rows[0], *rows[1]])
     if kept := sum(map(kept_the_probe, runs)):
         measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"
     is_doubtful = any(map(collapse_mark, rows)) or 2 * kept > len(runs)
@@ -183,6 +200,15 @@ def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
     rows = grouped(wanted, lambda one: one.name).values()
     fitting = [row for row in rows if any(claim.reads(side, one.first) for one in row)]
     return min(fitting, key=lambda row: (len(row[0].first.variant), -len(records_of(row))), default=[])
+
+
+def _read(claim: Claim, side: Side, row: Sequence[Pooled]) -> list[Pooled]:
+    """Those results of a row that the claim reads."""
+    return [
+        one
+        for one in row
+        if claim.reads(side, one.first) or claim.reads({**side, **claim.baseline}, one.first)
+    ]
 
 
 def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[Key, Effects]:

@@ -47,8 +47,10 @@ def write_bundled(path: Path, entries: Iterable[Bundled]) -> None:
             member = listed[-1][name] = f"{hashlib.sha256(file.getvalue()).hexdigest()[:16]}.npy"
             arrays[member] = file.getvalue()
     contents = json.dumps({"format": FORMAT, "predictions": listed}).encode()
+    members = {CONTENTS: contents, LINES: b"".join(lines), **arrays}
+    _require_within_limit(path, {member: len(content) for member, content in members.items()}, listed)
     with replacing(path) as temporary, ZipFile(temporary, "w") as bundle:
-        for member, content in {CONTENTS: contents, LINES: b"".join(lines), **arrays}.items():
+        for member, content in members.items():
             bundle.writestr(ZipInfo(member), content, ZIP_DEFLATED, 9)
 
 
@@ -78,11 +80,11 @@ def _read_lines(path: Path) -> list[Bundled]:
 def _read_zip(path: Path) -> list[Bundled]:
     with ZipFile(path) as bundle:
         sizes = {member.filename: member.file_size for member in bundle.infolist()}
-        limits.RECORD_BYTES.check(sum(sizes.values()), path)
+        _require_within_limit(path, sizes, [])
         contents = json.loads(bundle.read(CONTENTS))
         require_format(path, contents["format"], FORMAT)
         listed = contents["predictions"]
-        limits.RECORD_BYTES.check(sum(sizes[member] for one in listed for member in one.values()), path)
+        _require_within_limit(path, sizes, listed)
 
         @cache
         def array(member: str) -> NDArray[Any]:
@@ -93,6 +95,12 @@ def _read_zip(path: Path) -> list[Bundled]:
             Bundled(line, {name: array(member) for name, member in members.items()})
             for line, members in zip(bundle.read(LINES).splitlines(), listed, strict=True)
         ]
+
+
+def _require_within_limit(path: Path, sizes: Mapping[str, int], listed: Iterable[Mapping[str, str]]) -> None:
+    """An array counts once for each record that has it."""
+    unfolded = sum(sizes[member] for members in listed for member in members.values())
+    limits.RECORD_BYTES.check(max(unfolded, sum(sizes.values())), path)
 
 
 def _narrowed(column: NDArray[Any]) -> NDArray[Any]:

@@ -194,7 +194,7 @@ def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None)
         )
     if not (protocol or a.is_ranked):
         return f"They meet only under {a.protocol}, which does not rank. Add --protocol {a.protocol}."
-    return "Their records lack the predictions, the .npz files. Give the run's own folder as --results."
+    return "Their records lack the predictions. Give the run's own folder as --results."
 
 
 def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:

@@ -19,7 +19,7 @@ from bench.results.pooling import Pooled, pool_seeds, row_name, several_seeds
 from bench.results.ranking import Cell, RankedRow, Ranking, Rankings
 from bench.results.record import Record
 from bench.results.sweeps import Panel, panels
-from bench.results.tables import METRIC_NAMES, custom_layout, optimism_mark, seed_mark, tagged
+from bench.results.tables import METRIC_NAMES, custom_layout, most_trained, optimism_mark, seed_mark, tagged
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -211,7 +211,7 @@ def _draw_panel(
             points = np.column_stack([places, [_point(one, one.estimate if one else None) for one in cells]])
             x, y, margins = points[~np.isnan(points[:, 1])].T  # a value that the row lacks leaves no gap
             drawn = axes.errorbar(x, y, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
-        legend[row[0].name] = drawn, tagged(row[0])
+        legend[row[0].name] = drawn, tagged(most_trained(row))
     # Counts, such as epochs, keep a linear axis.
     if any(isinstance(value, float) for value in numbers) and 0 < 20 * places.min() < places.max():
         axes.set_xscale("log")

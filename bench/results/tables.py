@@ -84,6 +84,11 @@ def origin(record: Record) -> str:
     return ", ".join(parts) or ("floor" if record.floor else "frozen")
 
 
+def most_trained(curve: Sequence[Pooled]) -> Pooled:
+    """It tells what kind of row the curve is. At epoch 0, a supervised method has met no label."""
+    return max(curve, key=lambda result: result.first.cost.steps)
+
+
 def tagged(result: Pooled) -> str:
     """Its name with its kind, where no column tells its origin."""
     record = result.first
@@ -389,7 +394,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
             name += " (not swept)"
         estimates = [result.estimate for result in shown if result.estimate]
         margin = max((min(1, estimate.margin) for estimate in estimates), default=None)
-        cells = [name, origin(row[0].first), *scores, points(margin) + seed_mark(estimates)]
+        cells = [name, origin(most_trained(row).first), *scores, points(margin) + seed_mark(estimates)]
         if seeded:
             cells.append(seeds(shown))
         return Row(cells if kind is None else [str(kind), *cells], records_of(shown))

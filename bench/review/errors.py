@@ -140,6 +140,10 @@ def _chosen(method: str, folder: Path, wanted: Mapping[str, str | None]) -> tupl
             raise BenchError(f"There is no record {method}. Check the path.")
         return file, next(read_file(file))[1]
     saved = located(folder)
+    if saved and not (saved := {place: one for place, one in saved.items() if place.endswith(".json")}):
+        raise BenchError(
+            f"{folder} holds only bundles, which name no tile. Give the folder of the run itself."
+        )
     files = {record.identity: Path(place) for place, record in saved.items()}
     records = [record for board in boards(saved.values()) for record in board if record.is_ranked]
     for key, value in wanted.items():

@@ -211,3 +211,49 @@ def test_of_two_designs_of_a_target_the_reweighted_one_decides_alone():
             rows.append(transfer(name, score, targets="b", design=design))
     assert verdicts(*rows)[0] == ("Fails", -5.0)
     assert front(*rows).sentences[0].startswith("mae leads")
+
+
+def masked(scores, **changes):
+    sweep = {"protocol": "mask-ratio", "sweep": bench.Sweep(across="mask_ratio")}
+    return [
+        one
+        for ratio, score in scores.items()
+        for one in row(
+            "gcmae", score, setting={"evaluation": "probe", "mask_ratio": ratio}, **sweep | changes
+        )
+    ]
+
+
+FIVE_RATIOS = {0.1: 0.6, 0.3: 0.7, 0.5: 0.8, 0.8: 0.7, 0.9: 0.6}
+
+
+def test_the_best_mask_ratio_has_to_beat_every_ratio_that_was_run():
+    assert verdicts(masked(FIVE_RATIOS))[4] == ("Holds", 10.0)
+    saved(masked(FIVE_RATIOS | {0.6: 0.9}))
+    bench.add_to_leaderboard("results")
+    assert verdicts(bench.read_results("leaderboard"))[4] == ("Fails", -10.0)
+
+
+def test_a_ratio_that_collapsed_casts_no_doubt_on_the_others():
+    records = [*masked({0.5: 0.7, 0.8: 0.9}), *masked({0.9: 0.5}, collapsed=True)]
+    finding = findings_of(chapters_of(records))[4]
+    assert (finding.verdict, "COLLAPSED" in finding.measure) == ("Fails", False)
+
+
+def test_a_part_of_a_sweep_does_not_overrule_the_whole():
+    part = {"config": {"suite": {"epochs": 8, "repeats": 2}, "protocol": {"ratios": [0.5, 0.8]}}}
+    larger = masked({0.5: 0.8, 0.8: 0.7}, provenance=part, targets="abcdef")
+    assert verdicts(masked(FIVE_RATIOS | {0.3: 0.9}), larger)[4] == ("Fails", -10.0)
+
+
+def test_two_ratios_are_compared_within_one_version_of_the_code():
+    assert verdicts(masked({0.5: 0.8}), masked({0.8: 0.7}, provenance={"code": "other"})) == []
+
+
+def test_a_claim_does_not_shrink_to_the_cells_that_have_their_predictions():
+    records = [*masked({0.5: 0.8, 0.8: 0.7}, targets="a"), *masked({0.5: 0.6, 0.8: 0.9}, targets="b")]
+    assert verdicts(records)[4] == ("Fails", -10.0)
+    assert verdicts(records[:-1], [records[-1].with_predictions(None)]) == []
+    saved(records)[-1].with_suffix(".npz").unlink()
+    with pytest.raises(bench.BenchError, match="lacks its predictions"):
+        bench.add_to_leaderboard("results")

@@ -96,6 +96,8 @@ def test_a_bundle_that_is_cut_short_or_unfolds_past_the_limit_is_refused(monkeyp
     monkeypatch.setattr(limits, "RECORD_BYTES", limits.RECORD_BYTES._replace(most=once))
     with pytest.raises(bench.BenchError, match="more than the limit"):
         bench.read_results(".")
+    with pytest.raises(bench.BenchError, match="more than the limit"):
+        write_bundle(Path("other.records.zip"), [record("x", 0.5, seed=seed) for seed in range(9)])
     BUNDLE.write_bytes(BUNDLE.read_bytes()[:-30])
     with pytest.raises(bench.BenchError, match="is damaged"):
         bench.read_results(".")
@@ -104,7 +106,7 @@ def test_a_bundle_that_is_cut_short_or_unfolds_past_the_limit_is_refused(monkeyp
 def test_each_row_has_one_file_which_takes_its_new_seeds():
     saved([record("x", 0.5), record("x", 0.7, variant={"k": 1})])
     bench.add_to_leaderboard("results")
-    saved([record("x", 0.6, seed=1)], "later")
+    saved([record("x", 0.6, seed=1, provenance={"device": "another"})], "later")
     bench.add_to_leaderboard("later")
     assert held() == [("x", 0, 0.5, True), ("x", 0, 0.7, True), ("x", 1, 0.6, True)]
     assert [file.suffix for file in PUBLISHED.iterdir()] == [".zip", ".zip"]
@@ -130,3 +132,14 @@ def test_predictions_that_a_bundle_leaves_out_are_kept_aside():
     bench.add_to_leaderboard("results")
     assert held() == [("x", 0, 0.5, False)]
     assert held(next(PUBLISHED.glob(".replaced/*"))) == [("x", 0, 0.5, True)]
+
+
+def test_a_bare_twin_does_not_take_the_place_of_a_record_with_predictions():
+    whole, other = record("x", 0.5), record("y", 0.6)
+    saved([whole])
+    bench.add_to_leaderboard("results")
+    lines = "\n".join(json.dumps(one.to_json()) for one in (whole, other))
+    (PUBLISHED / "both.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    saved([other], "later")
+    bench.add_to_leaderboard("later")
+    assert held() == [("x", 0, 0.5, True), ("y", 0, 0.6, True)]

@@ -102,3 +102,15 @@ def test_epochs_are_plotted_on_a_linear_axis(baseline):
     assert m.ravel().tolist() == pytest.approx([1, 50.5, 4, 52, 10, 55, 80, 90])
     assert n.ravel().tolist() == pytest.approx([2, 60, 40, 70])
     assert list(axes.lines[-1].get_ydata()) == pytest.approx([55, 55])
+
+
+def test_a_supervised_curve_says_so_although_it_has_met_no_label_at_epoch_0():
+    sweep, cost = bench.Sweep(across="epoch"), {"parameters": 1, "tiles": 1, "seconds": 1, "flops": 1}
+    board = [
+        made_up.record(
+            "x", 0.8, sweep=sweep, setting={"epoch": n}, supervised=n > 0, cost=cost | {"steps": n}
+        )
+        for n in (0, 1)
+    ]
+    [table] = lay_out("", board).tables
+    assert table.rows[0].cells[1] == "a labels, in-domain"

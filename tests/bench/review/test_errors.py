@@ -90,6 +90,8 @@ def test_slides_are_listed_for_mil_and_nothing_private_is_published(theirs, monk
     assert bundles
     assert not any(b"Secret" in bundle.read(name) for bundle in bundles for name in bundle.namelist())
     assert not any(record.details for record in bench.read_results("board"))
+    with pytest.raises(bench.BenchError, match="holds only bundles"):
+        bench.write_errors("colour-histogram", "elsewhere", results="board")
 
 
 def test_data_that_has_changed_and_the_user_s_own_files_are_refused(theirs):
