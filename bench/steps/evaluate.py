@@ -36,9 +36,6 @@ if TYPE_CHECKING:
     from bench.tiles.splits import Split
     from bench.tiles.store import TileStore
 
-FEWEST_VALUES_ON_A_GPU = 2**23
-"""Fitting fewer features is thousands of tiny steps, each of which would wait for the device."""
-
 
 @dataclass(frozen=True, eq=False)
 class RepeatOutput:
@@ -164,7 +161,7 @@ class Evaluate(Step[Outputs]):
         return torch.from_numpy(np.load(context.get(self.features)))
 
     def placed(self, features: Any, device: str) -> Any:
-        return features.to(device if features.numel() >= FEWEST_VALUES_ON_A_GPU else "cpu", copy=True)
+        return features.to(device, copy=True)
 
     def task(self, features: Any, labels: NDArray[np.int64], classes: int, split: Split, seed: int) -> object:
         return FeatureTask(features, labels, classes, split, seed)

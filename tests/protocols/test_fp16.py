@@ -94,8 +94,7 @@ def test_a_gpu_runs_half_precision_over_the_whole_test_part(name):
 
 
 @pytest.mark.cuda
-def test_a_gpu_runs_the_other_protocols(monkeypatch):
-    monkeypatch.setattr("bench.steps.evaluate.FEWEST_VALUES_ON_A_GPU", 0)
+def test_a_gpu_runs_the_other_protocols():
     options = {
         "device": "cuda",
         "precision": "auto",

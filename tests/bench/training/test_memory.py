@@ -122,12 +122,6 @@ def test_a_dry_run_s_disk_is_what_the_run_writes_and_the_run_recomputes_to_fit(
     assert steps["pretrain"].disk == pytest.approx(largest, rel=0.2)
 
 
-def test_few_features_stay_on_the_cpu():
-    [step] = toys.steps(toys.graph("colour-histogram", evaluation="probe"), Evaluate)[:1]
-    few, many = (torch.empty(rows, 512) for rows in (13_000, 20_000))
-    assert [step.placed(features, "meta").device.type for features in (few, many)] == ["cpu", "meta"]
-
-
 def test_a_probe_that_does_not_fit_the_gpu_takes_the_cpu(monkeypatch, one_floor):
     def placed(self, features, device):
         if device == "cuda":
