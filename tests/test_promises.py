@@ -127,6 +127,12 @@ def test_a_record_of_version_3_opens_whole_with_its_links():
     assert [np.bincount(groups).tolist() for groups in record.predictions.links.values()] == [[12, 12]]
 
 
+def test_a_bundle_of_version_2_opens_as_the_record_that_it_was_made_from():
+    [bundled], [record] = (bench.read_results(STORED / folder) for folder in ("v2/bundle", "v3/results"))
+    assert bundled.to_json() == record.to_json()
+    np.testing.assert_equal(bundled.predictions.to_columns(), record.predictions.to_columns())
+
+
 def test_records_of_version_4_open_whole_and_still_form_a_pair():
     start, continued = sorted(bench.read_results(STORED / "v4/results"), key=lambda record: record.method)
     for record, file in zip((start, continued), sorted(STORED.glob("v4/results/*.json")), strict=True):
