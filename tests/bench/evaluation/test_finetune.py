@@ -76,9 +76,12 @@ def test_every_weight_of_the_backbone_moves(name):
     [("cpu", "fp32"), *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("bf16", "fp16"))],
 )
 def test_it_learns(device, precision):
-    hardware = Hardware(device, precision)
-    best = tuned(toys.build("resnet-supervised").encoder(), hardware=hardware, epochs=15, magnitude=None).best
-    assert (classify(best, store(), SPLIT.test, hardware)[1].argmax(axis=1) == SPLIT.test % 2).mean() > 0.75
+    """With a few dozen tiles, the score would turn on the draws, which differ between devices."""
+    hardware, encoder = Hardware(device, precision), toys.build("resnet-supervised").encoder()
+    tiles = TileStore(toys.batch(384).tiles.numpy(), toys.manifest([0, 1] * 192), "")
+    split = Split(*np.split(np.arange(384), [192, 256]))
+    best = tuned(encoder, tiles, split, hardware, epochs=8, magnitude=None).best
+    assert (classify(best, tiles, split.test, hardware)[1].argmax(axis=1) == split.test % 2).mean() > 0.75
 
 
 def test_the_epoch_is_chosen_on_validation_and_its_weights_are_kept(monkeypatch):
