@@ -61,6 +61,10 @@ class Claim(BaseModel, extra="forbid"):
         wanted = {"protocol": self.protocol, "evaluation": self.evaluation, **side}
         return wanted.items() <= facts.items() and bool(record.source) and not record.outside_data
 
+    def rests_on(self, side: Side, record: Record) -> bool:
+        """It is of that side, or of the baseline that the side is set against."""
+        return self.reads(side, record) or self.reads({**side, **self.baseline}, record)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -84,7 +88,7 @@ def is_evidence(record: Record) -> bool:
     """Whether the interval of some claim needs its predictions."""
     for claim in (claim for claim in claims() if claim.theirs):
         for side in (claim.ours, *claim.rivals([record])):
-            if claim.reads(side, record) or claim.reads({**side, **claim.baseline}, record):
+            if claim.rests_on(side, record):
                 return True
     return False
 
@@ -97,7 +101,8 @@ def findings_of(chapters: Sequence[Chapter]) -> list[Finding]:
         board = finding.chapter.board
         return board[0].provenance.config["suite"]["epochs"], finding.rivals, len(board)
 
-    current, found = [one for one in chapters if not (one.is_superseded or is_tuning(one.board[0]))], []
+    current = [one for one in chapters if not (one.is_superseded or is_tuning(one.board[0]))]
+    found = []
     for claim in claims():
         judge = _compared if claim.theirs else _checked
         each = (judge(claim, chapter) for chapter in current if chapter.board[0].protocol == claim.protocol)
@@ -152,12 +157,11 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     """`None` if a cell lacks its predictions, since the other cells alone could tell another story."""
-    sides, row = (claim.ours, theirs), _row(claim, claim.ours, results)
-    is_one_method = theirs["method"] == claim.ours["method"]
-    rows = [
-        _read(claim, claim.ours, row),
-        _read(claim, theirs, row if is_one_method else _row(claim, theirs, results)),
-    ]
+    sides, is_one_method = (claim.ours, theirs), theirs["method"] == claim.ours["method"]
+    rows = []
+    for side in sides:
+        row = _row(claim, claim.ours if is_one_method else side, results)
+        rows.append([one for one in row if claim.rests_on(side, one.first)])
     shared = set(map(_cell, rows[0])) & set(map(_cell, rows[1]))
     if any(one.effects is None for row in rows for one in row if _cell(one) in shared):
         return None
@@ -200,15 +204,6 @@ def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
     rows = grouped(wanted, lambda one: one.name).values()
     fitting = [row for row in rows if any(claim.reads(side, one.first) for one in row)]
     return min(fitting, key=lambda row: (len(row[0].first.variant), -len(records_of(row))), default=[])
-
-
-def _read(claim: Claim, side: Side, row: Sequence[Pooled]) -> list[Pooled]:
-    """Those results of a row that the claim reads."""
-    return [
-        one
-        for one in row
-        if claim.reads(side, one.first) or claim.reads({**side, **claim.baseline}, one.first)
-    ]
 
 
 def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[Key, Effects]:
