@@ -27,11 +27,12 @@ class Tiles(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """For each query, among its k nearest tiles of other patients."""
+    """Each query's k nearest tiles of other patients. The first three have a column for each neighbour."""
 
-    same_class: NDArray[np.float64]
+    places: Rows
+    same_class: NDArray[np.bool_]
     """PathoROB's SO: the same class in another hospital."""
-    same_hospital: NDArray[np.float64]
+    same_hospital: NDArray[np.bool_]
     """OS: another class in the same hospital."""
     same_class_by_chance: NDArray[np.float64]
     same_hospital_by_chance: NDArray[np.float64]
@@ -44,20 +45,32 @@ def robustness(
     """Of `rows`. Each view has features of all tiles, and the rows that are queries in them."""
     if not (drawn := list(blocks(tiles, rows, k, seed))):
         return None
-    parts, patients = [], []
+    hits, pairs = np.zeros((2, tiles.patients.max() + 1))
+    by_class, by_hospital, votes = 0.0, 0.0, []
     for features, queries in views:
         for block in drawn:
             asked = np.flatnonzero(np.isin(block, queries))
             within = Tiles(*(numbers[block] for numbers in tiles))
             for start in range(0, len(asked), QUERIES_AT_ONCE):
                 chunk = asked[start : start + QUERIES_AT_ONCE]
-                parts.append(neighbours(features[block], within, chunk, k))
-                patients.append(within.patients[chunk])
-    found = Neighbours(*np.concatenate(parts, axis=1))
-    index, margin = _ratio(found.same_class, found.same_hospital, np.concatenate(patients))
-    by_class, by_hospital = found.same_class_by_chance.sum(), found.same_hospital_by_chance.sum()
-    chance, knn = by_class / (by_class + by_hospital), found.voted_right.mean()
-    return Robustness(index=index, margin=margin, chance=chance, knn=knn, k=k, blocks=len(drawn))
+                found = neighbours(features[block], within, chunk, k)
+                # A pair counts for both of its patients, since other patients would be other neighbours too.
+                for ends in np.broadcast_arrays(chunk[:, None], found.places):
+                    np.add.at(hits, within.patients[ends], found.same_class)
+                    np.add.at(pairs, within.patients[ends], found.same_class | found.same_hospital)
+                by_class += found.same_class_by_chance.sum()
+                by_hospital += found.same_hospital_by_chance.sum()
+                votes.append(found.voted_right)
+    index, margin, freedom = _ratio(hits, pairs)
+    return Robustness(
+        index=index,
+        margin=margin,
+        freedom=freedom,
+        chance=by_class / (by_class + by_hospital),
+        knn=np.concatenate(votes).mean(),
+        k=k,
+        blocks=len(drawn),
+    )
 
 
 def blocks(tiles: Tiles, rows: Rows, k: int, seed: int) -> Iterator[Rows]:
@@ -88,13 +101,14 @@ def neighbours(features: Tensor, tiles: Tiles, queries: Rows, k: int) -> Neighbo
     )  # not centred, so an untrained network's cosines are all near 1
     same_class, same_hospital, same_patient = (torch.from_numpy(n[queries, None] == n) for n in tiles)
     cosines = (unit[queries] @ unit.T).masked_fill(same_patient, -torch.inf)
-    is_near = torch.zeros_like(same_patient).scatter(1, cosines.topk(min(k, len(unit))).indices, True)
-    is_near &= ~same_patient
+    places = cosines.topk(min(k, len(unit))).indices
+    is_near = ~same_patient.gather(1, places)
     count, kinds = is_near.sum(dim=1), (same_class & ~same_hospital, same_hospital & ~same_class)
-    found = [(kind & is_near).sum(dim=1) for kind in kinds]
+    found = [kind.gather(1, places) & is_near for kind in kinds]
     expected = [count * (kind & ~same_patient).sum(dim=1) / (~same_patient).sum(dim=1) for kind in kinds]
-    lead = 2 * (same_class & is_near).sum(dim=1) - count
-    return Neighbours(*(part.double().numpy() for part in (*found, *expected, (lead.sign() + 1) / 2)))
+    lead = 2 * (same_class.gather(1, places) & is_near).sum(dim=1) - count
+    each = (part.double() for part in (*expected, (lead.sign() + 1) / 2))
+    return Neighbours(*(part.numpy() for part in (places, *found, *each)))
 
 
 def _in_turn(rows: Rows, patients: Rows) -> Rows:
@@ -106,14 +120,15 @@ def _in_turn(rows: Rows, patients: Rows) -> Rows:
 
 
 def _ratio(
-    hits: NDArray[np.float64], misses: NDArray[np.float64], patients: Rows
-) -> tuple[float | None, float | None]:
-    """One ratio of sums, and half its 95% interval over the queries' patients."""
-    own, totals = np.bincount(patients, hits), np.bincount(patients, hits + misses)
-    if not totals.any():
-        return None, None
-    ratio, count = float(own.sum() / totals.sum()), int(np.count_nonzero(totals))
-    if count < 2:
-        return ratio, None
-    variance = np.square((own - ratio * totals) / totals.sum()).sum() * count / (count - 1)
-    return ratio, critical_t(count - 1) * float(np.sqrt(variance))
+    hits: NDArray[np.float64], pairs: NDArray[np.float64]
+) -> tuple[float | None, float | None, int | None]:
+    """One ratio of sums, half its 95% interval, and the degrees of freedom.
+
+    The counts are by patient, so they hold each pair twice.
+    """
+    if not pairs.any():
+        return None, None, None
+    ratio, count = float(hits.sum() / pairs.sum()), int(np.count_nonzero(pairs))
+    effects = (hits - ratio * pairs) / (pairs.sum() / 2)
+    variance = np.square(effects).sum() * count / (count - 1)
+    return ratio, critical_t(count - 1) * float(np.sqrt(variance)), count - 1

@@ -22,6 +22,7 @@ from bench.results.tables import (
     outside_apart,
     points,
     rank_and_name,
+    seed_mark,
     seeds,
     table_title,
     tagged,
@@ -40,8 +41,8 @@ NOTES = (
     "is reweighted.",
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
-    "classes. Both need two classes that have two patients in each of two hospitals. The index's interval is "
-    "over patients alone, and leaves out the seeds.",
+    "classes. Both need two classes that have two patients in each of two hospitals. An index from "
+    "records of version 5 is shown without their interval, which is too narrow.",
     "A hospital's own score is over the classes that it has, and may rest on a single patient.",
 )
 
@@ -65,6 +66,10 @@ class Line:
     def hospitals(self) -> dict[str, float | None]:
         records = records_of(self.new.results)
         return {name: _mean(r.hospitals[name].mean for r in records) for name in records[0].hospitals}
+
+    @property
+    def index(self) -> Estimate | None:
+        return self.new.results[0].robustness_index
 
     def robustness(self, field: str) -> float | None:
         """The mean of the seeds."""
@@ -113,10 +118,10 @@ def _summary(section: Section) -> Table:
         yield from verdicts(line.new, ranking, mark)
         yield "Known", points(line.known.score if line.known else None)
         yield f"Drop (95% CI){mark}", gap_text(line.drop) if line.drop else "n/a"
-        index, margin = line.robustness("index"), line.robustness("margin")
-        text = "n/a" if index is None else f"{index:.2f}"
-        if index is not None and margin is not None:
-            text += f" ({max(0, index - margin):.2f}-{min(1, index + margin):.2f})"
+        text = "n/a" if (index := line.robustness("index")) is None else f"{index:.2f}"
+        if line.index:
+            low, high = line.index.bounds()
+            text += f" ({low:.2f}-{high:.2f}){seed_mark([line.index])}"
         yield "Index (95% CI)", text
         yield "k-NN", points(line.robustness("knn"))
         if several_seeds(ranking.results):
@@ -183,8 +188,10 @@ def _draw_index(axes: "Axes", section: Section) -> None:
         return
     for place, line in enumerate(section.lines):
         if (index := line.robustness("index")) is not None:
-            margin, style = line.robustness("margin"), {"color": COLOURS[2], "label": "Index (95% CI)"}
-            axes.errorbar(index, place, xerr=margin, fmt="s", capsize=3, **style)  # type: ignore[arg-type]
+            margin = line.index.margin if line.index else None
+            axes.errorbar(
+                index, place, xerr=margin, fmt="s", capsize=3, color=COLOURS[2], label="Index (95% CI)"
+            )
         if (knn := line.robustness("knn")) is not None:
             axes.plot(knn, place, "x", color="black", label="k-NN accuracy")
     axes.axvline(chance, color=FLOOR, linestyle=":", label="Index of noise")

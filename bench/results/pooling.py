@@ -1,7 +1,7 @@
 """A method's records in one cell, pooled over their seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, stdev
@@ -89,17 +89,31 @@ class Pooled:
         return self.effects.estimate() if self.effects else self._estimate_without_predictions()
 
     def _estimate_without_predictions(self) -> Estimate | None:
-        """From the records' own intervals. It errs wide, since each holds the noise of a single seed."""
         intervals = [record.interval for record in self.records if record.interval]
         if self.score is None or len(intervals) < len(self.records):
             return None
-        variances = [Variance(fmean(one.variance.value for one in intervals), intervals[0].variance.freedom)]
-        if self.seed_std:
-            variances.append(Variance(self.seed_std**2 / len(self.records), len(self.records) - 1))
         optimistic = any(one.over == "tiles" or one.lone_class for one in intervals)
-        return Estimate.of(
-            self.score, variances, optimistic=optimistic, seeded=self.is_fixed or self.seeds_differ
-        )
+        return self._pooled(self.score, self.seed_std, [one.variance for one in intervals], optimistic)
+
+    @cached_property
+    def robustness_index(self) -> Estimate | None:
+        """`None` unless every seed has its interval."""
+        indices, variances = [], []
+        for found in (record.robustness for record in self.records):
+            if not found or found.index is None or not found.variance:
+                return None
+            indices.append(found.index)
+            variances.append(found.variance)
+        return self._pooled(fmean(indices), stdev(indices) if len(indices) > 1 else None, variances, False)
+
+    def _pooled(
+        self, mean: float, seed_std: float | None, each: Sequence[Variance], optimistic: bool
+    ) -> Estimate:
+        """From the records' own intervals. It errs wide, since each holds the noise of a single seed."""
+        variances = [Variance(fmean(one.value for one in each), each[0].freedom)]
+        if seed_std:
+            variances.append(Variance(seed_std**2 / len(each), len(each) - 1))
+        return Estimate.of(mean, variances, optimistic=optimistic, seeded=self.is_fixed or self.seeds_differ)
 
 
 def pool_seeds(records: Iterable[Record]) -> list[Pooled]:

@@ -19,9 +19,9 @@ from bench.interfaces.settings import Settings
 from bench.suites.overrides import flat
 from bench.suites.suite import Budget, as_key
 
-SCHEMA = 5
+SCHEMA = 6
 """Version 2 added `main_metric` and `validation`, version 3 `design` and `interval.freedom`, version 4
-`init` and `licence`, and version 5 `unit`, `hospitals` and `robustness`."""
+`init` and `licence`, version 5 `unit`, `hospitals` and `robustness`, and version 6 `robustness.freedom`."""
 SIZES = {"tile_size", "vit", "resnet", "readout.resnet_stages"}
 """The suite's keys that shape its own networks, and no encoder from elsewhere."""
 EVALUATIONS = ("probe", "knn", "finetune", "few-shot", "mil")
@@ -92,8 +92,7 @@ class Interval(Described):
 
     @property
     def variance(self) -> Variance:
-        freedom = self.freedom or max(1, self.units - 1)
-        return Variance((self.margin / critical_t(freedom)) ** 2, freedom)
+        return _variance(self.margin, self.freedom or max(1, self.units - 1))
 
 
 class Cost(Described):
@@ -146,7 +145,9 @@ class Robustness(Described):
     index: Fraction | None
     """Of the neighbours that share just one of the two, the fraction that share the class."""
     margin: Annotated[float, Field(ge=0)] | None
-    """Half its 95% interval over patients."""
+    """Half its 95% interval over patients. Without `freedom` it is of the queries alone, and too narrow."""
+    freedom: Annotated[int, Field(ge=1)] | None = None
+    """The interval's degrees of freedom."""
     chance: Fraction
     """The index of features that tell nothing."""
     knn: Fraction
@@ -154,6 +155,16 @@ class Robustness(Described):
     k: int
     blocks: int
     """Each has two classes in two hospitals, with as many tiles of each."""
+
+    @property
+    def variance(self) -> Variance | None:
+        if self.margin is None or self.freedom is None:
+            return None
+        return _variance(self.margin, self.freedom)
+
+
+def _variance(margin: float, freedom: float) -> Variance:
+    return Variance((margin / critical_t(freedom)) ** 2, freedom)
 
 
 class Provenance(Described):
@@ -286,6 +297,8 @@ class Record(Described):
             later |= {"init": True, "licence": True}
         if self.schema_version < 5:
             later |= {"unit": True, "hospitals": True, "robustness": True}
+        elif self.schema_version < 6:
+            later |= {"robustness": {"freedom"}}
         return self.model_dump(mode="json", by_alias=True, exclude=later)
 
     @property

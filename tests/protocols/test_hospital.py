@@ -1,4 +1,5 @@
 import dataclasses
+import json
 from functools import partial
 from pathlib import Path
 
@@ -7,13 +8,16 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.neighbors import NearestNeighbors
 
 import bench
+import made_up
 import toys
 from bench.protocols.hospital import Index
 from bench.protocols.hospital_index import Tiles, blocks, neighbours, robustness
+from bench.results.record import Robustness
 from bench.results.tables import lay_out
 
 pytestmark = pytest.mark.usefixtures("one_floor")
@@ -74,8 +78,48 @@ def test_noise_gets_a_half_however_the_classes_lie_in_the_hospitals():
     tiles = Tiles((patients % 10 == 0).astype(int), patients % 3, patients)  # unbalanced, it would get 0.9
     found = robustness(tiles, rows, [(torch.randn(3000, 8), rows)], 11, 0)
     assert found.blocks == 3
-    assert abs(found.index - 0.5) < found.margin < 0.1
+    assert abs(found.index - 0.5) < found.margin < 0.2
     assert not list(blocks(tiles._replace(hospitals=tiles.labels), rows, 11, 0))
+
+
+@pytest.mark.parametrize(("patients", "has_one_class"), [(24, False), (12, True)])
+def test_the_interval_of_the_index_covers_other_patients(patients, has_one_class):
+    """Class and hospital move a tile equally far, so the true index is a half."""
+    random, rows, covered = np.random.default_rng(0), np.arange(240), []
+    groups = rows * patients // 240
+    tiles = Tiles(groups % 2 if has_one_class else rows % 2, groups * 2 // patients, groups)
+    for _ in range(200):
+        features = random.normal(size=(240, 16)) + random.normal(0, 0.7, (patients, 16))[groups]
+        features[:, :2] += 2 * np.column_stack([tiles.labels, tiles.hospitals]) - 1
+        found = robustness(tiles, rows, [(torch.from_numpy(features), rows)], 11, 0)
+        covered.append(abs(found.index - 0.5) <= found.margin)
+    assert 0.92 <= np.mean(covered) < 1
+
+
+def shown_index(indices, **fields):
+    records = []
+    for seed, index in enumerate(indices):
+        found = {"index": index, "margin": 0.02, "chance": 0.5, "knn": 0.7, "k": 11, "blocks": 1} | fields
+        setting = {"evaluation": "probe", "hospitals": "new"}
+        one = made_up.record("x", 0.5 + seed / 10, seed=seed, protocol="hospital", setting=setting)
+        records.append(one.model_copy(update={"robustness": Robustness(**found)}))
+    summary = lay_out("", records).tables[0]
+    return summary.rows[0].cells[summary.header.index("Index (95% CI)")]
+
+
+def test_the_interval_of_the_index_covers_the_seeds_or_says_that_it_has_one():
+    assert shown_index([0.5], freedom=50) == "0.50 (0.48-0.52)¹"
+    assert shown_index([0.5, 0.5, 0.5], freedom=50) == "0.50 (0.48-0.52)"
+    low, high = stats.t.interval(0.95, 2, 0.5, stats.sem(spread := [0.4, 0.5, 0.6]))
+    assert shown_index(spread, freedom=50, margin=0) == f"0.50 ({low:.2f}-{high:.2f})"
+
+
+def test_a_record_of_version_5_opens_whole_and_its_narrow_interval_is_not_shown():
+    [file] = Path(__file__).parents[1].glob("stored/v5/results/*.json")
+    [record] = bench.read_results(file.parent)
+    assert record.to_json() == json.loads(file.read_bytes())
+    summary = lay_out("", [record]).tables[0]
+    assert summary.rows[0].cells[summary.header.index("Index (95% CI)")] == f"{record.robustness.index:.2f}"
 
 
 @pytest.mark.parametrize(("planted", "index"), [({"by_hospital": 40}, 0), ({"by_class": 40}, 1)])

@@ -48,7 +48,7 @@ def test_a_run_prints_a_table_or_one_json_document(cli):
     for text in ("SYNTHETIC", "in-domain", "vit-random", "resnet-random", "colour-histogram", "epochs=1"):
         assert text in table.out
     first = records[0]
-    assert (first["schema"], first["method"], first["setting"]) == (5, "gcmae", {"evaluation": "probe"})
+    assert (first["schema"], first["method"], first["setting"]) == (6, "gcmae", {"evaluation": "probe"})
     assert first["metrics"].keys() == {
         "accuracy",
         "balanced_accuracy",

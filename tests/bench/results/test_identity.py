@@ -65,7 +65,7 @@ def test_a_record_of_version_1_is_written_back_as_it_was_and_counts_once():
         "metrics": json.loads(file.read_bytes())["metrics"],
     }
     [path] = saved([Record(**old.model_dump(exclude={"schema_version"})).with_predictions(old.predictions)])
-    assert json.loads(path.read_bytes())["schema"] == 5
+    assert json.loads(path.read_bytes())["schema"] == 6
     assert [one.identity for one in bench.read_results("results")] == [old.identity]
 
 
