@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from bench.evaluation.estimate import critical_t
+from bench.evaluation.estimate import Effects, Estimate
 from bench.results.record import Robustness
 from bench.tiles.manifest import Rows, members_of
 
@@ -61,11 +61,11 @@ def robustness(
                 by_class += found.same_class_by_chance.sum()
                 by_hospital += found.same_hospital_by_chance.sum()
                 votes.append(found.voted_right)
-    index, margin, freedom = _ratio(hits, pairs)
+    estimate = _jackknife(hits, pairs)
     return Robustness(
-        index=index,
-        margin=margin,
-        freedom=freedom,
+        index=hits.sum() / pairs.sum() if pairs.any() else None,
+        margin=estimate.margin if estimate else None,
+        freedom=estimate.freedom if estimate else None,
         chance=by_class / (by_class + by_hospital),
         knn=np.concatenate(votes).mean(),
         k=k,
@@ -119,16 +119,15 @@ def _in_turn(rows: Rows, patients: Rows) -> Rows:
     return rows[np.argsort(turn, kind="stable")]
 
 
-def _ratio(
-    hits: NDArray[np.float64], pairs: NDArray[np.float64]
-) -> tuple[float | None, float | None, int | None]:
-    """One ratio of sums, half its 95% interval, and the degrees of freedom.
+def _jackknife(hits: NDArray[np.float64], pairs: NDArray[np.float64]) -> Estimate | None:
+    """Leaves out each patient with all its pairs. The counts are by patient, and so hold each pair twice.
 
-    The counts are by patient, so they hold each pair twice.
+    `None` if nothing shows how the index varies: all pairs are of one kind, or share a patient.
     """
-    if not pairs.any():
-        return None, None, None
-    ratio, count = float(hits.sum() / pairs.sum()), int(np.count_nonzero(pairs))
-    effects = (hits - ratio * pairs) / (pairs.sum() / 2)
-    variance = np.square(effects).sum() * count / (count - 1)
-    return ratio, critical_t(count - 1) * float(np.sqrt(variance)), count - 1
+    hits, pairs = hits[pairs > 0], pairs[pairs > 0]
+    all_hits, all_pairs = hits.sum() / 2, pairs.sum() / 2
+    if all_hits in (0, all_pairs) or pairs.max() == all_pairs:
+        return None
+    index, without = all_hits / all_pairs, (all_hits - hits) / (all_pairs - pairs)
+    effects = (index - without) * np.sqrt(1 - 1 / len(pairs))
+    return Effects(index, {"": effects}, {"": pairs}, {"": np.zeros(1)}).estimate()

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from scipy import special
+
 from bench.evaluation.estimate import Estimate
 from bench.results.boards import Board, assignments
 from bench.results.figures import COLOURS, new_figure, plain
+from bench.results.legend import OPTIMISTIC
 from bench.results.plots import FLOOR, name_lines
 from bench.results.pooling import records_of, several_seeds
 from bench.results.ranking import Cell, RankedRow, Ranking, Rankings, difference
@@ -35,14 +38,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KEY, NEW, KNOWN = "hospitals", "new", "known"
+FEW_HOSPITALS = 5
+"""Below it, Drop varies much with who is learnt from, which no interval over test patients covers."""
 NOTES = (
     "New is the score on each hospital in turn, learnt from the others, and gives the rank. Known is that on "
     "new patients of the hospitals that were learnt from, and Drop is how far New lies below it. Only New "
     "is reweighted.",
     "Index is near 1 if a tile's nearest neighbours share its class, and near 0 if they share its hospital. "
     "Noise gets about 0.5, so read it beside k-NN, the accuracy of those neighbours' vote between two "
-    "classes. Both need two classes that have two patients in each of two hospitals. An index from "
-    "records of version 5 is shown without their interval, which is too narrow.",
+    "classes. Both need two classes that have two patients in each of two hospitals. An index of 0 or 1 "
+    "has no interval, and that of a record of version 5 is too narrow to be shown.",
     "A hospital's own score is over the classes that it has, and may rest on a single patient.",
 )
 
@@ -111,16 +116,18 @@ def _sections(board: Board) -> Iterator[Section]:
 
 def _summary(section: Section) -> Table:
     ranking, mark = section.ranking, optimism_mark(section.ranking.results)
+    has_few_hospitals = len(section.lines[0].hospitals) < FEW_HOSPITALS
+    drop_mark = OPTIMISTIC if has_few_hospitals else mark
 
     def columns(line: Line) -> Iterator[tuple[str, str]]:
         yield from zip(("Rank", "Method"), rank_and_name(line.new, ranking), strict=True)
         yield "New", points(line.new.score)
         yield from verdicts(line.new, ranking, mark)
         yield "Known", points(line.known.score if line.known else None)
-        yield f"Drop (95% CI){mark}", gap_text(line.drop) if line.drop else "n/a"
+        yield f"Drop (95% CI){drop_mark}", gap_text(line.drop) if line.drop else "n/a"
         text = "n/a" if (index := line.robustness("index")) is None else f"{index:.2f}"
         if line.index:
-            low, high = line.index.bounds()
+            low, high = index_bounds(line.index)
             text += f" ({low:.2f}-{high:.2f}){seed_mark([line.index])}"
         yield "Index (95% CI)", text
         yield "k-NN", points(line.robustness("knn"))
@@ -132,6 +139,12 @@ def _summary(section: Section) -> Table:
     note = "" if chance is None else f"Here noise would get an index of {chance:.2f}."
     header = [name for name, _ in columns(section.lines[0])]
     return Table(section.title, header, outside_apart(rows), note=note, scores=["New", "Known"])
+
+
+def index_bounds(index: Estimate) -> tuple[float, float]:
+    """On the logit scale, since an index near 0 or 1 errs mostly towards the middle."""
+    centre, margin = special.logit(index.score), index.margin / (index.score * (1 - index.score))
+    return special.expit(centre - margin), special.expit(centre + margin)
 
 
 def _by_hospital(section: Section) -> Table:
@@ -188,10 +201,11 @@ def _draw_index(axes: "Axes", section: Section) -> None:
         return
     for place, line in enumerate(section.lines):
         if (index := line.robustness("index")) is not None:
-            margin = line.index.margin if line.index else None
-            axes.errorbar(
-                index, place, xerr=margin, fmt="s", capsize=3, color=COLOURS[2], label="Index (95% CI)"
-            )
+            axes.plot(index, place, "s", color=COLOURS[2], label="Index")
+        if line.index:
+            label = "95% CI" if line.index.seeded else "95% CI of one seed"
+            style = "-" if line.index.seeded else "--"
+            axes.plot(index_bounds(line.index), [place, place], style, color=COLOURS[2], label=label)
         if (knn := line.robustness("knn")) is not None:
             axes.plot(knn, place, "x", color="black", label="k-NN accuracy")
     axes.axvline(chance, color=FLOOR, linestyle=":", label="Index of noise")

@@ -45,7 +45,8 @@ TERMS = (
     Term(
         OPTIMISTIC,
         f"{OPTIMISTIC} optimistic",
-        "The interval is too narrow: a target lacks slide ids, or has a class on one slide only.",
+        "The interval is too narrow: a target lacks slide ids or has a class on one slide only, "
+        "or a drop rests on few hospitals.",
     ),
 )
 

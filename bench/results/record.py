@@ -145,8 +145,8 @@ class Robustness(Described):
     index: Fraction | None
     """Of the neighbours that share just one of the two, the fraction that share the class."""
     margin: Annotated[float, Field(ge=0)] | None
-    """Half its 95% interval over patients. Without `freedom` it is of the queries alone, and too narrow."""
-    freedom: Annotated[int, Field(ge=1)] | None = None
+    """Student's t times its standard error over patients. Without `freedom` it is too small."""
+    freedom: Annotated[float, Field(ge=1)] | None = None
     """The interval's degrees of freedom."""
     chance: Fraction
     """The index of features that tell nothing."""

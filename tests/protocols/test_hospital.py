@@ -15,8 +15,10 @@ from sklearn.neighbors import NearestNeighbors
 import bench
 import made_up
 import toys
+from bench.evaluation.estimate import Estimate
 from bench.protocols.hospital import Index
 from bench.protocols.hospital_index import Tiles, blocks, neighbours, robustness
+from bench.protocols.hospital_report import index_bounds
 from bench.results.record import Robustness
 from bench.results.tables import lay_out
 
@@ -82,18 +84,25 @@ def test_noise_gets_a_half_however_the_classes_lie_in_the_hospitals():
     assert not list(blocks(tiles._replace(hospitals=tiles.labels), rows, 11, 0))
 
 
-@pytest.mark.parametrize(("patients", "has_one_class"), [(24, False), (12, True)])
-def test_the_interval_of_the_index_covers_other_patients(patients, has_one_class):
-    """Class and hospital move a tile equally far, so the true index is a half."""
-    random, rows, covered = np.random.default_rng(0), np.arange(240), []
-    groups = rows * patients // 240
-    tiles = Tiles(groups % 2 if has_one_class else rows % 2, groups * 2 // patients, groups)
+@pytest.mark.parametrize(
+    ("sizes", "has_one_class", "by_hospital"),
+    [([10] * 12, False, 1), ([40, 40] + [2] * 10, False, 1), ([40, 40], False, 1), ([20] * 6, True, 3)],
+)
+def test_the_interval_of_the_index_covers_its_mean_over_other_patients(sizes, has_one_class, by_hospital):
+    """`sizes` are the tiles of each of a hospital's patients."""
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(2 * len(sizes)), sizes * 2)
+    rows, indices, bounds = np.arange(len(groups)), [], []
+    tiles = Tiles(groups % 2 if has_one_class else rows % 2, groups // len(sizes), groups)
     for _ in range(200):
-        features = random.normal(size=(240, 16)) + random.normal(0, 0.7, (patients, 16))[groups]
-        features[:, :2] += 2 * np.column_stack([tiles.labels, tiles.hospitals]) - 1
+        features = random.normal(size=(len(rows), 16)) + random.normal(0, 0.7, (2 * len(sizes), 16))[groups]
+        features[:, :2] += (2 * np.column_stack([tiles.labels, tiles.hospitals]) - 1) * [1, by_hospital]
         found = robustness(tiles, rows, [(torch.from_numpy(features), rows)], 11, 0)
-        covered.append(abs(found.index - 0.5) <= found.margin)
-    assert 0.92 <= np.mean(covered) < 1
+        indices.append(found.index)
+        if found.variance:
+            estimate = Estimate.of(found.index, [found.variance], optimistic=False, seeded=True)
+            bounds.append(index_bounds(estimate))
+    low, high = np.transpose(bounds)
+    assert 0.92 <= np.mean((low <= np.mean(indices)) & (np.mean(indices) <= high)) < 1
 
 
 def shown_index(indices, **fields):
@@ -110,7 +119,7 @@ def shown_index(indices, **fields):
 def test_the_interval_of_the_index_covers_the_seeds_or_says_that_it_has_one():
     assert shown_index([0.5], freedom=50) == "0.50 (0.48-0.52)¹"
     assert shown_index([0.5, 0.5, 0.5], freedom=50) == "0.50 (0.48-0.52)"
-    low, high = stats.t.interval(0.95, 2, 0.5, stats.sem(spread := [0.4, 0.5, 0.6]))
+    low, high = stats.t.interval(0.95, 2, 0.5, stats.sem(spread := [0.47, 0.5, 0.53]))
     assert shown_index(spread, freedom=50, margin=0) == f"0.50 ({low:.2f}-{high:.2f})"
 
 
@@ -143,7 +152,7 @@ def test_a_cast_shows_as_a_drop_with_each_hospital_s_score_and_a_plot():
     cells = dict(zip(summary.header, summary.rows[0].cells, strict=True))
     drop = 100 * (known.metrics["balanced_accuracy"].mean - new.metrics["balanced_accuracy"].mean)
     assert drop > 30
-    assert cells["Drop (95% CI)"].startswith(f"+{drop:.1f} (+")
+    assert cells["Drop (95% CI)°"].startswith(f"+{drop:.1f} (+")
     assert each.header == ["Method", "Mean", "A", "B"]
     assert Image.open(*Path("results/plots").glob("*.png")).width > 1000
 
