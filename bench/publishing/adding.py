@@ -21,7 +21,8 @@ from bench.results.files import (
     says_the_same,
     write_bundle,
 )
-from bench.results.record import Record, experiment_of
+from bench.results.record import Record, cell_of, experiment_of
+from bench.results.versions import row_of
 from bench.storage import Place
 
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
@@ -90,10 +91,17 @@ def _as_published(record: Record) -> Record:
 
 
 def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:
-    """Every run brings its floors. With another device or library they would stand beside the board's own."""
+    """Every run brings its floors. From another device or code they would stand beside the board's own."""
     floors = [record for record in published if record.floor]
-    known, identities = set(map(experiment_of, floors)), {record.identity for record in floors}
-    kept = Results(one for one in records if one.identity in identities or experiment_of(one) not in known)
+    identities, experiments = {record.identity for record in floors}, set(map(experiment_of, floors))
+    cells, rows = set(map(cell_of, floors)), set(map(row_of, floors))
+
+    def is_second(record: Record) -> bool:
+        if experiment_of(record) in experiments:
+            return record.identity not in identities
+        return cell_of(record) in cells and row_of(record) not in rows
+
+    kept = Results(record for record in records if not is_second(record))
     if len(kept) < len(records):
         note(f"Left out {len(records) - len(kept):,} records of floors that the board has from another run.")
     return kept

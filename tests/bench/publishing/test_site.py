@@ -242,6 +242,15 @@ def test_add_keeps_the_board_s_floors_and_takes_their_new_seeds(theirs):
     ]
 
 
+def test_new_seeds_of_other_code_do_not_split_a_floor():
+    saved([record("x", 0.8), record("floor", 0.6)])
+    bench.add_to_leaderboard("results")
+    floors = [record("floor", 0.7, seed=seed, provenance={"code": "other"}) for seed in range(3)]
+    saved([record("mine", 0.75), *floors], "later")
+    bench.add_to_leaderboard("later")
+    assert [line["method"] for line in scores()] == ["x", "mine", "floor"]
+
+
 def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(cli):
     saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
     cli("leaderboard", "add", "results")
