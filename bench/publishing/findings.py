@@ -9,13 +9,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bench.errors import counted
-from bench.evaluation.estimate import Effects, Estimate
+from bench.evaluation.estimate import ALPHA, Effects, Estimate
 from bench.grouping import grouped
 from bench.interfaces.protocol import Value
 from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
 from bench.results.legend import OPTIMISTIC
-from bench.results.pooling import Pooled, pool_seeds, records_of
+from bench.results.pooling import Pooled, pool_seeds, records_of, row_name
 from bench.results.record import Record, is_tuning, kept_the_probe, strength_of_design
 from bench.results.tables import collapse_mark, gap_text
 
@@ -30,8 +30,11 @@ LEAD = (
     "The claims of the GCMAE paper, tested at this leaderboard's scale. A claim holds or fails if the 95% "
     "interval of its number lies on one side of zero. It only leans if it rests on one seed (¹), on an "
     "optimistic interval (°), on a collapsed encoder or on fine-tunings that mostly kept the probe, or if "
-    "rivals that could overturn it are missing. "
+    "rivals that could overturn it are missing. One of many equal rivals may win by chance, so to fail "
+    "against n of them, a loss needs a p-value below 0.05/n. "
+    "A number without one target shows what a verdict rests on; it is picked afterwards, and is no test. "
     "The claim about 16 bits has no interval: it is a check against fixed tolerances. "
+    "GCMAE is the method of the paper's text, not gcmae-released. "
     "A verdict on small networks need not hold for the paper's ViT-B/16."
 )
 
@@ -111,13 +114,14 @@ def findings_of(chapters: Sequence[Chapter]) -> list[Finding]:
 
 
 def _checked(claim: Claim, chapter: Chapter) -> Finding | None:
-    checks = [r.rounding for r in chapter.board if r.rounding and claim.reads(claim.ours, r)]
-    if not checks:
+    checked = [one for one in chapter.board if claim.reads(claim.ours, one)]
+    if not (checks := [one.rounding for one in checked if one.rounding]):
         return None
     changes = [abs(check.score_change) for check in checks if check.score_change is not None]
     number = f"{100 * max(changes):.2f}" if len(changes) == len(checks) else "n/a"
     verdict = VERDICTS[1 if all(check.passed for check in checks) else -1]
-    measure = f"The largest change of score, in {counted(len(checks), 'check')}"
+    names = " and ".join(sorted(set(map(row_name, checked))))
+    measure = f"The largest change in the score of {names}, in {counted(len(checks), 'check')}"
     return Finding(claim.text, verdict, number, measure, chapter)
 
 
@@ -130,6 +134,8 @@ class Gap:
     measure: str
     is_doubtful: bool
     """An encoder collapsed, or most of its fine-tunings are probes."""
+    without: Mapping[str, Estimate]
+    """By the target that is left out. Empty for a single target."""
 
     @property
     def is_firm(self) -> bool:
@@ -141,18 +147,31 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     gaps = [gap for theirs in rivals if (gap := _gap(claim, theirs, results))]
     if not gaps:
         return None
-    # It has to beat them all, so a firm loss decides, then any loss, then a tie, and then its least lead.
+    # It has to beat them all, so a sure loss decides, then any loss, then a tie, and then its least lead.
     firm_losses = [one for one in gaps if one.is_firm and one.estimate.sign < 0]
-    gap = min(firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
+    sure_losses = [one for one in firm_losses if one.estimate.p < ALPHA / len(gaps)]
+    gap = min(sure_losses or firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
     sign, measure = gap.estimate.sign, gap.measure
     if len(gaps) < len(rivals):
-        measure += f", with {len(gaps)} of its {len(rivals)} rivals run"
+        measure += f". Of its {len(rivals)} rivals, {len(rivals) - len(gaps)} did not run"
+    elif len(gaps) > 1:
+        measure += f". It has {len(gaps)} rivals"
     if sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
         measure += f". Its lead over {' and '.join(weak)} is not firm"
-    is_settled = gap.is_firm if sign < 0 else sum(one.is_firm for one in gaps) == len(rivals)
+    measure += _pivotal_target(gap)
+    is_settled = bool(sure_losses) if sign < 0 else sum(one.is_firm for one in gaps) == len(rivals)
     number = gap_text(gap.estimate) + (OPTIMISTIC if gap.estimate.optimistic else "")
     verdict = (VERDICTS if is_settled else LEANINGS)[sign]
     return Finding(claim.text, verdict, number, measure, chapter, len(gaps))
+
+
+def _pivotal_target(gap: Gap) -> str:
+    """Of the targets without which the interval would tell another story, the one that moves the gap most."""
+    pivotal = [target for target, rest in gap.without.items() if rest.sign != gap.estimate.sign]
+    if not pivotal:
+        return ""
+    target = max(pivotal, key=lambda target: abs(gap.without[target].score - gap.estimate.score))
+    return f". Without {target} it is {gap_text(gap.without[target])}"
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
@@ -184,7 +203,11 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     if kept := sum(map(kept_the_probe, runs)):
         measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"
     is_doubtful = any(map(collapse_mark, rows)) or 2 * kept > len(runs)
-    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, is_doubtful)
+    without = {}
+    for target in targets:
+        if rest := [gap for key, gap in gaps.items() if key[1] != target]:
+            without[target] = Effects.mean(rest).estimate()
+    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, is_doubtful, without)
 
 
 def _deciding_cells(gaps: Mapping[Key, Effects], row: Sequence[Pooled]) -> set[Key]:

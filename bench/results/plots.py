@@ -155,7 +155,11 @@ def about_bars(rankings: Collection[Ranking]) -> str:
 
 
 def about_curves(board: Board) -> str:
-    return _with_optimism("Bars: 95% intervals of each score", pool_seeds(board))
+    results = pool_seeds(board)
+    text = _with_optimism("Bars: 95% intervals of each score", results)
+    if seed_mark(result.estimate for result in results):
+        text += " Where a row has one seed, they are too short."
+    return text
 
 
 def _with_optimism(text: str, results: Iterable[Pooled]) -> str:

@@ -15,7 +15,7 @@ from bench.results.boards import Board
 from bench.results.legend import BELOW_FLOOR, ONE_SEED, OPTIMISTIC, OUTSIDE, UNDER_FLOOR, full_key
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
-from bench.results.record import RANKED_BY, Metric, Record, is_tuning, kept_the_probe, tested_on
+from bench.results.record import RANKED_BY, REWEIGHTED, Metric, Record, is_tuning, kept_the_probe, tested_on
 from bench.results.sweeps import Curve, Panel, panels
 from bench.results.versions import labels_of
 
@@ -235,7 +235,10 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         if any(record.rounding for record in board):
             yield "Its protocol is not installed, so verdicts are not shown, and a score may be of a sample."
         if board[0].sweep:
-            yield "Margin is half the row's widest 95% interval, over test groups and seeds."
+            yield (
+                "Margin is half the widest 95% interval of the row's scores, over test groups and seeds. "
+                "A change or a drop has none, and can be less sure."
+            )
         if several_seeds(rows):
             yield (
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
@@ -256,6 +259,13 @@ def _warnings(board: Board) -> Iterator[str]:
         yield f"The floors are missing for {'; '.join(sorted(unfloored))}. Any run on it adds them."
     if bare := sorted({record.method for record in board if record.is_ranked and not record.predictions}):
         yield f"Some records of {', '.join(bare)} lack the predictions beside them, and so have no rank."
+    # Only a record with each hospital's score comes from a protocol that holds it out of pretraining too.
+    held_out = (r for r in board if r.source and (r.design or "").endswith(REWEIGHTED) and not r.hospitals)
+    if targets := sorted({record.target for record in held_out}):
+        yield (
+            f"{', '.join(targets)}: a held-out hospital is new to the classifier. The source may hold other "
+            "patients of it, whose labels a supervised row has then learnt."
+        )
     tuned = [record for record in board if record.setting.get("evaluation") == "finetune"]
     if kept := sum(map(kept_the_probe, tuned)):
         yield f"{kept} of the {len(tuned)} fine-tunings kept the probe, since no epoch beat it on validation."

@@ -127,6 +127,24 @@ def test_a_claim_shows_its_least_lead_and_names_a_rival_that_keeps_it_from_holdi
     assert "resnet-supervised" in finding.measure
 
 
+def test_a_narrow_loss_to_one_of_many_rivals_may_be_chance():
+    ours, simclr = transfer("gcmae", 0.7), transfer("simclr", 0.733, 600)
+    assert 0.05 / 5 < bench.compare("gcmae", "simclr", [*ours, *simclr])[-1].p < 0.05
+    others = [transfer(name, 0.6) for name in ("moco-v1", "moco-v2", "transpath", "cs-co")]
+    assert verdicts(ours, simclr)[1] == ("Fails", -3.3)
+    assert verdicts(ours, simclr, *others)[1] == ("Leans against", -3.3)
+    assert verdicts(ours, transfer("simclr", 0.8, 600), *others)[1] == ("Fails", -10.0)
+
+
+def test_a_target_on_which_a_verdict_turns_is_named():
+    def measure(score):
+        mae = [*transfer("mae", 0.65, targets="ab"), *transfer("mae", score, targets="c")]
+        return findings_of(chapters_of([*transfer("gcmae", 0.7, targets="abc"), *mae]))[0].measure
+
+    assert "Without c it is +5.0" in measure(0.8)
+    assert "Without" not in measure(0.6)
+
+
 def test_the_longest_pretraining_decides():
     longer = {"config": {"suite": {"epochs": 80, "repeats": 2}, "protocol": {}}}
     short = transfer("gcmae", 0.8), transfer("mae", 0.7), transfer("simclr", 0.7)
