@@ -34,7 +34,6 @@ LEAD = (
     "against n of them, a loss needs a p-value below 0.05/n. "
     "A number without one target shows what a verdict rests on; it is picked afterwards, and is no test. "
     "The claim about 16 bits has no interval: it is a check against fixed tolerances. "
-    "GCMAE is the method of the paper's text, not gcmae-released. "
     "A verdict on small networks need not hold for the paper's ViT-B/16."
 )
 
