@@ -80,7 +80,7 @@ def test_noise_gets_a_half_however_the_classes_lie_in_the_hospitals():
     tiles = Tiles((patients % 10 == 0).astype(int), patients % 3, patients)  # unbalanced, it would get 0.9
     found = robustness(tiles, rows, [(torch.randn(3000, 8), rows)], 11, 0)
     assert found.blocks == 3
-    assert abs(found.index - 0.5) < found.margin < 0.2
+    assert abs(found.index - 0.5) < found.margin < 0.1
     assert not list(blocks(tiles._replace(hospitals=tiles.labels), rows, 11, 0))
 
 
