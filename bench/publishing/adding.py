@@ -59,7 +59,7 @@ def _bundle(folder: Path, files: Mapping[Path, Mapping[str, Record]], new: Seque
         row = digest([record.protocol_version, record.variant, record.provenance.code])
         return folder / f"{file_stem(record.suite, record.protocol, record.method)}_{row[:6]}{ENDING}"
 
-    successors = {record.identity: _as_published(record) for record in new}
+    successors = {record.identity: record for record in new}
     superseded = {
         path: held for path, held in files.items() if any(one.identity in successors for one in held.values())
     }
@@ -83,11 +83,6 @@ def _is_held_by(old: Record, new: Record) -> bool:
 
 def _beside(path: Path) -> list[Path]:
     return [] if is_bundle(path) else [path.with_suffix(".npz")]
-
-
-def _as_published(record: Record) -> Record:
-    """Sweeps have thousands of records, and no rank that would need their predictions."""
-    return record if record.is_ranked or is_evidence(record) else record.with_predictions(None)
 
 
 def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:

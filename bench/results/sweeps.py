@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from bench.evaluation.estimate import Effects, Estimate
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, assignments
 from bench.results.pooling import Pooled, pool_seeds, records_of
@@ -61,6 +62,15 @@ class Panel:
         """From the baseline."""
         mean, baseline = self.mean(row, kinds, values), self.mean(row, [None], [self.sweep.baseline])
         return None if mean is None or baseline is None else mean - baseline
+
+    def change_estimate(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> Estimate | None:
+        """Paired by test group and by seed. `None` if a cell is missing, or its predictions are."""
+        baseline = self.cell(row, None, self.sweep.baseline)
+        cells = [self.cell(row, kind, value) for kind in kinds for value in values]
+        effects = [cell.effects for cell in cells if cell and cell.effects]
+        if not (baseline and baseline.effects and effects) or len(effects) < len(cells):
+            return None
+        return (Effects.mean(effects) - baseline.effects).estimate()
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:

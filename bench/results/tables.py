@@ -237,7 +237,12 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         if board[0].sweep:
             yield (
                 "Margin is half the widest 95% interval of the row's scores, over test groups and seeds. "
-                "A change or a drop has none, and can be less sure."
+                "It decides nothing about a difference."
+            )
+        if board[0].sweep and board[0].sweep.baseline is not None:
+            yield (
+                "A change or a drop has its own paired 95% interval in brackets, "
+                "unless its records lack their predictions."
             )
         if several_seeds(rows):
             yield (
@@ -394,8 +399,15 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
             return f"{shown} {UNDER_FLOOR}"
         return shown
 
+    def change(row: Curve, value: Value) -> str:
+        gap = panel.change_estimate(row, kinds, [value])
+        return points(panel.change(row, kinds, [value]), sign="+") + _bracketed(gap)
+
     def drop(row: Curve, kinds: Sequence[Value]) -> str:
-        return points(None if (change := panel.change(row, kinds, compared)) is None else -change)
+        if (gain := panel.change(row, kinds, compared)) is None:
+            return points(None)
+        gap = panel.change_estimate(row, kinds, compared)
+        return points(-gain) + _bracketed(gap and replace(gap, score=-gap.score))
 
     def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
         shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
@@ -417,7 +429,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     if not sweep.within or kinds == [None]:
         sections = defaultdict(list)
         for row in panel.rows:
-            changes = [points(panel.change(row, kinds, [value]), sign="+") for value in compared]
+            changes = [change(row, value) for value in compared]
             sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
         changed = [f"Change with {panel.caption(value)}" for value in compared]
         yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()), scores=captions)
@@ -455,6 +467,12 @@ def verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str,
 
 def gap_text(gap: Estimate) -> str:
     return f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
+
+
+def _bracketed(gap: Estimate | None) -> str:
+    if gap is None:
+        return ""
+    return f" ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}{OPTIMISTIC if gap.optimistic else ''}"
 
 
 def _origins(record: Record, beside: Iterable[Record]) -> Iterator[tuple[str, str]]:

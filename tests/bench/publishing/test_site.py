@@ -251,7 +251,7 @@ def test_new_seeds_of_other_code_do_not_split_a_floor():
     assert [line["method"] for line in scores()] == ["x", "mine", "floor"]
 
 
-def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(cli):
+def test_add_replaces_the_same_experiment_and_keeps_every_prediction(cli):
     saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
     cli("leaderboard", "add", "results")
     new = [record("x", 0.7), swept("x", 0.65, 0.5), swept("x", 0.9, 1)]
@@ -259,8 +259,7 @@ def test_add_replaces_the_same_experiment_and_keeps_predictions_only_for_ranks(c
     assert "of which 2 replace" in cli("leaderboard", "add", "later").err
     kept = bench.read_results("leaderboard/records")
     assert {(r.metrics["accuracy"].mean, bool(r.predictions)) for r in kept} == {
-        (0.7, True),
-        *((score, False) for score in (0.5, 0.65, 0.9)),
+        (score, True) for score in (0.7, 0.5, 0.65, 0.9)
     }
     assert all(one.to_json() in [r.to_json() for r in kept] for one in new)
     assert all(line["low"] for line in scores())

@@ -126,9 +126,9 @@ def test_replacing_one_record_of_a_version_1_bundle_loses_no_other():
     assert [file.parts[2] for file in PUBLISHED.rglob("*.gz")] == [".replaced"]
 
 
-def test_predictions_that_a_bundle_leaves_out_are_kept_aside():
-    swept = [record("x", 0.5, **SWEPT)]
-    saved(swept, PUBLISHED), saved(swept)
+def test_predictions_that_a_successor_lacks_are_kept_aside():
+    swept = record("x", 0.5, **SWEPT)
+    saved([swept], PUBLISHED), saved([swept.with_predictions(None)])
     bench.add_to_leaderboard("results")
     assert held() == [("x", 0, 0.5, False)]
     assert held(next(PUBLISHED.glob(".replaced/*"))) == [("x", 0, 0.5, True)]

@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import bench
 import made_up
@@ -19,7 +21,8 @@ def cell(monkeypatch):
     def make(sweep, method, score, **setting):
         changes = {"sweep": sweep, "method": method, "setting": setting, "floor": method == "floor"}
         changes |= {"metrics": {"balanced_accuracy": Metric.of([score, score])}}
-        return record.model_copy(update=changes | ({"source": None} if method == "floor" else {}))
+        changes |= {"source": None} if method == "floor" else {}
+        return record.model_copy(update=changes).with_predictions(None)
 
     return make
 
@@ -69,6 +72,52 @@ def test_a_change_is_signed_and_the_baseline_stands_first(cell):
     [table] = lay_out("", [cell(sweep, "m", score, way=way) for way, score in scores.items()]).tables
     assert table.header[2:-1] == ["none", "a", "z", "Change with a", "Change with z"]
     assert rows(table) == [["m", "70.0±0.0", "60.0±0.0", "90.0±0.0", "-10.0", "+20.0"]]
+
+
+def by_slide(scores):
+    """Predictions on slides of 200 tiles, each with that score on both classes."""
+    tiles = np.arange(200 * len(scores))
+    right = tiles % 200 < np.repeat(np.round(200 * scores), 200)
+    return made_up.predictions(tiles % 2, [right, right], tiles // 200)
+
+
+def paired_interval(after, before):
+    low, high = stats.ttest_rel(after, before).confidence_interval()
+    return f"({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def test_a_change_and_a_drop_have_the_interval_of_a_paired_t_test_over_slides():
+    chance = np.random.default_rng(0)
+    clean = chance.integers(50, 95, 10) / 100
+    mild, severe = (clean - chance.integers(0, most, 10) / 100 for most in (10, 40))
+    curve = {0: clean, 1: mild, 2: severe}
+
+    def first_row(within):
+        sweep = bench.Sweep(across="severity", within=within, baseline=0)
+        board = []
+        for severity, scores in curve.items():
+            setting = {"severity": severity} | ({within: "a" if severity else None} if within else {})
+            board.append(made_up.record("m", by_slide(scores), sweep=sweep, setting=setting))
+        table = lay_out("", board).tables[0]
+        return dict(zip(table.header, table.rows[0].cells, strict=True))
+
+    change, changed = 100 * (mild - clean).mean(), (mild + severe) / 2
+    assert first_row(None)["Change with 1"] == f"{change:+.1f} {paired_interval(mild, clean)}¹"
+    assert first_row("kind")["Mean drop"].endswith(f" {paired_interval(clean, changed)}¹")
+
+
+def test_a_change_is_paired_by_seed():
+    def change(gains):
+        sweep, board = bench.Sweep(across="way", baseline="none"), []
+        for seed, (start, gain) in enumerate(zip([0.5, 0.6, 0.7], gains, strict=True)):
+            for way, score in {"none": start, "a": start + gain}.items():
+                said = by_slide(np.full(10, score))
+                board.append(made_up.record("m", said, seed=seed, sweep=sweep, setting={"way": way}))
+        return lay_out("", board).tables[0].rows[0].cells[4]
+
+    # The same scores on each side, in another order.
+    assert change([0.1, 0.1, 0.1]) == "+10.0 (+9.9 to +10.1)"
+    assert change([0.3, 0.1, -0.1]).startswith("+10.0 (-")
 
 
 def test_seeds_merge_and_the_bars_are_intervals():
