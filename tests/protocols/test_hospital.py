@@ -16,9 +16,12 @@ import bench
 import made_up
 import toys
 from bench.evaluation.estimate import Estimate
+from bench.evaluation.grouping import Grouping
+from bench.evaluation.jackknife import jackknife
+from bench.evaluation.predictions import Predictions
 from bench.protocols.hospital import Index
 from bench.protocols.hospital_index import Tiles, blocks, neighbours, robustness
-from bench.protocols.hospital_report import index_bounds
+from bench.protocols.hospital_report import FEW_HOSPITALS, index_bounds
 from bench.results.record import Robustness
 from bench.results.tables import lay_out
 
@@ -136,6 +139,37 @@ def test_the_colour_floor_reads_whatever_colour_marks(planted, index):
     new = toys.record_of(run(lab(**planted)), "colour-histogram", hospitals="new")
     assert new.robustness.index == pytest.approx(index, abs=0.02)
     assert new.robustness.knn == pytest.approx(0.5 + index / 2, abs=0.2)
+
+
+def simulated_drop(chance, hospitals, patients):
+    """Of a ridge classifier on features that patients affect and hospitals do not, so it is truly zero."""
+    patient = np.repeat(np.arange(patients), 40)
+    tile, hospital = np.arange(len(patient)), patient * hospitals // patients
+    labels = tile % 2
+    features = chance.normal(size=(len(tile), 32)) + chance.normal(0, 0.5, (patients, 2, 32))[patient, labels]
+    features[:, 0] += 1.5 * labels
+    features = np.column_stack([features, np.ones(len(tile))])
+
+    def cross_validated(folds, **more):
+        predicted = np.empty(len(tile), int)
+        for fold in range(hospitals):
+            x, y = features[folds != fold], 2 * labels[folds != fold] - 1
+            weights = np.linalg.solve(x.T @ x + 10 * np.eye(33), x.T @ y)
+            predicted[folds == fold] = features[folds == fold] @ weights > 0
+        return Predictions(np.zeros_like(tile), tile, patient, labels, predicted, **more)
+
+    new, known = cross_validated(hospital, hospital=hospital), cross_validated(patient % hospitals)
+    grouping = Grouping([("target", new), ("target", known)])
+    return (jackknife(known, "target", grouping) - jackknife(new, "target", grouping)).estimate()
+
+
+@pytest.mark.parametrize(
+    ("hospitals", "patients", "least", "most"), [(2, 40, 0.74, 0.86), (FEW_HOSPITALS, 50, 0.9, 0.97)]
+)
+def test_the_interval_of_the_drop_is_too_narrow_with_few_hospitals(hospitals, patients, least, most):
+    chance = np.random.default_rng(0)
+    holds_zero = [not simulated_drop(chance, hospitals, patients).sign for _ in range(400)]
+    assert least < np.mean(holds_zero) < most
 
 
 def test_a_cast_shows_as_a_drop_with_each_hospital_s_score_and_a_plot():
