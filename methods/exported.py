@@ -40,7 +40,7 @@ class Exported(Method):
         self.outside_data = ", ".join(about.trained_on) or "nothing"
         if about.format < 4:
             self.outside_data = about.origin.get("source") or "unknown"
-        self.licence, self.made_by = about.licence, about.method
+        self.licence, self.made_by, self.stain = about.licence, about.method, about.stain
 
     @classmethod
     def path_in(cls, argument: str) -> str:
@@ -59,7 +59,12 @@ class Exported(Method):
         return self.exported
 
     def notes(self) -> Sequence[str]:
-        return [f"it was made by {self.made_by}"]
+        notes = [f"it was made by {self.made_by}"]
+        if self.stain:
+            notes.append(
+                f"it normalises every tile itself ({self.stain}), after any normalisation of the run"
+            )
+        return notes
 
 
 class Normalising(nn.Module):

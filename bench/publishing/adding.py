@@ -25,6 +25,7 @@ from bench.results.record import Record, cell_of, experiment_of
 from bench.results.versions import row_of
 from bench.storage import Place
 
+SWEEP_PREDICTIONS = 20_000
 ABSOLUTE_PATH = re.compile(r"""(?:^|[\s='"(,])((?:~?/|[A-Za-z]:[\\/]|\\\\)[\w.][^\s'"]*)""")
 
 
@@ -59,7 +60,7 @@ def _bundle(folder: Path, files: Mapping[Path, Mapping[str, Record]], new: Seque
         row = digest([record.protocol_version, record.variant, record.provenance.code])
         return folder / f"{file_stem(record.suite, record.protocol, record.method)}_{row[:6]}{ENDING}"
 
-    successors = {record.identity: record for record in new}
+    successors = {record.identity: _as_published(record) for record in new}
     superseded = {
         path: held for path, held in files.items() if any(one.identity in successors for one in held.values())
     }
@@ -83,6 +84,14 @@ def _is_held_by(old: Record, new: Record) -> bool:
 
 def _beside(path: Path) -> list[Path]:
     return [] if is_bundle(path) else [path.with_suffix(".npz")]
+
+
+def _as_published(record: Record) -> Record:
+    """A sweep has hundreds of records, whose predictions on a large target would take gigabytes."""
+    is_large = record.predictions and len(record.predictions.predicted) > SWEEP_PREDICTIONS
+    if is_large and not (record.is_ranked or is_evidence(record)):
+        return record.with_predictions(None)
+    return record
 
 
 def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:

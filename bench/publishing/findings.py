@@ -2,8 +2,8 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -15,7 +15,7 @@ from bench.interfaces.protocol import Value
 from bench.publishing.chapters import Chapter
 from bench.results.boards import assignments
 from bench.results.legend import OPTIMISTIC
-from bench.results.pooling import Pooled, pool_seeds, records_of, row_name
+from bench.results.pooling import Pooled, on_shared_seeds, pool_seeds, records_of, row_name
 from bench.results.record import Record, is_tuning, kept_the_probe, strength_of_design
 from bench.results.tables import collapse_mark, gap_text
 
@@ -129,16 +129,29 @@ class Gap:
     """Ours less one of theirs."""
 
     rival: str
-    estimate: Estimate
+    effects: Mapping[Key, Effects]
     measure: str
     is_doubtful: bool
     """An encoder collapsed, or most of its fine-tunings are probes."""
-    without: Mapping[str, Estimate]
-    """By the target that is left out. Empty for a single target."""
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return Effects.mean(list(self.effects.values())).estimate()
+
+    @property
+    def targets(self) -> set[str | None]:
+        return {key[1] for key in self.effects}
 
     @property
     def is_firm(self) -> bool:
         return self.estimate.seeded and not (self.estimate.optimistic or self.is_doubtful)
+
+    @property
+    def number(self) -> str:
+        return gap_text(self.estimate) + (OPTIMISTIC if self.estimate.optimistic else "")
+
+    def without(self, target: str | None) -> "Gap":
+        return replace(self, effects={key: one for key, one in self.effects.items() if key[1] != target})
 
 
 def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
@@ -146,31 +159,42 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     gaps = [gap for theirs in rivals if (gap := _gap(claim, theirs, results))]
     if not gaps:
         return None
-    # It has to beat them all, so a sure loss decides, then any loss, then a tie, and then its least lead.
-    firm_losses = [one for one in gaps if one.is_firm and one.estimate.sign < 0]
-    sure_losses = [one for one in firm_losses if one.estimate.p < ALPHA / len(gaps)]
-    gap = min(sure_losses or firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
-    sign, measure = gap.estimate.sign, gap.measure
+    verdict, gap = _verdict(gaps, len(rivals))
+    measure = gap.measure
     if len(gaps) < len(rivals):
         measure += f". Of its {len(rivals)} rivals, {len(rivals) - len(gaps)} did not run"
     elif len(gaps) > 1:
         measure += f". It has {len(gaps)} rivals"
-    if sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
+    if gap.estimate.sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
         measure += f". Its lead over {' and '.join(weak)} is not firm"
-    measure += _pivotal_target(gap)
-    is_settled = bool(sure_losses) if sign < 0 else sum(one.is_firm for one in gaps) == len(rivals)
-    number = gap_text(gap.estimate) + (OPTIMISTIC if gap.estimate.optimistic else "")
-    verdict = (VERDICTS if is_settled else LEANINGS)[sign]
-    return Finding(claim.text, verdict, number, measure, chapter, len(gaps))
+    measure += _pivotal_target(gaps, len(rivals))
+    return Finding(claim.text, verdict, gap.number, measure, chapter, len(gaps))
 
 
-def _pivotal_target(gap: Gap) -> str:
-    """Of the targets without which the interval would tell another story, the one that moves the gap most."""
-    pivotal = [target for target, rest in gap.without.items() if rest.sign != gap.estimate.sign]
-    if not pivotal:
+def _verdict(gaps: Sequence[Gap], rivals: int) -> tuple[str, Gap]:
+    """With the gap that decides it."""
+    # It has to beat them all, so a sure loss decides, then any loss, then a tie, and then its least lead.
+    firm_losses = [one for one in gaps if one.is_firm and one.estimate.sign < 0]
+    sure_losses = [one for one in firm_losses if one.estimate.p < ALPHA / len(gaps)]
+    gap = min(sure_losses or firm_losses or gaps, key=lambda one: (one.estimate.sign, one.estimate.score))
+    sign = gap.estimate.sign
+    is_settled = bool(sure_losses) if sign < 0 else sum(one.is_firm for one in gaps) == rivals
+    return (VERDICTS if is_settled else LEANINGS)[sign], gap
+
+
+def _pivotal_target(gaps: Sequence[Gap], rivals: int) -> str:
+    """Of the targets without which the verdict would be another, the one that moves its number most."""
+    (verdict, gap), others = _verdict(gaps, rivals), {}
+    for target in sorted(gap.targets, key=str):
+        if gap.targets != {target}:
+            rest = [one.without(target) for one in gaps if one.targets != {target}]
+            others[target] = _verdict(rest, rivals)
+    if not (pivotal := [target for target, (other, _) in others.items() if other != verdict]):
         return ""
-    target = max(pivotal, key=lambda target: abs(gap.without[target].score - gap.estimate.score))
-    return f". Without {target} it is {gap_text(gap.without[target])}"
+    target = max(pivotal, key=lambda target: abs(others[target][1].estimate.score - gap.estimate.score))
+    verdict, other = others[target]
+    against = "" if other.rival == gap.rival else f" against {other.rival}"
+    return f'. Without {target} it would be "{verdict}", at {other.number}{against}'
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
@@ -180,6 +204,7 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     for side in sides:
         row = _row(claim, claim.ours if is_one_method else side, results)
         rows.append([one for one in row if claim.rests_on(side, one.first)])
+    rows = _paired(rows)
     shared = set(map(_cell, rows[0])) & set(map(_cell, rows[1]))
     if any(one.effects is None for row in rows for one in row if _cell(one) in shared):
         return None
@@ -202,11 +227,15 @@ def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
     if kept := sum(map(kept_the_probe, runs)):
         measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"
     is_doubtful = any(map(collapse_mark, rows)) or 2 * kept > len(runs)
-    without = {}
-    for target in targets:
-        if rest := [gap for key, gap in gaps.items() if key[1] != target]:
-            without[target] = Effects.mean(rest).estimate()
-    return Gap(rival, Effects.mean(list(gaps.values())).estimate(), measure, is_doubtful, without)
+    return Gap(rival, gaps, measure, is_doubtful)
+
+
+def _paired(rows: Sequence[Sequence[Pooled]]) -> list[list[Pooled]]:
+    """Where one method is set against itself in a cell, it keeps the seeds that all those settings have."""
+    cut: dict[Pooled, Pooled] = {}
+    for own in grouped((one for row in rows for one in row), lambda one: (one.name, _cell(one))).values():
+        cut |= zip(own, on_shared_seeds(own), strict=False)
+    return [[cut[one] for one in row if one in cut] for row in rows]
 
 
 def _deciding_cells(gaps: Mapping[Key, Effects], row: Sequence[Pooled]) -> set[Key]:

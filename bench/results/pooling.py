@@ -68,7 +68,9 @@ class Pooled:
 
     @cached_property
     def seeds_differ(self) -> bool:
-        """Seeds that all predict alike tell no more than one."""
+        """Seeds that all have the same weights and predict alike tell no more than one."""
+        if len({record.provenance.weights for record in self.records}) > 1:
+            return True
         return not all(_predict_alike(self.first, record) for record in self.records[1:])
 
     @cached_property
@@ -124,6 +126,19 @@ def pool_seeds(records: Iterable[Record]) -> list[Pooled]:
         row = record.source is None, record.source or "", record.floor, row_name(record)
         found[*row, tested_on(record), assignments(record.setting)].append(record)
     return [Pooled(tuple(found[key]), grouping) for key in sorted(found)]
+
+
+def on_shared_seeds(results: Sequence[Pooled]) -> list[Pooled]:
+    """A row's cells, cut to the seeds that they all have, so that they pair. Empty if there are none."""
+    seeds = [{record.provenance.seed for record in result.records} for result in results]
+    if not (shared := set.intersection(*seeds) if seeds else set()):
+        return []
+    if all(own == shared for own in seeds):
+        return list(results)
+    return [
+        replace(result, records=tuple(one for one in result.records if one.provenance.seed in shared))
+        for result in results
+    ]
 
 
 def records_of(results: Iterable[Pooled]) -> list[Record]:

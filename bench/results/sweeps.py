@@ -2,16 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from statistics import fmean
+from typing import NamedTuple
 
 from bench.evaluation.estimate import Effects, Estimate
 from bench.interfaces.protocol import Sweep, Value
 from bench.results.boards import Board, assignments
-from bench.results.pooling import Pooled, pool_seeds, records_of
+from bench.results.pooling import Pooled, on_shared_seeds, pool_seeds, records_of
 from bench.results.record import Record
 
 Curve = Sequence[Pooled]
+
+
+class Change(NamedTuple):
+    score: float
+    estimate: Estimate | None
+    """`None` without the predictions."""
+
+    def __neg__(self) -> "Change":
+        return Change(-self.score, self.estimate and replace(self.estimate, score=-self.estimate.score))
 
 
 @dataclass(frozen=True)
@@ -58,19 +69,18 @@ class Panel:
         scores = [cell.score for cell in cells if cell and cell.score is not None]
         return fmean(scores) if scores and len(scores) == len(cells) else None
 
-    def change(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> float | None:
-        """From the baseline."""
-        mean, baseline = self.mean(row, kinds, values), self.mean(row, [None], [self.sweep.baseline])
-        return None if mean is None or baseline is None else mean - baseline
-
-    def change_estimate(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> Estimate | None:
-        """Paired by test group and by seed. `None` if a cell is missing, or its predictions are."""
-        baseline = self.cell(row, None, self.sweep.baseline)
-        cells = [self.cell(row, kind, value) for kind in kinds for value in values]
-        effects = [cell.effects for cell in cells if cell and cell.effects]
-        if not (baseline and baseline.effects and effects) or len(effects) < len(cells):
+    def change(self, row: Curve, kinds: Sequence[Value], values: Sequence[Value]) -> Change | None:
+        """From the baseline, paired by test group and by seed. `None` if a cell is missing."""
+        places = [(None, self.sweep.baseline), *product(kinds, values)]
+        found = [cell for place in places if (cell := self.cell(row, *place))]
+        cells = on_shared_seeds(found)
+        scores = [cell.score for cell in cells if cell.score is not None]
+        if self.is_reference(row) or not values or len(scores) < len(places):
             return None
-        return (Effects.mean(effects) - baseline.effects).estimate()
+        estimate, effects = None, [cell.effects for cell in cells if cell.effects]
+        if len(effects) == len(places):
+            estimate = (Effects.mean(effects[1:]) - effects[0]).estimate()
+        return Change(fmean(scores[1:]) - scores[0], estimate)
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:

@@ -16,7 +16,7 @@ from bench.results.legend import BELOW_FLOOR, ONE_SEED, OPTIMISTIC, OUTSIDE, UND
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
 from bench.results.record import RANKED_BY, REWEIGHTED, Metric, Record, is_tuning, kept_the_probe, tested_on
-from bench.results.sweeps import Curve, Panel, panels
+from bench.results.sweeps import Change, Curve, Panel, panels
 from bench.results.versions import labels_of
 
 if TYPE_CHECKING:
@@ -241,8 +241,8 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
             )
         if board[0].sweep and board[0].sweep.baseline is not None:
             yield (
-                "A change or a drop has its own paired 95% interval in brackets, "
-                "unless its records lack their predictions."
+                "A change or a drop is over the seeds that both sides have. "
+                "It has a paired 95% interval unless its records lack their predictions."
             )
         if several_seeds(rows):
             yield (
@@ -383,7 +383,10 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     floors = [row for row in panel.rows if row[0].first.floor]
     compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
     seeded = any(map(several_seeds, panel.rows))
-    ending = ["Margin" + optimism_mark(result for row in panel.rows for result in row)]
+    mark = optimism_mark(result for row in panel.rows for result in row)
+    changes = [panel.change(row, [kind], [v]) for row in panel.rows for kind in kinds for v in compared]
+    ci = f" (95% CI){mark}" if any(change and change.estimate for change in changes) else ""
+    ending = [f"Margin{mark}"]
     if seeded:
         ending.append("Seeds")
 
@@ -400,14 +403,11 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
         return shown
 
     def change(row: Curve, value: Value) -> str:
-        gap = panel.change_estimate(row, kinds, [value])
-        return points(panel.change(row, kinds, [value]), sign="+") + _bracketed(gap)
+        return _change_text(panel.change(row, kinds, [value]), sign="+")
 
     def drop(row: Curve, kinds: Sequence[Value]) -> str:
-        if (gain := panel.change(row, kinds, compared)) is None:
-            return points(None)
-        gap = panel.change_estimate(row, kinds, compared)
-        return points(-gain) + _bracketed(gap and replace(gap, score=-gap.score))
+        gain = panel.change(row, kinds, compared)
+        return _change_text(-gain if gain else None)
 
     def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
         shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
@@ -429,9 +429,9 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     if not sweep.within or kinds == [None]:
         sections = defaultdict(list)
         for row in panel.rows:
-            changes = [change(row, value) for value in compared]
-            sections[row[0].first.source].append(line(row, [*curve(row, None), *changes]))
-        changed = [f"Change with {panel.caption(value)}" for value in compared]
+            scores = [*curve(row, None), *(change(row, value) for value in compared)]
+            sections[row[0].first.source].append(line(row, scores))
+        changed = [f"Change with {panel.caption(value)}{ci}" for value in compared]
         yield Table(by, [*ROW_HEADER, *captions, *changed, *ending], list(sections.values()), scores=captions)
         return
     summary = []
@@ -439,12 +439,12 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
         means = [points(panel.mean(row, [kind], compared)) for kind in kinds]
         summary.append(line(row, [text(row, None, sweep.baseline), *means, drop(row, kinds)]))
     scores = ["Clean", *map(str, kinds)]
-    header = [*ROW_HEADER, *scores, "Mean drop", *ending]
+    header = [*ROW_HEADER, *scores, f"Mean drop{ci}", *ending]
     yield Table(f"{title}, mean over {sweep.across}", header, [summary], scores=scores)
     detail = [
         [line(row, [*curve(row, kind), drop(row, [kind])], kind) for row in panel.rows] for kind in kinds
     ]
-    header = [sweep.within.capitalize(), *ROW_HEADER, *captions, "Mean drop", *ending]
+    header = [sweep.within.capitalize(), *ROW_HEADER, *captions, f"Mean drop{ci}", *ending]
     yield Table(by, header, detail, text_columns=3, scores=captions)
 
 
@@ -469,10 +469,12 @@ def gap_text(gap: Estimate) -> str:
     return f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
 
 
-def _bracketed(gap: Estimate | None) -> str:
-    if gap is None:
-        return ""
-    return f" ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}{OPTIMISTIC if gap.optimistic else ''}"
+def _change_text(change: Change | None, sign: str = "") -> str:
+    if change is None:
+        return points(None)
+    if (gap := change.estimate) is None:
+        return points(change.score, sign)
+    return f"{points(change.score, sign)} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
 
 
 def _origins(record: Record, beside: Iterable[Record]) -> Iterator[tuple[str, str]]:

@@ -141,8 +141,28 @@ def test_a_target_on_which_a_verdict_turns_is_named():
         mae = [*transfer("mae", 0.65, targets="ab"), *transfer("mae", score, targets="c")]
         return findings_of(chapters_of([*transfer("gcmae", 0.7, targets="abc"), *mae]))[0].measure
 
-    assert "Without c it is +5.0" in measure(0.8)
+    assert 'Without c it would be "Holds", at +5.0' in measure(0.8)
     assert "Without" not in measure(0.6)
+
+
+def test_a_verdict_without_a_target_is_judged_against_every_rival():
+    def measure(moco):
+        simclr = [*transfer("simclr", 0.6, targets="ab"), *transfer("simclr", 0.98, targets="c")]
+        board = [*transfer("gcmae", 0.65, targets="abc"), *simclr, *transfer("moco-v1", moco, targets="abc")]
+        return findings_of(chapters_of(board))[1].measure
+
+    assert "Without" not in measure(0.7)  # the loss to moco-v1 stands either way
+    assert 'Without c it would be "Leans for", at +2.0' in measure(0.63)
+    assert measure(0.63).endswith("against moco-v1")
+
+
+def test_a_seed_that_one_ratio_lacks_is_left_out_of_both():
+    def at(ratio, scores):
+        sweep = {"protocol": "mask-ratio", "sweep": bench.Sweep(across="mask_ratio")}
+        setting = {"evaluation": "probe", "mask_ratio": ratio}
+        return [record("gcmae", one, seed=seed, setting=setting, **sweep) for seed, one in enumerate(scores)]
+
+    assert verdicts(at(0.5, [0.62, 0.64]), at(0.1, [0.6, 0.62, 0.8]))[4][1] == 2.0
 
 
 def test_the_longest_pretraining_decides():

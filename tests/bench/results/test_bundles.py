@@ -134,6 +134,15 @@ def test_predictions_that_a_successor_lacks_are_kept_aside():
     assert held(next(PUBLISHED.glob(".replaced/*"))) == [("x", 0, 0.5, True)]
 
 
+def test_only_a_large_sweep_goes_without_its_predictions(monkeypatch):
+    monkeypatch.setattr("bench.publishing.adding.SWEEP_PREDICTIONS", TILES)
+    noise = {"protocol": "noise", "sweep": bench.Sweep(across="severity", baseline=0)}
+    evidence = record("mae", 0.7, setting={"evaluation": "probe", "severity": 2}, **noise)
+    saved([record("ranked", 0.5), record("swept", 0.6, **SWEPT), evidence])
+    bench.add_to_leaderboard("results")
+    assert held() == [("mae", 0, 0.7, True), ("ranked", 0, 0.5, True), ("swept", 0, 0.6, False)]
+
+
 def test_a_bare_twin_does_not_take_the_place_of_a_record_with_predictions():
     whole, other = record("x", 0.5), record("y", 0.6)
     saved([whole])

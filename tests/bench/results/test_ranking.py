@@ -151,13 +151,14 @@ UNTRAINED = {"parameters": 1000, "tiles": 0, "steps": 0, "seconds": 0}
         (seeded("x", 0.8), False),
         (seeded("x", 0.8, 0.81), True),
         (seeded("x", 0.8, 0.8, 0.8), False),
+        ([record("x", 0.8, seed=seed, provenance={"weights": str(seed)}) for seed in range(3)], True),
         (seeded("x", 0.8, source=None, cost=UNTRAINED), False),
         (seeded("x", 0.8, source=None, cost=UNTRAINED | {"parameters": 0}), True),
         (seeded("x", 0.8, **FROZEN, cost=UNTRAINED), True),
         (seeded("x", 0.8, **FROZEN, cost=UNTRAINED, setting={"evaluation": "finetune"}), False),
         (seeded("x", 0.8, outside_data="other"), False),
     ],
-    ids=["one", "two", "equal", "untrained", "no weights", "frozen", "fine-tuned", "trained further"],
+    ids=["one", "two", "equal", "saturated", "untrained", "no weights", "frozen", "tuned", "trained further"],
 )
 def test_a_row_with_one_seed_says_so_unless_no_seed_can_change_it(cli, rows, covers_seeds):
     saved(board := [*rows, *seeded("y", 0.5, 0.6, setting=rows[0].setting)])

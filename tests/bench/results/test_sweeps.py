@@ -102,15 +102,15 @@ def test_a_change_and_a_drop_have_the_interval_of_a_paired_t_test_over_slides():
         return dict(zip(table.header, table.rows[0].cells, strict=True))
 
     change, changed = 100 * (mild - clean).mean(), (mild + severe) / 2
-    assert first_row(None)["Change with 1"] == f"{change:+.1f} {paired_interval(mild, clean)}¹"
-    assert first_row("kind")["Mean drop"].endswith(f" {paired_interval(clean, changed)}¹")
+    assert first_row(None)["Change with 1 (95% CI)"] == f"{change:+.1f} {paired_interval(mild, clean)}¹"
+    assert first_row("kind")["Mean drop (95% CI)"].endswith(f" {paired_interval(clean, changed)}¹")
 
 
 def test_a_change_is_paired_by_seed():
     def change(gains):
         sweep, board = bench.Sweep(across="way", baseline="none"), []
         for seed, (start, gain) in enumerate(zip([0.5, 0.6, 0.7], gains, strict=True)):
-            for way, score in {"none": start, "a": start + gain}.items():
+            for way, score in ({"none": start} | ({"a": start + gain} if gain else {})).items():
                 said = by_slide(np.full(10, score))
                 board.append(made_up.record("m", said, seed=seed, sweep=sweep, setting={"way": way}))
         return lay_out("", board).tables[0].rows[0].cells[4]
@@ -118,6 +118,7 @@ def test_a_change_is_paired_by_seed():
     # The same scores on each side, in another order.
     assert change([0.1, 0.1, 0.1]) == "+10.0 (+9.9 to +10.1)"
     assert change([0.3, 0.1, -0.1]).startswith("+10.0 (-")
+    assert change([0.1, 0.1, None]) == "+10.0 (+9.9 to +10.1)"  # its third run failed
 
 
 def test_seeds_merge_and_the_bars_are_intervals():
