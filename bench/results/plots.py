@@ -206,7 +206,10 @@ def _draw_panel(
     numbers = sorted(value for value in values if isinstance(value, int | float))
     if len(numbers) == len(values):
         values, places = list(numbers), np.array(numbers, dtype=float)
-    for row in panel.rows:
+    shifts = np.zeros(len(panel.rows))
+    if not numbers:  # between named values there is room to set the bars side by side
+        shifts = np.linspace(-0.12, 0.12, len(panel.rows) + 2)[1:-1]
+    for row, shift in zip(panel.rows, shifts, strict=True):
         style = style_of[row[0].name]
         if panel.is_reference(row):
             drawn: Any = _level(axes, _point(row[0])[0], style)
@@ -214,7 +217,7 @@ def _draw_panel(
             cells = (panel.cell(row, kind, value) for value in values)
             points = np.column_stack([places, [_point(one, one.estimate if one else None) for one in cells]])
             x, y, margins = points[~np.isnan(points[:, 1])].T  # a value that the row lacks leaves no gap
-            drawn = axes.errorbar(x, y, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
+            drawn = axes.errorbar(x + shift, y, margins, capsize=2, markersize=4, elinewidth=0.7, **style)[0]
         legend[row[0].name] = drawn, tagged(most_trained(row))
     # Counts, such as epochs, keep a linear axis.
     if any(isinstance(value, float) for value in numbers) and 0 < 20 * places.min() < places.max():
