@@ -113,6 +113,7 @@ def test_an_export_gives_the_features_that_embed_does(more):
     model, pictures = bench.load_model("model"), [toys.picture(n, n % 2) for n in range(3)]
     tiles = torch.stack(list(map(model.tile, pictures)))
     assert_close(toys.build("model").encoder().eval()(tiles), model.features(tiles))
+    assert ("reinhard" in str(toys.build("model").notes())) == ("stain" in more)
 
 
 def test_a_name_comes_before_a_folder():
