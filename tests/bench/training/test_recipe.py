@@ -48,6 +48,8 @@ def test_the_eight_symmetries_are_equally_likely():
 def test_every_method_takes_the_suite_s_recipe_and_trains_with_it(name):
     spec = specify(METHODS.get(name), SMALL, {})
     recipe = {key: value for key, value in SMALL.recipe if key in type(spec.config).model_fields}
+    if name == "gcmae-released":  # the one exception, which its row's name shows; docs/small.md says why
+        assert spec.variant["learning_rate"] < recipe.pop("learning_rate")
     assert dict(spec.config).items() >= recipe.items() and recipe.keys().isdisjoint(
         {*spec.variant, *spec.given}
     )
