@@ -58,7 +58,7 @@ def test_every_method_takes_the_suite_s_recipe_and_trains_with_it(name):
         method.start_stage(stage)
         optimiser = method.optimiser()
         assert type(optimiser) is torch.optim.AdamW
-        assert optimiser.param_groups[0]["lr"] == pytest.approx(SMALL.recipe.learning_rate * 8 / 256)
+        assert optimiser.param_groups[0]["lr"] == pytest.approx(spec.config.learning_rate * 8 / 256)
         assert [method.schedule(at) for at in (0, SMALL.recipe.warmup, 1)] == pytest.approx([0, 1, 0])
         assert method.views(toys.batch())[0].shape[-1] == (24 if "view_size" in recipe else 32)
         assert sum(method(toys.batch()).values()).isfinite()
