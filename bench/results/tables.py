@@ -384,7 +384,7 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
     compared = [] if sweep.baseline is None else [value for value in values if value != sweep.baseline]
     seeded = any(map(several_seeds, panel.rows))
     mark = optimism_mark(result for row in panel.rows for result in row)
-    changes = [panel.change(row, [kind], [v]) for row in panel.rows for kind in kinds for v in compared]
+    changes = (panel.change(row, [kind], [v]) for row in panel.rows for kind in kinds for v in compared)
     ci = f" (95% CI){mark}" if any(change and change.estimate for change in changes) else ""
     ending = [f"Margin{mark}"]
     if seeded:
@@ -466,7 +466,7 @@ def verdicts(row: RankedRow, ranking: Ranking, mark: str) -> Iterator[tuple[str,
 
 
 def gap_text(gap: Estimate) -> str:
-    return f"{points(gap.score, '+')} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
+    return _change_text(Change(gap.score, gap), sign="+")
 
 
 def _change_text(change: Change | None, sign: str = "") -> str:
