@@ -33,6 +33,7 @@ class GCMAE(MAE):
         contrast_weight: NonNegativeFloat = 0.1  # λ₂
 
     config: Config
+    shares_rate_with: ClassVar[str | None] = "gcmae"  # MAE's best rate is too high for this loss
     checkpoint_statistics: ClassVar = Setup().mean, Setup().std
     checkpoint_extras = (*MAE.checkpoint_extras, "lemniscate.")  # the bank
 
@@ -69,6 +70,8 @@ class ReleasedGCMAE(GCMAE):
     class Config(GCMAE.Config):
         learned_positions: bool = False
         contrast: Literal["info-nce", "binary-nce"] = "binary-nce"
+
+    shares_rate_with: ClassVar[str | None] = "gcmae-released"
 
 
 def query(latent: Tensor) -> Tensor:
