@@ -2,7 +2,9 @@ import math
 
 import pytest
 
+import bench
 import toys
+from bench.registry import METHODS
 from bench.steps import search as searching
 
 pytestmark = pytest.mark.usefixtures("one_floor")
@@ -37,9 +39,16 @@ def test_a_given_rate_has_its_own_row_even_at_the_default():
     assert searched.identity != given.identity
 
 
-def test_the_mae_family_shares_one_rate():
-    trained = [record for record in toys.run("mae,gcmae,gcmae-released", settings=SEARCH) if record.source]
-    assert [record.provenance.search.method for record in trained] == ["mae"] * 3
+@pytest.mark.parametrize("name", toys.TRAINABLE)
+def test_every_built_in_method_is_searched_on_trials_of_its_own(name):
+    assert METHODS.get(name).shares_rate_with in (None, name)
+
+
+@pytest.mark.parametrize("name", ["mae", "gcmae", "gcmae-released"])
+def test_an_ablation_takes_the_rate_of_the_method_that_it_changes(name):
+    ablation = bench.register("ablation")(type("Ablation", (METHODS.get(name),), {}))
+    trained = [record for record in toys.run([name, ablation], settings=SEARCH) if record.source]
+    assert [record.provenance.search.method for record in trained] == [name, name]
     assert len({record.provenance.config["method"]["learning_rate"] for record in trained}) == 1
 
 

@@ -48,11 +48,6 @@ def test_the_eight_symmetries_are_equally_likely():
 def test_every_method_takes_the_suite_s_recipe_and_trains_with_it(name):
     spec = specify(METHODS.get(name), SMALL, {})
     recipe = {key: value for key, value in SMALL.recipe if key in type(spec.config).model_fields}
-    rate = SMALL.recipe.learning_rate
-    if name == "gcmae-released":  # the one exception, which its row's name shows; docs/small.md says why
-        del recipe["learning_rate"]
-        rate = 0.001
-        assert spec.variant["learning_rate"] == rate
     assert dict(spec.config).items() >= recipe.items() and recipe.keys().isdisjoint(
         {*spec.variant, *spec.given}
     )
@@ -61,7 +56,7 @@ def test_every_method_takes_the_suite_s_recipe_and_trains_with_it(name):
         method.start_stage(stage)
         optimiser = method.optimiser()
         assert type(optimiser) is torch.optim.AdamW
-        assert optimiser.param_groups[0]["lr"] == pytest.approx(rate * 8 / 256)
+        assert optimiser.param_groups[0]["lr"] == pytest.approx(SMALL.recipe.learning_rate * 8 / 256)
         assert [method.schedule(at) for at in (0, SMALL.recipe.warmup, 1)] == pytest.approx([0, 1, 0])
         assert method.views(toys.batch())[0].shape[-1] == (24 if "view_size" in recipe else 32)
         assert sum(method(toys.batch()).values()).isfinite()
