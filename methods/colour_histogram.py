@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from bench import Encoder, Method, Settings, register
+from bench.transforms.normalisation import Normalisation, Normalising
 
 
 @register("colour-histogram")
@@ -17,13 +18,17 @@ class ColourHistogram(Method):
         bins: Annotated[int, Field(ge=2, le=256)] = 16
         joint_bins: Annotated[int, Field(ge=0, le=16)] = 0
         """Along each side of the RGB cube. It adds their histogram, and takes the root of each fraction."""
+        stain: Normalisation | None = None
 
     config: Config
     stages = ()
     floor = True
 
     def encoder(self) -> Encoder:
-        return Encoder(Histogram(self.config.bins, self.config.joint_bins), preprocess=nn.Identity())
+        histogram = Histogram(self.config.bins, self.config.joint_bins)
+        if self.config.stain:
+            return Encoder(histogram, Normalising(self.config.stain, self.setup.tile_size))
+        return Encoder(histogram, preprocess=nn.Identity())
 
 
 class Histogram(nn.Module):

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch import Tensor, nn
-
 from bench import BenchError, Encoder, Method, Settings, Setup, load_model, register
 from bench.interfaces.method import Seen
-from bench.transforms.normalisation import NORMALISERS
-from bench.transforms.preprocess import resize
+from bench.transforms.normalisation import Normalising
 from bench.weights.exposure import seen_by
 from bench.weights.hub import fetch
 
@@ -65,14 +62,3 @@ class Exported(Method):
                 f"it normalises every tile itself ({self.stain}), after any normalisation of the run"
             )
         return notes
-
-
-class Normalising(nn.Module):
-    """uint8 to uint8, as its tiles were stored for training."""
-
-    def __init__(self, stain: str, size: int) -> None:
-        super().__init__()
-        self.stain, self.size = stain, size
-
-    def forward(self, tiles: Tensor) -> Tensor:
-        return NORMALISERS[self.stain](resize(tiles, self.size)).tiles

@@ -30,7 +30,7 @@ from bench.storage import Place, require_format
 from bench.suites.overrides import changed, keys_of, validated
 from bench.tiles.images import square
 from bench.training.continued import built
-from bench.transforms.normalisation import NORMALISERS
+from bench.transforms.normalisation import NORMALISERS, Normalisation
 from bench.transforms.preprocess import Preprocess
 from bench.weights.plain_timm import alike, in_timm, pattern, timm_config
 
@@ -62,7 +62,7 @@ class About(Settings):
     setup: Setup
     tile_size: int
     """An image's central square is first resized to this, bilinearly."""
-    stain: Literal["macenko", "reinhard"] | None
+    stain: Normalisation | None
     preprocess: Standardising | None
     """Set if the network is plain timm. Otherwise the method builds the encoder with its preprocessing."""
     readout: Readout | None = None

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from bench.transforms.preprocess import resize
 from bench.transforms.stain import REFERENCE
 
 # Macenko et al., 2009, with the constants that torchstain uses.
@@ -75,6 +76,18 @@ def reinhard(tiles: Tensor) -> Normalised:
 
 
 NORMALISERS: dict[str, Callable[[Tensor], Normalised]] = {"macenko": macenko, "reinhard": reinhard}
+Normalisation = Literal["macenko", "reinhard"]
+
+
+class Normalising(nn.Module):
+    """For an encoder that normalises its own tiles, at `size`, as a run's `stain` does. uint8 to uint8."""
+
+    def __init__(self, stain: Normalisation, size: int) -> None:
+        super().__init__()
+        self.stain, self.size = stain, size
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        return NORMALISERS[self.stain](resize(tiles, self.size)).tiles
 
 
 def _finished(tiles: Tensor, pixel_values: Tensor, sound: Tensor) -> Normalised:

@@ -43,3 +43,19 @@ def test_the_joint_histogram_agrees_with_numpy():
             [*(np.histogram(channel, 16, (0, 256))[0] for channel in tile), joint.ravel()]
         )
         np.testing.assert_allclose(ours, np.sqrt(counts / 32**2), atol=1e-6)
+
+
+@pytest.mark.parametrize("stain", ["macenko", "reinhard"])
+@pytest.mark.parametrize("floor", ["colour-histogram", "vit-random", "resnet-random"])
+def test_a_floor_that_normalises_predicts_as_it_does_on_a_run_s_normalised_tiles(monkeypatch, floor, stain):
+    toys.keep_floors(monkeypatch, floor)
+    plain, own, run_s = (
+        toys.record_of(toys.run(floor, settings=settings), floor)
+        for settings in ({}, {"method.stain": stain}, {"stain": stain})
+    )
+    assert (
+        own.floor
+        and own.variant == {"stain": stain}
+        and own.conditions == plain.conditions != run_s.conditions
+    )
+    assert own.metrics == run_s.metrics != plain.metrics
