@@ -16,7 +16,7 @@ from bench.publishing.chapters import Chapter
 from bench.publishing.pictures import Picture
 from bench.results.legend import ONE_SEED, Term, terms_in
 from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
-from bench.results.pooling import records_of
+from bench.results.pooling import records_of, row_name
 from bench.results.ranking import RankedRow, Ranking, Rankings, difference
 from bench.results.record import Record, is_tuning
 from bench.results.tables import (
@@ -53,11 +53,23 @@ class Front:
 
     @cached_property
     def names(self) -> dict[RankedRow, str]:
-        """A row is called by its method, unless it takes its settings to say what it is."""
-        methods = [row.results[0].first.method for row in self.ranking.rows]
+        """A row is called by its method, with the settings that tell it from that method's other rows."""
         names = {}
-        for row, method in zip(self.ranking.rows, methods, strict=True):
-            names[row] = row.name if methods.count(method) > 1 or row.results[0].first.init else method
+        for rows in grouped(self.ranking.rows, lambda row: row.results[0].first.method).values():
+            firsts = [row.results[0].first for row in rows]
+            for row, first in zip(rows, firsts, strict=True):
+                if first.init:
+                    names[row] = row.name
+                elif len(rows) == 1:
+                    names[row] = first.method
+                else:
+                    telling = {
+                        key: value
+                        for key, value in first.variant.items()
+                        if any(other.variant.get(key) != value for other in firsts)
+                    }
+                    brief = row_name(first.model_copy(update={"variant": telling}))
+                    names[row] = row.name.replace(row_name(first), brief)
         return names
 
     @property
@@ -180,8 +192,10 @@ class Front:
         for sign, words in STANDINGS.items():
             rows = [row for row, gap in gaps.items() if gap.sign == sign]
             names = [called[row] for row in rows]
-            if len(floors) > 1 and set(floors) <= set(rows):
-                every = "every floor" + seed_mark(gaps[row] for row in floors)
+            among, apart = [row for row in floors if row in rows], [row for row in floors if row not in rows]
+            if len(among) > 1 and apart in ([], [self.ranking.floor]):
+                every = "every floor but the best" if apart else "every floor"
+                every += seed_mark(gaps[row] for row in among)
                 names = [*(called[row] for row in rows if row not in floors), every]
             if names:
                 parts.append(f"{words} {_listed(names)}")
