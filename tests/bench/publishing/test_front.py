@@ -294,3 +294,17 @@ def test_a_claim_does_not_shrink_to_the_cells_that_have_their_predictions():
     saved(records)[-1].with_suffix(".npz").unlink()
     with pytest.raises(bench.BenchError, match="lacks its predictions"):
         bench.add_to_leaderboard("results")
+
+
+def test_floors_are_called_by_what_tells_them_apart_and_the_beaten_ones_together():
+    variants = {
+        0.79: {"bins": 6, "stain": "macenko"},
+        0.6: {"bins": 6},
+        0.5: {"bins": 6, "stain": "reinhard"},
+    }
+    floors = [row("floor", score, 600, variant=variant) for score, variant in variants.items()]
+    page = front(row("top", 0.8), *floors)
+    assert sorted(page.names.values()) == ["floor", "floor (stain=macenko)", "floor (stain=reinhard)", "top"]
+    assert page.sentences[2] == (
+        "It is measurably above every floor but the best, and cannot be told from floor (stain=macenko)."
+    )
