@@ -53,24 +53,8 @@ class Front:
 
     @cached_property
     def names(self) -> dict[RankedRow, str]:
-        """A row is called by its method, with the settings that tell it from that method's other rows."""
-        names = {}
-        for rows in grouped(self.ranking.rows, lambda row: row.results[0].first.method).values():
-            firsts = [row.results[0].first for row in rows]
-            for row, first in zip(rows, firsts, strict=True):
-                if first.init:
-                    names[row] = row.name
-                elif len(rows) == 1:
-                    names[row] = first.method
-                else:
-                    telling = {
-                        key: value
-                        for key, value in first.variant.items()
-                        if any(other.variant.get(key) != value for other in firsts)
-                    }
-                    brief = row_name(first.model_copy(update={"variant": telling}))
-                    names[row] = row.name.replace(row_name(first), brief)
-        return names
+        by_method = grouped(self.ranking.rows, lambda row: row.results[0].first.method)
+        return {row: _short_name(row, rows) for rows in by_method.values() for row in rows}
 
     @property
     def sentences(self) -> list[str]:
@@ -211,6 +195,20 @@ class Front:
                 f". Rows marked {ONE_SEED} have one seed, so those verdicts leave out the luck of training"
             )
         return f"{text}."
+
+
+def _short_name(row: RankedRow, of_its_method: Sequence[RankedRow]) -> str:
+    """Its method, with the settings that tell it from that method's other rows."""
+    first = row.results[0].first
+    if first.init:
+        return row.name
+    if len(of_its_method) == 1:
+        return first.method
+    variants = [other.results[0].first.variant for other in of_its_method]
+    telling = {
+        key: value for key, value in first.variant.items() if any(v.get(key) != value for v in variants)
+    }
+    return row.name.replace(row_name(first), row_name(first.model_copy(update={"variant": telling})))
 
 
 def front_of(chapters: Sequence[Chapter]) -> Front | None:
