@@ -146,8 +146,7 @@ def make_plan(
         raise BenchError(
             "No checkpoint states a ViT's number of heads. With vit.width, also --set vit.heads."
         )
-    floors = [kind for kind in _floors(final) if kind not in (*methods, encoder)]
-    specs += [replace(specify(kind, final, {}), implied=True) for kind in floors]
+    specs += [replace(spec, implied=True) for spec in _lacking_floors(final, specs)]
 
     known: dict[str, type[Dataset]] = {}  # a file that is named twice runs twice; keep one of its classes
 
@@ -241,6 +240,26 @@ def _finished(specs: Sequence[MethodSpec], suite: str) -> list[MethodSpec]:
             "give the folder of its export as --method."
         )
     return [spec for spec in specs if not spec.trains]
+
+
+def _lacking_floors(suite: Suite, specs: Sequence[MethodSpec]) -> list[MethodSpec]:
+    """A floor that the user names stands for its plain form, whatever its settings."""
+    floors, named = _floors(suite), {spec.method for spec in specs}
+    lacking = [specify(kind, suite, {}) for kind in floors if kind not in named]
+    for settings in suite.floor_variants:
+        _check_variant(settings)
+        for kind in floors:
+            if settings.keys() <= keys_of(kind.Config).keys():
+                variant = replace(specify(kind, suite, settings), swept=frozenset(settings))
+                if not any(one.method is kind and one.config == variant.config for one in (*specs, *lacking)):
+                    lacking.append(variant)
+    return lacking
+
+
+def _check_variant(settings: Mapping[str, object]) -> None:
+    known = {key for kind in METHODS.floors for key in keys_of(kind.Config)}
+    for key in sorted(settings.keys() - known):
+        raise unknown("setting of a floor in floor_variants:", key, known)
 
 
 def _floors(suite: Suite) -> list[type[Method]]:
@@ -409,6 +428,7 @@ def _check_keys(
         "sources",
         "targets",
         "floors",
+        "floor_variants",
         "pretraining",
         "default_methods",
         "default_protocols",

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-FLOOR, FLOOR_LINES, MARKERS = "#666666", (":", "-.", "--"), "os^Dv"
+FLOOR, MARKERS = "#666666", "os^Dv"
+FLOOR_LINES = [(grey, dashes) for grey in (FLOOR, "#aaaaaa") for dashes in (":", "-.", "--")]
 KINDS: dict[str, dict[str, Any]] = {
     "self-supervised": {"color": COLOURS[0], "marker": "o"},
     "with labels": {"color": COLOURS[2], "marker": "s"},
@@ -280,6 +281,6 @@ def styles(board: Board) -> dict[str, dict[str, Any]]:
     methods, floors = (sorted({row_name(r) for r in board if r.floor == floor}) for floor in (False, True))
     coloured = zip(methods, cycle(COLOURS), cycle(MARKERS))
     found: dict[str, dict[str, Any]] = {name: {"color": c, "marker": marker} for name, c, marker in coloured}
-    for name, line in zip(floors, cycle(FLOOR_LINES)):
-        found[name] = {"color": FLOOR, "linestyle": line, "linewidth": 1.2}
+    for name, (grey, dashes) in zip(floors, cycle(FLOOR_LINES)):
+        found[name] = {"color": grey, "linestyle": dashes, "linewidth": 1.2}
     return found

@@ -79,6 +79,8 @@ class Suite(Budget):
     """Without any, the sources."""
     floors: tuple[str, ...] | None = None
     """Those that join every run. By default, all."""
+    floor_variants: tuple[dict[str, Any], ...] = ()
+    """Settings with which each floor that has them runs once more."""
     continued: Continued = Continued()
     """For the rows of `--init`, which it labels."""
     default_methods: tuple[str, ...] = ()

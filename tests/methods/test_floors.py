@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 import torchvision
 
+import bench
 import toys
+from bench.engine.plan import make_plan
 
 
 def test_colour_histogram_agrees_with_numpy():
@@ -59,3 +63,33 @@ def test_a_floor_that_normalises_predicts_as_it_does_on_a_run_s_normalised_tiles
         and own.conditions == plain.conditions != run_s.conditions
     )
     assert own.metrics == run_s.metrics != plain.metrics
+
+
+def with_variants(variants):
+    Path("variants.toml").write_text(f"extends = '{toys.SUITE}'\nfloor_variants = {variants}")
+    return "variants.toml"
+
+
+def test_a_floor_s_variant_is_the_row_that_its_command_gives_and_shares_the_board(one_floor):
+    joined = toys.run(toys.Linear, suite=with_variants('[{ stain = "macenko" }]'))
+    plain, variant = (record for record in joined if record.floor)
+    [asked] = toys.run("colour-histogram", suite="variants.toml", settings={"method.stain": "macenko"})
+    assert (plain.variant, variant.variant) == ({}, {"stain": "macenko"})
+    assert (variant.identity, variant.provenance.command) == (asked.identity, asked.provenance.command)
+    assert variant.metrics == asked.metrics != plain.metrics
+    assert variant.conditions == toys.run("colour-histogram", suite=with_variants("[]"))[0].conditions
+
+
+@pytest.mark.parametrize("method", ["simclr", "vit-random", "all"])
+def test_small_brings_each_floor_once_in_each_form(method):
+    specs = make_plan(method, "transfer", "small", toys.TOY, toys.TOY).methods
+    names = ["colour-histogram", "resnet-random", "vit-random"]
+    expected = [*names, *(f"{name} (stain=macenko)" for name in names)]
+    assert sorted(spec.name for spec in specs if spec.method.floor) == sorted(expected)
+
+
+def test_a_variant_is_for_the_floors_that_have_its_settings_and_a_mistyped_one_is_refused():
+    plan = make_plan("simclr", "transfer", with_variants("[{ bins = 4 }, { bins = 4 }]"), toys.TOY, toys.TOY)
+    assert [spec.name for spec in plan.methods[4:]] == ["colour-histogram (bins=4)"]
+    with pytest.raises(bench.BenchError, match=r"floor_variants: .?stian.*stain"):
+        make_plan("simclr", "transfer", with_variants('[{ stian = "macenko" }]'), toys.TOY, toys.TOY)

@@ -8,7 +8,7 @@ from scipy import stats
 import bench
 import made_up
 import toys
-from bench.results.plots import plot
+from bench.results.plots import plot, styles
 from bench.results.record import Metric, Record
 from bench.results.tables import lay_out
 
@@ -164,3 +164,8 @@ def test_a_supervised_curve_says_so_although_it_has_met_no_label_at_epoch_0():
     ]
     [table] = lay_out("", board).tables
     assert table.rows[0].cells[1] == "a labels, in-domain"
+
+
+def test_each_of_small_s_six_floors_has_a_line_of_its_own():
+    floors = [made_up.record("floor", 0.6, variant={"bins": bins}) for bins in range(6)]
+    assert len({tuple(style.values()) for style in styles(floors).values()}) == 6

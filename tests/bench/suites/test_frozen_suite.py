@@ -30,7 +30,7 @@ def test_only_what_can_move_a_frozen_row_splits_the_board():
     idle = {"epochs": 3, "batch_size": 8, "tile_size": 16, "vit.depth": 2, "recipe.symmetries": False}
     first, second = scored("a.safetensors"), scored("b.safetensors", **idle, **{"search.length": 0.5})
     [board] = boards([*first, *second])
-    assert len(bench.Results(board).pooled()) == 4  # the floors are built by the sizes, and stay apart
+    assert len(bench.Results(board).pooled()) == 6  # the floors are built by the sizes, and stay apart
     assert "tile_size" in second[1].variant.keys() - second[0].variant.keys()
     assert len(boards([*first, *scored("c.safetensors", split_seed=1)])) == 2
 
