@@ -23,6 +23,9 @@ class Stain(Protocol):
     config: Config
 
     def run(self, study: Study) -> Iterator[Cell]:
+        if study.has_own_stain:
+            study.skip("It normalises every tile itself, so it has no score on plain ones.")
+            return
         for normalisation in (None, *dict.fromkeys(self.config.normalisations)):
             stained = study.stained(normalisation)
             for model, target in stained.pairs():

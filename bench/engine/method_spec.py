@@ -16,7 +16,7 @@ from bench.suites.overrides import changed, differences, flat, keys_of, validate
 from bench.suites.suite import Suite, SuiteRecipe
 from bench.training.recipe import Recipe
 
-LR = "learning_rate"
+LR, STAIN = "learning_rate", "stain"
 WHOLE_MODELS = ("checkpoint", "folder")
 """Settings that hold the weights of one method."""
 Configurable = type[Method] | type[Protocol] | type[Evaluator]

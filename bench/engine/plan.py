@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from bench.cache import digest
 from bench.codehash import code_digest
-from bench.engine.method_spec import WHOLE_MODELS, Configurable, MethodSpec, specify, suite_config
+from bench.engine.method_spec import STAIN, WHOLE_MODELS, Configurable, MethodSpec, specify, suite_config
 from bench.errors import BenchError, ImportFailed, unknown
 from bench.evaluation.metrics import MAIN_METRICS
 from bench.interfaces.dataset import Dataset
@@ -246,20 +246,14 @@ def _lacking_floors(suite: Suite, specs: Sequence[MethodSpec]) -> list[MethodSpe
     """A floor that the user names stands for its plain form, whatever its settings."""
     floors, named = _floors(suite), {spec.method for spec in specs}
     lacking = [specify(kind, suite, {}) for kind in floors if kind not in named]
-    for settings in suite.floor_variants:
-        _check_variant(settings)
-        for kind in floors:
-            if settings.keys() <= keys_of(kind.Config).keys():
-                variant = replace(specify(kind, suite, settings), swept=frozenset(settings))
-                if not any(one.method is kind and one.config == variant.config for one in (*specs, *lacking)):
-                    lacking.append(variant)
+    if suite.stain:
+        return lacking
+    for stain, kind in product(suite.floor_stains, floors):
+        if STAIN in keys_of(kind.Config):
+            spec = replace(specify(kind, suite, {STAIN: stain}), swept=frozenset({STAIN}))
+            if not any(one.method is kind and one.config == spec.config for one in (*specs, *lacking)):
+                lacking.append(spec)
     return lacking
-
-
-def _check_variant(settings: Mapping[str, object]) -> None:
-    known = {key for kind in METHODS.floors for key in keys_of(kind.Config)}
-    for key in sorted(settings.keys() - known):
-        raise unknown("setting of a floor in floor_variants:", key, known)
 
 
 def _floors(suite: Suite) -> list[type[Method]]:
@@ -428,7 +422,7 @@ def _check_keys(
         "sources",
         "targets",
         "floors",
-        "floor_variants",
+        "floor_stains",
         "pretraining",
         "default_methods",
         "default_protocols",

@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.cache import NotCached, digest
 from bench.engine.handles import Evaluation, Model, Source, Target
-from bench.engine.method_spec import LR, MethodSpec, specify
+from bench.engine.method_spec import LR, STAIN, MethodSpec, specify
 from bench.engine.plan import Plan
 from bench.engine.step import Context, Node
 from bench.errors import BenchError, Skipped, some, unknown
@@ -77,6 +77,11 @@ class Study:
     def is_floor(self) -> bool:
         """So is the untouched encoder of `--init`."""
         return self.spec.method.floor or any(spec.init is self.spec for spec in self.plan.methods)
+
+    @property
+    def has_own_stain(self) -> bool:
+        """Whether it is a floor that normalises the stains of its tiles itself."""
+        return self.spec.method.floor and bool(getattr(self.spec.config, STAIN, None))
 
     @property
     def epochs(self) -> int:

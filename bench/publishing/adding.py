@@ -1,7 +1,7 @@
 """Taking a run's records into the leaderboard."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bench.cache import digest
@@ -97,18 +97,33 @@ def _as_published(record: Record) -> Record:
 def _without_second_floors(records: Results, published: Sequence[Record]) -> Results:
     """Every run brings its floors. From another device or code they would stand beside the board's own."""
     floors = [record for record in published if record.floor]
-    identities, experiments = {record.identity for record in floors}, set(map(experiment_of, floors))
-    cells, rows = set(map(cell_of, floors)), set(map(row_of, floors))
-
-    def is_second(record: Record) -> bool:
-        if experiment_of(record) in experiments:
-            return record.identity not in identities
-        return cell_of(record) in cells and row_of(record) not in rows
-
-    kept = Results(record for record in records if not is_second(record))
+    versions, seconds = grouped(floors, _version_of), set()
+    for version, new in grouped((record for record in records if record.floor), _version_of).items():
+        own = versions.get(version, [])
+        elsewhere = {cell_of(record) for record in floors if _version_of(record) != version}
+        # A version that alone has some cell needs its other cells too, or none could be ranked over all.
+        is_needed = any(cell_of(record) not in elsewhere for record in (*own, *new))
+        seconds |= {record.identity for record in _seconds(new, own if is_needed else floors)}
+    kept = Results(record for record in records if record.identity not in seconds)
     if len(kept) < len(records):
         note(f"Left out {len(records) - len(kept):,} records of floors that the board has from another run.")
     return kept
+
+
+def _version_of(record: Record) -> Hashable:
+    row = record.conditions, record.method, digest(record.variant)
+    return row, record.setting.get("evaluation"), record.provenance.code
+
+
+def _seconds(new: Sequence[Record], floors: Sequence[Record]) -> Iterator[Record]:
+    identities, experiments = {record.identity for record in floors}, set(map(experiment_of, floors))
+    cells, rows = set(map(cell_of, floors)), set(map(row_of, floors))
+    for record in new:
+        if experiment_of(record) in experiments:
+            if record.identity not in identities:
+                yield record
+        elif cell_of(record) in cells and row_of(record) not in rows:
+            yield record
 
 
 def _require_fit(place: str, record: Record) -> None:

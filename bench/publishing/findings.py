@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -132,7 +133,7 @@ class Gap:
     effects: Mapping[Key, Effects]
     measure: str
     is_doubtful: bool
-    """An encoder collapsed, or most of its fine-tunings are probes."""
+    """An encoder collapsed, most of its fine-tunings are probes, or another row fits as well."""
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -198,11 +199,25 @@ def _pivotal_target(gaps: Sequence[Gap], rivals: int) -> str:
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
+    """Where several rows fit a side equally, such as two versions of its code, the worst for the claim."""
+    ours = _fitting_rows(claim, claim.ours, results)
+    if theirs["method"] == claim.ours["method"]:
+        pairs = [(row, row) for row in ours]
+    else:
+        pairs = list(product(ours, _fitting_rows(claim, theirs, results)))
+    gaps = [gap for pair in pairs if (gap := _gap_of(claim, theirs, pair))]
+    worst = min(gaps, key=lambda gap: gap.estimate.score, default=None)
+    if worst is None or len(pairs) == 1:
+        return worst
+    measure = f"{worst.measure}. Other rows of these methods fit as well, and these favour the claim least"
+    return replace(worst, measure=measure, is_doubtful=True)
+
+
+def _gap_of(claim: Claim, theirs: Side, pair: Sequence[Sequence[Pooled]]) -> Gap | None:
     """`None` if a cell lacks its predictions, since the other cells alone could tell another story."""
     sides, is_one_method = (claim.ours, theirs), theirs["method"] == claim.ours["method"]
     rows = []
-    for side in sides:
-        row = _row(claim, claim.ours if is_one_method else side, results)
+    for side, row in zip(sides, pair, strict=True):
         rows.append([one for one in row if claim.rests_on(side, one.first)])
     rows = _paired(rows)
     shared = set(map(_cell, rows[0])) & set(map(_cell, rows[1]))
@@ -249,12 +264,13 @@ def _deciding_cells(gaps: Mapping[Key, Effects], row: Sequence[Pooled]) -> set[K
     return {cell for cell in cells if cell[0] not in unseeded} or cells
 
 
-def _row(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[Pooled]:
-    """Of the method's rows, the one nearest to its defaults, and then the fullest."""
+def _fitting_rows(claim: Claim, side: Side, results: Sequence[Pooled]) -> list[list[Pooled]]:
+    """Of the method's rows, those nearest to its defaults, and then the fullest."""
     wanted = (one for one in results if claim.reads({"method": side["method"]}, one.first))
     rows = grouped(wanted, lambda one: one.name).values()
     fitting = [row for row in rows if any(claim.reads(side, one.first) for one in row)]
-    return min(fitting, key=lambda row: (len(row[0].first.variant), -len(records_of(row))), default=[])
+    by_fit = grouped(fitting, lambda row: (len(row[0].first.variant), -len(records_of(row))))
+    return by_fit[min(by_fit)] if by_fit else []
 
 
 def _effects(claim: Claim, side: Side, row: Sequence[Pooled]) -> dict[Key, Effects]:

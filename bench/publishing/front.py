@@ -16,7 +16,7 @@ from bench.publishing.chapters import Chapter
 from bench.publishing.pictures import Picture
 from bench.results.legend import ONE_SEED, Term, terms_in
 from bench.results.plots import about_bars, kind_of, summary_cost_plot, summary_plot
-from bench.results.pooling import records_of, row_name
+from bench.results.pooling import records_of, row_name, short_name
 from bench.results.ranking import RankedRow, Ranking, Rankings, difference
 from bench.results.record import Record, is_tuning
 from bench.results.tables import (
@@ -205,10 +205,7 @@ def _short_name(row: RankedRow, of_its_method: Sequence[RankedRow]) -> str:
     if len(of_its_method) == 1:
         return first.method
     variants = [other.results[0].first.variant for other in of_its_method]
-    telling = {
-        key: value for key, value in first.variant.items() if any(v.get(key) != value for v in variants)
-    }
-    return row.name.replace(row_name(first), row_name(first.model_copy(update={"variant": telling})))
+    return row.name.replace(row_name(first), short_name(first, variants))
 
 
 def front_of(chapters: Sequence[Chapter]) -> Front | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -11,7 +12,7 @@ from bench.interfaces.settings import Settings
 from bench.results.boards import Board, assignments, titled
 from bench.results.files import read_results
 from bench.results.legend import BELOW_FLOOR, OUTSIDE
-from bench.results.pooling import row_name, with_labels
+from bench.results.pooling import row_name, short_name, with_labels
 from bench.results.ranking import Ranking, Rankings, difference
 from bench.results.record import RANKED_BY, Record, cell_of, differences, experiment_of, fingerprints_of
 from bench.results.versions import CODE_DIGITS, labels_of, row_of
@@ -154,11 +155,14 @@ def _matching(name: str, records: Sequence[Record]) -> list[Record]:
         labels = assignments(labels_of(record) | {"code": record.provenance.code[:CODE_DIGITS]})
         return with_labels(record.method, assignments(record.variant), labels)
 
-    wanted = bare(name)
+    wanted, variants = bare(name), defaultdict(list)
+    for record in {_plain(record): record for record in records}.values():
+        variants[record.method].append(record.variant)
     names = [(r, {bare(naming(r)) for naming in (_plain, row_name, with_code)}) for r in records]
     found = (
         [record for record, known in names if wanted in known]
         or [record for record, known in names if wanted.lower() in map(str.lower, known)]
+        or [r for r in records if bare(short_name(r, variants[r.method])).lower() == wanted.lower()]
         or [record for record in records if record.method.lower() == wanted.lower()]
     )
     if not found:

@@ -1,7 +1,7 @@
 """A method's records in one cell, pooled over their seeds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, stdev
@@ -151,6 +151,13 @@ def several_seeds(rows: Iterable[Pooled]) -> bool:
 
 def row_name(record: Record) -> str:
     return with_labels(record.method, row_label(record))
+
+
+def short_name(record: Record, variants: Iterable[Mapping[str, object]]) -> str:
+    """With only the settings that tell it from these variants of its method."""
+    telling = {key for other in variants for key, value in record.variant.items() if other.get(key) != value}
+    shown = {key: value for key, value in record.variant.items() if key in telling}
+    return row_name(record.model_copy(update={"variant": shown}))
 
 
 def with_labels(method: str, *labels: str) -> str:

@@ -20,9 +20,12 @@ class Change(NamedTuple):
     score: float
     estimate: Estimate | None
     """`None` without the predictions."""
+    shared_seeds: int | None = None
+    """How many it rests on, if some of its cells have more."""
 
     def __neg__(self) -> "Change":
-        return Change(-self.score, self.estimate and replace(self.estimate, score=-self.estimate.score))
+        estimate = self.estimate and replace(self.estimate, score=-self.estimate.score)
+        return Change(-self.score, estimate, self.shared_seeds)
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class Panel:
         estimate, effects = None, [cell.effects for cell in cells if cell.effects]
         if len(effects) == len(places):
             estimate = (Effects.mean(effects[1:]) - effects[0]).estimate()
-        return Change(fmean(scores[1:]) - scores[0], estimate)
+        is_cut = len(records_of(cells)) < len(records_of(found))
+        return Change(fmean(scores[1:]) - scores[0], estimate, len(cells[0].records) if is_cut else None)
 
 
 def panels(board: Board, sweep: Sweep) -> list[Panel]:

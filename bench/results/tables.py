@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from bench.errors import counted
 from bench.evaluation.estimate import Estimate
 from bench.evaluation.metrics import METRICS
 from bench.grouping import grouped
@@ -472,9 +473,12 @@ def gap_text(gap: Estimate) -> str:
 def _change_text(change: Change | None, sign: str = "") -> str:
     if change is None:
         return points(None)
-    if (gap := change.estimate) is None:
-        return points(change.score, sign)
-    return f"{points(change.score, sign)} ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
+    text = points(change.score, sign)
+    if gap := change.estimate:
+        text += f" ({gap_interval(*gap.bounds(-1))}){seed_mark([gap])}"
+    if change.shared_seeds:
+        text += f" on {counted(change.shared_seeds, 'seed')}"
+    return text
 
 
 def _origins(record: Record, beside: Iterable[Record]) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ from bench.interfaces.settings import Architecture, Continued, PositiveFraction,
 from bench.suites.overrides import merged, validated
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+Stain = Literal["macenko", "reinhard"]
 
 
 class Search(Settings):
@@ -54,7 +55,7 @@ class Budget(Architecture):
     """Scores each target on its tuning data, and never on a tile that a board tests on."""
     max_training_tiles: PositiveInt | None = None
     max_test_tiles: PositiveInt | None = None
-    stain: Literal["macenko", "reinhard"] | None = None
+    stain: Stain | None = None
     """Normalises every tile, for pretraining and evaluation alike."""
     fast_features: bool = False
     """Frozen features in bf16 where the chip has it, which moves scores a little."""
@@ -79,8 +80,8 @@ class Suite(Budget):
     """Without any, the sources."""
     floors: tuple[str, ...] | None = None
     """Those that join every run. By default, all."""
-    floor_variants: tuple[dict[str, Any], ...] = ()
-    """Settings with which each floor that has them runs once more."""
+    floor_stains: tuple[Stain, ...] = ()
+    """Each floor also runs with each of these normalisations, unless the tiles already have one."""
     continued: Continued = Continued()
     """For the rows of `--init`, which it labels."""
     default_methods: tuple[str, ...] = ()

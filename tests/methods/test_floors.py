@@ -5,7 +5,6 @@ import pytest
 import torch
 import torchvision
 
-import bench
 import toys
 from bench.engine.plan import make_plan
 
@@ -65,19 +64,19 @@ def test_a_floor_that_normalises_predicts_as_it_does_on_a_run_s_normalised_tiles
     assert own.metrics == run_s.metrics != plain.metrics
 
 
-def with_variants(variants):
-    Path("variants.toml").write_text(f"extends = '{toys.SUITE}'\nfloor_variants = {variants}")
+def with_stains(*stains):
+    Path("variants.toml").write_text(f"extends = '{toys.SUITE}'\nfloor_stains = {list(stains)}")
     return "variants.toml"
 
 
 def test_a_floor_s_variant_is_the_row_that_its_command_gives_and_shares_the_board(one_floor):
-    joined = toys.run(toys.Linear, suite=with_variants('[{ stain = "macenko" }]'))
+    joined = toys.run(toys.Linear, suite=with_stains("macenko"))
     plain, variant = (record for record in joined if record.floor)
     [asked] = toys.run("colour-histogram", suite="variants.toml", settings={"method.stain": "macenko"})
     assert (plain.variant, variant.variant) == ({}, {"stain": "macenko"})
     assert (variant.identity, variant.provenance.command) == (asked.identity, asked.provenance.command)
     assert variant.metrics == asked.metrics != plain.metrics
-    assert variant.conditions == toys.run("colour-histogram", suite=with_variants("[]"))[0].conditions
+    assert variant.conditions == toys.run("colour-histogram", suite=with_stains())[0].conditions
 
 
 @pytest.mark.parametrize("method", ["simclr", "vit-random", "all"])
@@ -88,8 +87,10 @@ def test_small_brings_each_floor_once_in_each_form(method):
     assert sorted(spec.name for spec in specs if spec.method.floor) == sorted(expected)
 
 
-def test_a_variant_is_for_the_floors_that_have_its_settings_and_a_mistyped_one_is_refused():
-    plan = make_plan("simclr", "transfer", with_variants("[{ bins = 4 }, { bins = 4 }]"), toys.TOY, toys.TOY)
-    assert [spec.name for spec in plan.methods[4:]] == ["colour-histogram (bins=4)"]
-    with pytest.raises(bench.BenchError, match=r"floor_variants: .?stian.*stain"):
-        make_plan("simclr", "transfer", with_variants('[{ stian = "macenko" }]'), toys.TOY, toys.TOY)
+def test_no_floor_normalises_tiles_that_are_normalised_already(one_floor):
+    suite = with_stains("macenko")
+    records = toys.run(toys.Linear, suite=suite, protocol="stain")
+    floors = [(record.variant, record.setting["normalisation"]) for record in records if record.floor]
+    assert floors == [({}, "none"), ({}, "macenko")]
+    plan = make_plan("simclr", "transfer", suite, toys.TOY, toys.TOY, {"stain": "reinhard"})
+    assert [spec.name for spec in plan.methods] == ["simclr", "colour-histogram"]

@@ -308,3 +308,20 @@ def test_floors_are_called_by_what_tells_them_apart_and_the_beaten_ones_together
     assert page.sentences[2] == (
         "It is measurably above every floor but the best, and cannot be told from floor (stain=macenko)."
     )
+
+
+@pytest.mark.parametrize("codes", ["ab", "ba"])
+def test_of_two_versions_of_a_method_the_worse_decides_and_the_verdict_only_leans(codes):
+    records = row("mae", 0.7, protocol="transfer")
+    for code, score in zip(codes, (0.6, 0.8), strict=True):
+        records += row("gcmae", score, protocol="transfer", provenance={"code": code})
+    found = [one for one in findings_of(chapters_of(records)) if one.chapter]
+    assert {(one.verdict, numbers(one.number)[0]) for one in found} == {("Leans against", -10.0)}
+    assert all("Other rows" in one.measure for one in found)
+
+
+def test_compare_takes_the_front_page_s_short_names():
+    records = row("x", 0.8) + row("floor", 0.6, variant={"bins": 6})
+    records += row("floor", 0.7, variant={"bins": 6, "stain": "macenko"})
+    for name, gap in [("floor", 0.2), ("floor (stain=macenko)", 0.1)]:
+        assert bench.compare("x", name, records)[-1].difference == pytest.approx(gap)

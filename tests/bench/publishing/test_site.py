@@ -251,6 +251,19 @@ def test_new_seeds_of_other_code_do_not_split_a_floor():
     assert [line["method"] for line in scores()] == ["x", "mine", "floor"]
 
 
+@pytest.mark.parametrize("runs", [["abc"], ["c", "ab"]])
+def test_a_floor_of_other_code_that_brings_a_target_is_still_ranked(runs):
+    def add(targets, code):
+        floors = [record("floor", 0.8, target=one, provenance={"code": code}) for one in targets]
+        saved([*(record("x", 0.7, target=one) for one in targets), *floors], targets + code)
+        bench.add_to_leaderboard(targets + code)
+
+    add("ab", "old")
+    for targets in runs:
+        add(targets, "new")
+    assert "10.0 points below the best floor" in Path("leaderboard/README.md").read_text()
+
+
 def test_add_replaces_the_same_experiment_and_keeps_every_prediction(cli):
     saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
     cli("leaderboard", "add", "results")

@@ -118,7 +118,7 @@ def test_a_change_is_paired_by_seed():
     # The same scores on each side, in another order.
     assert change([0.1, 0.1, 0.1]) == "+10.0 (+9.9 to +10.1)"
     assert change([0.3, 0.1, -0.1]).startswith("+10.0 (-")
-    assert change([0.1, 0.1, None]) == "+10.0 (+9.9 to +10.1)"  # its third run failed
+    assert change([0.1, 0.1, None]) == "+10.0 (+9.9 to +10.1) on 2 seeds"  # its third run failed
 
 
 def test_seeds_merge_and_the_bars_are_intervals():
