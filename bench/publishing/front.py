@@ -53,8 +53,10 @@ class Front:
 
     @cached_property
     def names(self) -> dict[RankedRow, str]:
-        by_method = grouped(self.ranking.rows, lambda row: row.results[0].first.method)
-        return {row: _short_name(row, rows) for rows in by_method.values() for row in rows}
+        """In the ranking's order, which the plot keeps."""
+        rows = self.ranking.rows
+        by_method = grouped(rows, lambda row: row.results[0].first.method)
+        return {row: _short_name(row, by_method[row.results[0].first.method]) for row in rows}
 
     @property
     def sentences(self) -> list[str]:

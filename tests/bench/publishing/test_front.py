@@ -310,6 +310,12 @@ def test_floors_are_called_by_what_tells_them_apart_and_the_beaten_ones_together
     )
 
 
+def test_the_plot_goes_by_score_where_a_method_has_two_rows():
+    page = front(row("floor", 0.8, variant={"stain": "macenko"}), row("x", 0.7), row("floor", 0.6))
+    [axes] = page.pictures[0].figure().axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["floor (stain=macenko)", "x", "floor"]
+
+
 @pytest.mark.parametrize("codes", ["ab", "ba"])
 def test_of_two_versions_of_a_method_the_worse_decides_and_the_verdict_only_leans(codes):
     records = row("mae", 0.7, protocol="transfer")
