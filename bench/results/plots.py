@@ -105,10 +105,10 @@ def summary_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
 
 def summary_cost_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figure":
     """Of the rows that the suite trained. The best floor and the best finished encoder are lines."""
-    figure = new_figure("", 5.2, 3.8)
-    axes = figure.add_subplot()
     scored = {row: 100 * row.score for row in rows if row.score is not None}
     points = [row for row in scored if row.results[0].first.cost.flops]
+    figure = new_figure("", 5.2, 3 + 0.1 * len(points))
+    axes = figure.add_subplot()
     for row, colour, marker in zip(points, cycle(COLOURS), cycle(MARKERS), strict=False):
         flops = fmean(result.first.cost.flops or 0 for result in row.results)
         axes.plot(flops / 1e12, scored[row], marker, color=colour, label=plain(rows[row]))
@@ -119,7 +119,7 @@ def summary_cost_plot(rows: Mapping[RankedRow, str], ranking: Ranking) -> "Figur
     label = _score_label(ranking.results[0].first)
     axes.set(xlabel="Pretraining (TFLOP)", ylabel=label, xlim=(0, 1.05 * axes.get_xlim()[1]))
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return figure
 
 
