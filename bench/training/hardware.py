@@ -38,9 +38,19 @@ class Hardware:
         """For the cache. The other fields, like the kind of chip, change only rounding and dropout."""
         return {"device": self.device, "precision": self.precision}
 
+    @property
+    def mkl_is_slow(self) -> bool:
+        """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD's chips. oneDNN uses it."""
+        if self.device != "cpu" or self.precision != "fp32":
+            return False
+        has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+        return has_both and torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in self.description
+
     def compiles(self, steps: int, *, is_convolutional: bool) -> bool:
         if self.compile == "auto":
-            gains = self.device == "cuda" or (self.device == "cpu" and not is_convolutional)
+            # Where MKL is slow, linear layers run as convolutions too.
+            gains_on_cpu = not (is_convolutional or self.mkl_is_slow)
+            gains = self.device == "cuda" or (self.device == "cpu" and gains_on_cpu)
             return gains and steps >= STEPS_THAT_REPAY_COMPILING
         return self.compile == "on"
 

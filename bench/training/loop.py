@@ -23,6 +23,7 @@ from bench.training.checkpoint import Checkpoint, load_checkpoint, save_checkpoi
 from bench.training.footprint import fitting, is_large
 from bench.training.hardware import Hardware, memory_of
 from bench.training.loader import Loader, to_device
+from bench.training.pointwise import linear_as_convolution
 from bench.training.recompute import recomputing
 from bench.training.sharing import differing_state, mean_over_processes, processes, rank, whole_batch
 from bench.training.spread import feature_spread
@@ -100,6 +101,7 @@ def train(
             hardware.tuned_for_training(),
             recomputing(method) if recomputes else nullcontext(),
             without_idle_taps(method),
+            linear_as_convolution(method) if hardware.mkl_is_slow else nullcontext(),
             _compiled(method, hardware),
             progress(title, method.setup.steps, run.done, quiet=rank() > 0) as advance,
         ):

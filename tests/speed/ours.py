@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def build(name, suite, **facts):
     return toys.build(name, suite, facts=facts, **config.model_dump())
 
 
-def steps(name, suite, folder, hardware, bank, count):
+def steps(name, suite, folder, hardware, bank, count, linear_layers=nullcontext):
     """So many steps at the suite's sizes, with a bank as large as a dataset of `bank` tiles has.
 
     The work gives the losses of the very first steps, before rounding has led two runs apart.
@@ -67,7 +68,7 @@ def steps(name, suite, folder, hardware, bank, count):
     batches, losses = loader.batches(range(10**9), 0, fabric.device), []
 
     def work():
-        with hardware.tuned_for_training(), without_idle_taps(method):
+        with hardware.tuned_for_training(), without_idle_taps(method), linear_layers(method):
             losses.extend(take_step(batch, 0.1) for batch in itertools.islice(batches, count))
         return [next(iter(step.values())).item() for step in losses[:3]]
 

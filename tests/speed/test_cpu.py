@@ -14,6 +14,7 @@ import ours
 import toys
 from bench.training.hardware import Hardware, fastest_precision, flops_per_second
 from bench.training.operations import training_flops
+from bench.training.pointwise import linear_as_convolution
 
 PRECISIONS = sorted({"fp32", fastest_precision("cpu")})
 
@@ -34,6 +35,14 @@ def test_step(compare, tmp_path, precision):
         (ours.steps, "gcmae", *rest), {title: (ours.steps, "mae", *rest)}, "at most 1.06x", 41
     )
     assert gcmae == pytest.approx(mae, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["mae", "simclr"])
+def test_linear_layers(compare, tmp_path, name):
+    rest = name, "small", materials.store(tmp_path / "store", 512, 64), Hardware("cpu", "fp32"), 10_000, 4
+    title = f"Four steps of `{name}` in fp32, with linear layers as convolutions"
+    plain, own = compare((ours.steps, *rest), {title: (ours.steps, *rest, linear_as_convolution)}, "", 11)
+    assert own == pytest.approx(plain, rel=0.002)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
