@@ -41,7 +41,7 @@ class Front:
     chapter: Chapter
     ranking: Ranking
     unranked: Sequence[str]
-    """The board's rows that lack one of the ranking's cells."""
+    """The rows from the ranking's sources that lack one of its cells."""
 
     @cached_property
     def contenders(self) -> list[RankedRow]:
@@ -227,9 +227,9 @@ def front_of(chapters: Sequence[Chapter]) -> Front | None:
     for overall in rankings.overall:
         if overall.setting == cell.setting and overall.ranking.rows:
             ranking = overall.ranking
-    everyone = {
-        row.name for at, one in rankings.cells.items() if at.setting == cell.setting for row in one.rows
-    }
+    sources = {None, *(result.first.source for result in ranking.results)}
+    alike = (one for at, one in rankings.cells.items() if at.setting == cell.setting)
+    everyone = {row.name for one in alike for row in one.rows if row.results[0].first.source in sources}
     return Front(chapter, ranking, sorted(everyone - {row.name for row in ranking.rows}))
 
 

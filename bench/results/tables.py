@@ -332,15 +332,18 @@ def overall_table(overall: Overall) -> Table:
         by_cell = overall.rows[name]
         results = list(dict.fromkeys(by_cell.values()))
         start = ["-", tagged(results[0]) + collapse_mark(results), *["-"] * (len(header) - 2)]
+        in_the_mean: Sequence[Pooled] = results
         if row := ranked.get(name):
-            start = [text for _, text in columns(row)]
+            start, in_the_mean = [text for _, text in columns(row)], row.results
         matrix = [points(by_cell[cell].score) if cell in by_cell else "-" for cell in overall.cells]
-        rows.append(Row([*start, *matrix, seeds(results)], records_of(results)))
+        rows.append(Row([*start, *matrix, seeds(in_the_mean)], records_of(results)))
 
     sources, note = {cell.source for cell in overall.cells if cell.source}, design_note(overall.cells)
     names = [cell.route if len(sources) > 1 else cell.target for cell in overall.cells]
     if len(sources) == 1:
         note = f"Source: {min(sources)}. {note}".strip()
+    if len(overall.counted) < len(overall.cells):
+        note = f"{note} Seeds are those of the mean: another cell may have fewer.".strip()
     scores = ["Mean"]
     for cell, name in zip(overall.cells, names, strict=True):
         heading = f"{name}, {cell.design}" if names.count(name) > 1 and cell.design else name

@@ -41,7 +41,8 @@ class Hardware:
     @property
     def mkl_is_slow(self) -> bool:
         """torch sends fp32 products to MKL, which leaves AVX-512 unused on AMD's chips. oneDNN uses it."""
-        if self.device != "cpu" or self.precision != "fp32":
+        # With one thread, torch keeps small 1 x 1 convolutions from oneDNN too.
+        if self.device != "cpu" or self.precision != "fp32" or torch.get_num_threads() == 1:
             return False
         has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
         return has_both and torch.backends.cpu.get_cpu_capability() == "AVX512" and "AMD" in self.description

@@ -16,8 +16,8 @@ def linear_as_convolution(model: nn.Module) -> Iterator[None]:
 
 
 def _forward(layer: nn.Linear, input: Tensor) -> Tensor:
-    if not input.numel():
-        return nn.Linear.forward(layer, input)
+    if type(layer) is not nn.Linear or not input.numel():  # an adapter may change its class while training
+        return type(layer).forward(layer, input)
     column = input.reshape(1, -1, 1, input.shape[-1]).movedim(-1, 1)  # channels last
     outputs = F.conv2d(column, layer.weight[:, :, None, None], layer.bias)
     return outputs.movedim(1, -1).reshape(*input.shape[:-1], -1)

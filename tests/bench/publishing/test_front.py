@@ -216,6 +216,12 @@ def test_a_row_without_every_target_is_named_and_variants_are_no_methods():
     assert page.about.endswith("Not ranked, for lack of a target: mine.")
 
 
+def test_a_row_from_another_source_lacks_no_target():
+    page = front(row("x", 0.7), row("y", 0.6), row("mine", 0.9, source="other"))
+    assert page.sentences == front(row("x", 0.7), row("y", 0.6)).sentences
+    assert "Not ranked" not in page.about
+
+
 def test_weak_evidence_neither_overturns_nor_settles_a_claim():
     ours, mae = transfer("gcmae", 0.7), transfer("mae", 0.8)
     one_seed = [transfer(name, score, source="c")[:2] for name, score in [("gcmae", 0.9), ("mae", 0.5)]]

@@ -203,6 +203,15 @@ def test_a_cell_that_few_methods_have_is_not_in_the_mean(matrix):
     assert shown(board, "Mean", "c → a (not in the mean)", overall=True)[0] == ["75.0", "10.0"]
 
 
+def test_the_seeds_beside_a_mean_are_its_own():
+    board = [
+        record(name, 0.7, target=target, seed=seed) for name in "xyz" for target in "ab" for seed in (0, 1)
+    ]
+    assert shown([*board, record("x", 0.1, source="c")], "Seeds", overall=True) == shown(
+        board, "Seeds", overall=True
+    )
+
+
 def test_a_row_without_predictions_has_an_interval_and_no_rank():
     [path, *_] = saved([*seeded("x", 0.8, 0.8), record("y", 0.7)])
     before = shown(bench.read_results("results"), "Rank", "95% CI°")

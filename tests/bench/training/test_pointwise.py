@@ -31,6 +31,18 @@ def test_an_input_of_another_width_is_still_refused():
         layer(torch.randn(4, 12))
 
 
+def test_a_layer_whose_class_changes_computes_as_its_new_class():
+    class Doubled(torch.nn.Linear):
+        def forward(self, input):
+            return 2 * super().forward(input)
+
+    layer, inputs = torch.nn.Linear(6, 5), torch.randn(4, 6)
+    plain = layer(inputs)
+    with linear_as_convolution(layer):
+        layer.__class__ = Doubled
+        assert_close(layer(inputs), 2 * plain)
+
+
 @pytest.mark.parametrize("name", ["mae", "gcmae", "simclr", "dino", "lejepa", "transpath"])
 def test_a_method_keeps_its_gradients(name):
     def gradients(manner):
@@ -46,15 +58,19 @@ def test_a_method_keeps_its_gradients(name):
 
 
 @pytest.mark.parametrize(
-    ("chip", "vectors", "precision", "is_slow"),
+    ("chip", "vectors", "precision", "threads", "is_slow"),
     [
-        ("AMD EPYC", "AVX512", "fp32", True),
-        ("AMD EPYC", "AVX512", "bf16", False),
-        ("AMD EPYC", "AVX2", "fp32", False),
-        ("Intel Xeon", "AVX512", "fp32", False),
+        ("AMD EPYC", "AVX512", "fp32", 2, True),
+        ("AMD EPYC", "AVX512", "fp32", 1, False),
+        ("AMD EPYC", "AVX512", "bf16", 2, False),
+        ("AMD EPYC", "AVX2", "fp32", 2, False),
+        ("Intel Xeon", "AVX512", "fp32", 2, False),
     ],
 )
-def test_it_takes_the_compiler_s_place_only_where_mkl_is_slow(monkeypatch, chip, vectors, precision, is_slow):
+def test_it_takes_the_compiler_s_place_only_where_mkl_is_slow(
+    monkeypatch, chip, vectors, precision, threads, is_slow
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": chip}, raising=False)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: True)
