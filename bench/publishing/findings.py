@@ -14,7 +14,7 @@ from bench.evaluation.estimate import ALPHA, Effects, Estimate
 from bench.grouping import grouped
 from bench.interfaces.protocol import Value
 from bench.publishing.chapters import Chapter
-from bench.results.boards import assignments
+from bench.results.boards import assignments, sources
 from bench.results.legend import OPTIMISTIC
 from bench.results.pooling import Pooled, on_shared_seeds, pool_seeds, records_of, row_name
 from bench.results.record import Record, is_tuning, kept_the_probe, strength_of_design
@@ -140,6 +140,10 @@ class Gap:
         return Effects.mean(list(self.effects.values())).estimate()
 
     @property
+    def sources(self) -> set[str | None]:
+        return {key[0] for key in self.effects}
+
+    @property
     def targets(self) -> set[str | None]:
         return {key[1] for key in self.effects}
 
@@ -157,8 +161,7 @@ class Gap:
 
 def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     results, rivals = pool_seeds(chapter.board), claim.rivals(chapter.board)
-    gaps = [gap for theirs in rivals if (gap := _gap(claim, theirs, results))]
-    if not gaps:
+    if not (gaps := _gaps(claim, rivals, results)):
         return None
     verdict, gap = _verdict(gaps, len(rivals))
     measure = gap.measure
@@ -169,6 +172,10 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     if gap.estimate.sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
         measure += f". Its lead over {' and '.join(weak)} is not firm"
     measure += _pivotal_target(gaps, len(rivals))
+    for source in (source for source in sources(chapter.board) if source not in gap.sources):
+        own = [one for one in results if one.first.source == source]
+        if its_gaps := _gaps(claim, rivals, own):
+            measure += f". From {source} {_would_be(*_verdict(its_gaps, len(rivals)), gap.rival)}"
     return Finding(claim.text, verdict, gap.number, measure, chapter, len(gaps))
 
 
@@ -193,9 +200,16 @@ def _pivotal_target(gaps: Sequence[Gap], rivals: int) -> str:
     if not (pivotal := [target for target, (other, _) in others.items() if other != verdict]):
         return ""
     target = max(pivotal, key=lambda target: abs(others[target][1].estimate.score - gap.estimate.score))
-    verdict, other = others[target]
-    against = "" if other.rival == gap.rival else f" against {other.rival}"
-    return f'. Without {target} it would be "{verdict}", at {other.number}{against}'
+    return f". Without {target} {_would_be(*others[target], gap.rival)}"
+
+
+def _would_be(verdict: str, gap: Gap, usual_rival: str) -> str:
+    against = "" if gap.rival == usual_rival else f" against {gap.rival}"
+    return f'it would be "{verdict}", at {gap.number}{against}'
+
+
+def _gaps(claim: Claim, rivals: Sequence[Side], results: Sequence[Pooled]) -> list[Gap]:
+    return [gap for theirs in rivals if (gap := _gap(claim, theirs, results))]
 
 
 def _gap(claim: Claim, theirs: Side, results: Sequence[Pooled]) -> Gap | None:
@@ -233,11 +247,11 @@ def _gap_of(claim: Claim, theirs: Side, pair: Sequence[Sequence[Pooled]]) -> Gap
         row[0].name + collapse_mark(row) + (f" at {assignments(_setting(side))}" if is_one_method else "")
         for side, row in zip(sides, rows, strict=True)
     )
-    sources, targets = (sorted({str(key[place]) for key in gaps}) for place in (0, 1))
+    origins, targets = (sorted({str(key[place]) for key in gaps}) for place in (0, 1))
     what = (
         f"loss of {rival} less that of {name}" if claim.baseline else f"score of {name} less that of {rival}"
     )
-    measure = f"The {what}, from {' and '.join(sources)}, over {counted(len(targets), 'target')}"
+    measure = f"The {what}, from {' and '.join(origins)}, over {counted(len(targets), 'target')}"
     runs = records_of([*rows[0], *rows[1]])
     if kept := sum(map(kept_the_probe, runs)):
         measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"

@@ -225,7 +225,7 @@ def front_of(chapters: Sequence[Chapter]) -> Front | None:
     rankings = Rankings(chapter.board)
     cell, ranking = next(iter(rankings.cells.items()))
     for overall in rankings.overall:
-        if overall.setting == cell.setting and overall.ranking.rows:
+        if overall.setting == cell.setting and overall.source is None and overall.ranking.rows:
             ranking = overall.ranking
     sources = {None, *(result.first.source for result in ranking.results)}
     alike = (one for at, one in rankings.cells.items() if at.setting == cell.setting)

@@ -30,7 +30,7 @@ class Comparison(Settings):
     setting: str
     source: str | None
     target: str | None
-    """`None` for the mean over the cells."""
+    """`None` for a mean over cells. That has a `source` only if the board's mean leaves that one out."""
     design: str | None
     """How the cell's test tiles were chosen, where its records say."""
     a: str
@@ -203,9 +203,10 @@ def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None)
 
 def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
     rankings = Rankings(board)
+    means = sorted(rankings.overall, key=lambda overall: overall.source is None)  # the board's own come last
     places: list[tuple[str, str | None, str | None, str | None, Ranking]] = [
         *((*cell, ranking) for cell, ranking in rankings.cells.items()),
-        *((overall.setting, None, None, None, overall.ranking) for overall in rankings.overall),
+        *((overall.setting, overall.source, None, None, overall.ranking) for overall in means),
     ]
     for setting, source, target, design, ranking in places:
         rows = {row.name: row for row in ranking.rows}

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -134,6 +134,11 @@ class Overall:
     rows: Mapping[str, Mapping[Cell, Pooled]]
     ranking: Ranking
     """Of the rows that have every counted cell."""
+    source: str | None
+    """Of one that is ranked on its own, since too few rows have it for the board's mean."""
+
+    def titled(self, subject: str) -> str:
+        return f"{subject} from {self.source}" if self.source else subject
 
 
 class Rankings:
@@ -151,11 +156,19 @@ class Rankings:
 
     @cached_property
     def overall(self) -> list[Overall]:
-        """Of the settings that have several cells."""
+        """Of each setting that has several cells: the board's, and then those of the sources outside it."""
         by_setting = grouped(self.cells, lambda cell: cell.setting)
-        return [self._overall(cells) for cells in by_setting.values() if len(cells) > 1]
+        return [one for cells in by_setting.values() if len(cells) > 1 for one in self._overalls(cells)]
 
-    def _overall(self, cells: Sequence[Cell]) -> Overall:
+    def _overalls(self, cells: Sequence[Cell]) -> Iterator[Overall]:
+        in_the_mean = {None, *(cell.source for cell in self._overall(cells).counted)}
+        others = grouped((cell for cell in cells if cell.source not in in_the_mean), lambda cell: cell.source)
+        apart = {source: own for source, own in others.items() if len(own) > 1}
+        yield self._overall([cell for cell in cells if cell.source not in apart])
+        for source in sorted(apart, key=str):
+            yield self._overall(apart[source], source)
+
+    def _overall(self, cells: Sequence[Cell], source: str | None = None) -> Overall:
         cells = sorted(cells, key=lambda cell: (cell.source is None, cell.source or "", cell.target))
         rows: dict[str, dict[Cell, Pooled]] = defaultdict(dict)
         for cell in cells:
@@ -165,7 +178,7 @@ class Rankings:
         whole = (
             RankedRow(tuple(row[c] for c in counted)) for row in rows.values() if row.keys() >= {*counted}
         )
-        return Overall(cells[0].setting, cells, counted, dict(rows), Ranking(whole))
+        return Overall(cells[0].setting, cells, counted, dict(rows), Ranking(whole), source)
 
     def _counted(self, cells: Sequence[Cell], rows: Sequence[Mapping[Cell, Pooled]]) -> list[Cell]:
         voters = [row for row in rows if any(result.first.source for result in row.values())] or rows

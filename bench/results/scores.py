@@ -19,7 +19,7 @@ def score_rows(board: Board) -> Iterator[dict[str, object]]:
     rankings = Rankings(board)
     for overall in rankings.overall:
         for row in overall.ranking.rows:
-            yield _row(row) | _standing(row, overall.ranking) | {"table": "overall"}
+            yield _row(row) | _standing(row, overall.ranking) | {"table": overall.titled("overall")}
     for cell, ranking in rankings.cells.items():
         table = " to ".join(filter(None, [cell.source, cell.target]))
         for row in ranking.rows:

@@ -348,16 +348,15 @@ def overall_table(overall: Overall) -> Table:
     for cell, name in zip(overall.cells, names, strict=True):
         heading = f"{name}, {cell.design}" if names.count(name) > 1 and cell.design else name
         scores.append(heading if cell in overall.counted else f"{heading} (not in the mean)")
-    title = table_title(
-        "Overall ranking and matrix", overall.setting, [r for row in rows for r in row.records]
-    )
+    subject = overall.titled("Overall ranking and matrix")
+    title = table_title(subject, overall.setting, [record for row in rows for record in row.records])
     return Table(title, [*header, *scores[1:], "Seeds"], outside_apart(rows), note=note, scores=scores)
 
 
 def _without_matrix(overall: Overall) -> Table:
     whole = overall_table(overall)
     kept = [place for place, heading in enumerate(whole.header) if heading not in whole.scores[1:]]
-    subject = f"Mean of {len(overall.counted)} cells"
+    subject = overall.titled(f"Mean of {counted(len(overall.counted), 'cell')}")
     title = table_title(subject, overall.setting, records_of(overall.ranking.results))
     return replace(whole.with_columns(kept), title=title, note="")
 
@@ -365,7 +364,7 @@ def _without_matrix(overall: Overall) -> Table:
 def continued_tables(rankings: Rankings) -> Iterator[Table]:
     """For each setting, every continued pretraining against its start: in the mean, then in each cell."""
     for setting, cells in grouped(rankings.cells, lambda cell: cell.setting).items():
-        places = [("Mean", overall.ranking) for overall in rankings.overall if overall.setting == setting]
+        places = [(one.titled("Mean"), one.ranking) for one in rankings.overall if one.setting == setting]
         places += [(cell.route, rankings.cells[cell]) for cell in cells]
         sections, results = defaultdict(list), list[Pooled]()
         for place, ranking in places:

@@ -232,6 +232,16 @@ def test_weak_evidence_neither_overturns_nor_settles_a_claim():
     assert [found[0], found[2]] == [("Leans for", 20.0), ("Leans for", 10.0)]
 
 
+def test_a_source_that_does_not_decide_a_claim_is_still_told():
+    firm = [*transfer("gcmae", 0.8), *transfer("mae", 0.7), *transfer("simclr", 0.6)]
+    one_seed = [*transfer("gcmae", 0.6, source="c")[:2], *transfer("mae", 0.75, source="c")[:2]]
+    above_mae, above_contrastive = findings_of(chapters_of([*firm, *one_seed]))[:2]
+    before, _, after = above_mae.measure.partition('. From c it would be "Leans against", at ')
+    assert (above_mae.verdict, before) == ("Holds", findings_of(chapters_of(firm))[0].measure)
+    assert (numbers(after)[0], after[-1]) == (-15.0, "¹")
+    assert "From c" not in above_contrastive.measure
+
+
 def test_seeds_on_some_targets_do_not_shrink_a_claim_to_those():
     ours = [*transfer("gcmae", 0.7, targets="a"), transfer("gcmae", 0.95, targets="b")[0]]
     assert verdicts(ours, transfer("mae", 0.75))[0] == ("Leans for", 7.4)

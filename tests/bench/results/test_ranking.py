@@ -203,6 +203,33 @@ def test_a_cell_that_few_methods_have_is_not_in_the_mean(matrix):
     assert shown(board, "Mean", "c → a (not in the mean)", overall=True)[0] == ["75.0", "10.0"]
 
 
+def test_a_source_that_few_methods_have_is_ranked_on_its_own():
+    def rows(source, **scores):
+        return [
+            record(name, score - drop, source, target)
+            for name, score in scores.items()
+            for target, drop in [("a", 0), ("b", 0.1)]
+        ]
+
+    first = [*rows("s", v=0.9, w=0.85, x=0.8, y=0.7), record("floor", 0.6), record("floor", 0.5, target="b")]
+    board = [*first, *rows("c", x=0.7, y=0.9)]
+    ours, second = lay_out("", board, wide=True).tables[:2]
+    alone = lay_out("", first, wide=True).tables[0]
+    assert (ours.title, ours.header) == (alone.title, alone.header)
+    assert [row.cells for row in ours.rows] == [row.cells for row in alone.rows]
+    assert second.title.startswith("Overall ranking and matrix from c (")
+    assert shown(board, "Method", "Mean", "b", table=1, overall=True) == [
+        ["y", "85.0", "80.0"],
+        ["x", "65.0", "60.0"],
+        ["floor (floor)", "55.0", "50.0"],
+    ]
+    assert lay_out("", board).tables[-1].title.startswith("Mean of 2 cells from c (")
+    means = [(one.source, one.difference) for one in bench.compare("x", "y", board)[-2:]]
+    assert means == [("c", pytest.approx(-0.2)), (None, pytest.approx(0.1))]
+    lines = {one["table"]: one["score"] for one in bench.Results(board).pooled() if one["name"] == "x"}
+    assert [lines["overall"], lines["overall from c"]] == pytest.approx([0.75, 0.65])
+
+
 def test_the_seeds_beside_a_mean_are_its_own():
     board = [
         record(name, 0.7, target=target, seed=seed) for name in "xyz" for target in "ab" for seed in (0, 1)
