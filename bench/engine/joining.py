@@ -55,8 +55,10 @@ def _has_source_of(board: PublishedBoard, cell: Cell) -> bool:
 
 def _about_a_match(cells: Sequence[Cell], board: PublishedBoard) -> Iterator[str]:
     yield "Your data and settings match it, so your rows can join it."
-    if sources := list(board.fingerprints["source"]):
+    if sources := [name for name in board.fingerprints["source"] if name not in board.sources_apart]:
         yield f"It was pretrained on {some(sources)}."
+    if board.sources_apart:
+        yield f"Rows from {some(board.sources_apart)} are ranked apart."
     tested = {cell.evaluation.target.name for cell in cells}
     if lacking := sorted(board.fingerprints["target"].keys() - tested):
         yield f"Without {some(lacking)}, they get no overall rank."

@@ -129,6 +129,7 @@ def _checked(claim: Claim, chapter: Chapter) -> Finding | None:
 class Gap:
     """Ours less one of theirs."""
 
+    ours: str
     rival: str
     effects: Mapping[Key, Effects]
     measure: str
@@ -175,7 +176,7 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     for source in (source for source in sources(chapter.board) if source not in gap.sources):
         own = [one for one in results if one.first.source == source]
         if its_gaps := _gaps(claim, rivals, own):
-            measure += f". From {source} {_would_be(*_verdict(its_gaps, len(rivals)), gap.rival)}"
+            measure += f". Pretrained on {source}, {_elsewhere(its_gaps, len(rivals), gap)}"
     return Finding(claim.text, verdict, gap.number, measure, chapter, len(gaps))
 
 
@@ -200,12 +201,27 @@ def _pivotal_target(gaps: Sequence[Gap], rivals: int) -> str:
     if not (pivotal := [target for target, (other, _) in others.items() if other != verdict]):
         return ""
     target = max(pivotal, key=lambda target: abs(others[target][1].estimate.score - gap.estimate.score))
-    return f". Without {target} {_would_be(*others[target], gap.rival)}"
+    return f". Without {target} {_would_be(*others[target], gap)}"
 
 
-def _would_be(verdict: str, gap: Gap, usual_rival: str) -> str:
-    against = "" if gap.rival == usual_rival else f" against {gap.rival}"
-    return f'it would be "{verdict}", at {gap.number}{against}'
+def _elsewhere(gaps: Sequence[Gap], rivals: int, deciding: Gap) -> str:
+    """The verdict from another source, and what else differs there."""
+    verdict, gap = _verdict(gaps, rivals)
+    text = _would_be(verdict, gap, deciding)
+    if gap.targets != deciding.targets:
+        text += f", on {' and '.join(sorted(map(str, gap.targets)))}"
+    if len(gaps) < rivals:
+        text += f", where {rivals - len(gaps)} of its rivals did not run"
+    return text
+
+
+def _would_be(verdict: str, gap: Gap, deciding: Gap) -> str:
+    text = f'it would be "{verdict}", at {gap.number}'
+    if gap.ours != deciding.ours:
+        text += f" for {gap.ours}"
+    if gap.rival != deciding.rival:
+        text += f" against {gap.rival}"
+    return text
 
 
 def _gaps(claim: Claim, rivals: Sequence[Side], results: Sequence[Pooled]) -> list[Gap]:
@@ -256,7 +272,7 @@ def _gap_of(claim: Claim, theirs: Side, pair: Sequence[Sequence[Pooled]]) -> Gap
     if kept := sum(map(kept_the_probe, runs)):
         measure += f". {kept} of the {len(runs)} fine-tunings kept the probe"
     is_doubtful = any(map(collapse_mark, rows)) or 2 * kept > len(runs)
-    return Gap(rival, gaps, measure, is_doubtful)
+    return Gap(name, rival, gaps, measure, is_doubtful)
 
 
 def _paired(rows: Sequence[Sequence[Pooled]]) -> list[list[Pooled]]:

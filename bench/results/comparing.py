@@ -203,10 +203,9 @@ def _why(ours: Sequence[Record], theirs: Sequence[Record], protocol: str | None)
 
 def _on_board(a: str, b: str, title: str, board: Board) -> Iterator[Comparison]:
     rankings = Rankings(board)
-    means = sorted(rankings.overall, key=lambda overall: overall.source is None)  # the board's own come last
     places: list[tuple[str, str | None, str | None, str | None, Ranking]] = [
         *((*cell, ranking) for cell, ranking in rankings.cells.items()),
-        *((overall.setting, overall.source, None, None, overall.ranking) for overall in means),
+        *((one.setting, one.source, None, None, one.ranking) for one in rankings.overall_ending_on_own),
     ]
     for setting, source, target, design, ranking in places:
         rows = {row.name: row for row in ranking.rows}

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from bench.results.boards import Board
+from bench.results.ranking import Rankings
 from bench.results.record import changes_of, precision_of
 
 INDEX = "boards.json"
@@ -26,12 +27,15 @@ class PublishedBoard(BaseModel):
     """Of the rows that were trained."""
     fingerprints: dict[str, dict[str, list[str]]]
     """By role and dataset. A target has one for each test design."""
+    sources_apart: list[str] = []
+    """Those that too few rows have for the board's mean."""
 
     @classmethod
     def of(cls, name: str, board: Board) -> Self:
         fingerprints: dict[str, dict[str, list[str]]] = {"source": {}, "target": {}}
         for (role, dataset), value in sorted({item for record in board for item in record.data.items()}):
             fingerprints[role].setdefault(str(dataset), []).append(value)
+        means = Rankings(board).overall if board[0].is_ranked else []
         return cls(
             name=name,
             suite=board[0].suite,
@@ -43,6 +47,7 @@ class PublishedBoard(BaseModel):
             seeds=sorted({record.provenance.seed for record in board}),
             precisions=sorted(set(filter(None, map(precision_of, board)))),
             fingerprints=fingerprints,
+            sources_apart=[one.source for one in means if one.source and one.setting == means[0].setting],
         )
 
 

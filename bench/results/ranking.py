@@ -160,6 +160,11 @@ class Rankings:
         by_setting = grouped(self.cells, lambda cell: cell.setting)
         return [one for cells in by_setting.values() if len(cells) > 1 for one in self._overalls(cells)]
 
+    @property
+    def overall_ending_on_own(self) -> list[Overall]:
+        """For a terminal, where the last stays on the screen."""
+        return sorted(self.overall, key=lambda overall: overall.source is None)
+
     def _overalls(self, cells: Sequence[Cell]) -> Iterator[Overall]:
         in_the_mean = {None, *(cell.source for cell in self._overall(cells).counted)}
         others = grouped((cell for cell in cells if cell.source not in in_the_mean), lambda cell: cell.source)

@@ -195,9 +195,11 @@ def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
         rankings = Rankings(board)
         if wide and board[0].is_ranked:
             summaries = list(map(overall_table, rankings.overall))
-        tables = summaries + [cell_table(cell, ranking, wide) for cell, ranking in rankings.cells.items()]
+        apart = {cell for overall in rankings.overall if overall.source for cell in overall.cells}
+        cells = sorted(rankings.cells, key=lambda cell: cell in apart)
+        tables = summaries + [cell_table(cell, rankings.cells[cell], wide) for cell in cells]
         if board[0].is_ranked and not wide:  # last, so that it stays on the screen
-            tables += (_without_matrix(overall) for overall in rankings.overall if overall.ranking.rows)
+            tables += (_without_matrix(one) for one in rankings.overall_ending_on_own if one.ranking.rows)
         tables += continued_tables(rankings)
     notes = sorted({note for record in board for note in record.notes})
     return Page(title, tables, [*_legend(board, tables, custom), *_warnings(board), *notes], len(summaries))

@@ -236,10 +236,17 @@ def test_a_source_that_does_not_decide_a_claim_is_still_told():
     firm = [*transfer("gcmae", 0.8), *transfer("mae", 0.7), *transfer("simclr", 0.6)]
     one_seed = [*transfer("gcmae", 0.6, source="c")[:2], *transfer("mae", 0.75, source="c")[:2]]
     above_mae, above_contrastive = findings_of(chapters_of([*firm, *one_seed]))[:2]
-    before, _, after = above_mae.measure.partition('. From c it would be "Leans against", at ')
+    before, _, after = above_mae.measure.partition('. Pretrained on c, it would be "Leans against", at ')
     assert (above_mae.verdict, before) == ("Holds", findings_of(chapters_of(firm))[0].measure)
     assert (numbers(after)[0], after[-1]) == (-15.0, "¹")
-    assert "From c" not in above_contrastive.measure
+    assert "Pretrained on c" not in above_contrastive.measure
+
+
+def test_another_source_s_verdict_says_what_else_differs_there():
+    firm = [*transfer("gcmae", 0.8), *transfer("simclr", 0.6)]
+    ours = transfer("gcmae", 0.9, source="c", variant={"mask_ratio": 0.9})[0]
+    measure = findings_of(chapters_of([*firm, ours, transfer("simclr", 0.6, source="c")[0]]))[1].measure
+    assert measure.endswith("¹ for gcmae (mask_ratio=0.9), on a, where 4 of its rivals did not run")
 
 
 def test_seeds_on_some_targets_do_not_shrink_a_claim_to_those():

@@ -8,9 +8,10 @@ import pytest
 
 import bench
 import toys
-from bench.results.published import Index
+from bench.results.published import Index, PublishedBoard
 from bench.tiles.packs import CONTENTS, CREDITS
 from bench.tiles.registrations import is_registered, read_registration
+from made_up import record
 
 pytestmark = pytest.mark.usefixtures("one_floor")
 RUN = {"suite": "toy.toml", "source": "pcam", "target": "pcam", "protocol": "transfer"}
@@ -59,6 +60,16 @@ def test_the_dry_run_tells_a_match_and_else_gives_a_command_that_makes_the_rival
     assert bench.compare("simclr", "mae", "mine")
     with pytest.raises(bench.BenchError, match="not those of the published board"):
         bench.pack_board_data("pack.zip")
+
+
+def test_the_dry_run_tells_the_board_s_own_source_from_a_second(monkeypatch):
+    rows = [("x", "pcam"), ("y", "pcam"), ("z", "pcam"), ("x", "second")]
+    records = [record(name, 0.7, source, target) for name, source in rows for target in "ab"]
+    apart = PublishedBoard.of("board", records).sources_apart
+    [board] = Index.model_validate_json(Path("leaderboard/boards.json").read_bytes()).boards
+    board.fingerprints["source"]["second"], board.sources_apart = ["0"], apart
+    monkeypatch.setattr("bench.engine.joining.published_boards", lambda: [board])
+    assert "It was pretrained on pcam. Rows from second are ranked apart." in verdict().advice
 
 
 def test_the_pack_gives_an_empty_home_the_board_s_data_and_nothing_else(cli, monkeypatch, tmp_path):

@@ -223,7 +223,8 @@ def test_a_source_that_few_methods_have_is_ranked_on_its_own():
         ["x", "65.0", "60.0"],
         ["floor (floor)", "55.0", "50.0"],
     ]
-    assert lay_out("", board).tables[-1].title.startswith("Mean of 2 cells from c (")
+    titles = [re.split(r",| \(", table.title)[0] for table in lay_out("", board).tables]
+    assert titles == ["s → a", "s → b", "c → a", "c → b", "Mean of 2 cells from c", "Mean of 2 cells"]
     means = [(one.source, one.difference) for one in bench.compare("x", "y", board)[-2:]]
     assert means == [("c", pytest.approx(-0.2)), (None, pytest.approx(0.1))]
     lines = {one["table"]: one["score"] for one in bench.Results(board).pooled() if one["name"] == "x"}
