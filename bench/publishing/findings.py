@@ -167,7 +167,7 @@ def _compared(claim: Claim, chapter: Chapter) -> Finding | None:
     verdict, gap = _verdict(gaps, len(rivals))
     measure = gap.measure
     if len(gaps) < len(rivals):
-        measure += f". Of its {len(rivals)} rivals, {len(rivals) - len(gaps)} did not run"
+        measure += f". {_missing(gaps, len(rivals))}"
     elif len(gaps) > 1:
         measure += f". It has {len(gaps)} rivals"
     if gap.estimate.sign > 0 and gap.is_firm and (weak := [one.rival for one in gaps if not one.is_firm]):
@@ -211,8 +211,12 @@ def _elsewhere(gaps: Sequence[Gap], rivals: int, deciding: Gap) -> str:
     if gap.targets != deciding.targets:
         text += f", on {' and '.join(sorted(map(str, gap.targets)))}"
     if len(gaps) < rivals:
-        text += f", where {rivals - len(gaps)} of its rivals did not run"
+        text += f", where {_missing(gaps, rivals)}"
     return text
+
+
+def _missing(gaps: Sequence[Gap], rivals: int) -> str:
+    return f"{rivals - len(gaps)} of its {rivals} rivals did not run"
 
 
 def _would_be(verdict: str, gap: Gap, deciding: Gap) -> str:

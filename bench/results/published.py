@@ -27,7 +27,7 @@ class PublishedBoard(BaseModel):
     """Of the rows that were trained."""
     fingerprints: dict[str, dict[str, list[str]]]
     """By role and dataset. A target has one for each test design."""
-    sources_apart: list[str] = []
+    sources_apart: list[str]
     """Those that too few rows have for the board's mean."""
 
     @classmethod

@@ -166,7 +166,7 @@ class Rankings:
         return sorted(self.overall, key=lambda overall: overall.source is None)
 
     def _overalls(self, cells: Sequence[Cell]) -> Iterator[Overall]:
-        in_the_mean = {None, *(cell.source for cell in self._overall(cells).counted)}
+        in_the_mean = {None, *(cell.source for cell in self._counted(cells))}
         others = grouped((cell for cell in cells if cell.source not in in_the_mean), lambda cell: cell.source)
         apart = {source: own for source, own in others.items() if len(own) > 1}
         yield self._overall([cell for cell in cells if cell.source not in apart])
@@ -175,17 +175,21 @@ class Rankings:
 
     def _overall(self, cells: Sequence[Cell], source: str | None = None) -> Overall:
         cells = sorted(cells, key=lambda cell: (cell.source is None, cell.source or "", cell.target))
+        rows, counted = self._rows(cells), self._counted(cells)
+        whole = (
+            RankedRow(tuple(row[c] for c in counted)) for row in rows.values() if row.keys() >= {*counted}
+        )
+        return Overall(cells[0].setting, cells, counted, rows, Ranking(whole), source)
+
+    def _rows(self, cells: Sequence[Cell]) -> dict[str, dict[Cell, Pooled]]:
         rows: dict[str, dict[Cell, Pooled]] = defaultdict(dict)
         for cell in cells:
             for ranked in self.cells[cell].rows:
                 [rows[ranked.name][cell]] = ranked.results
-        counted = self._counted(cells, list(rows.values()))
-        whole = (
-            RankedRow(tuple(row[c] for c in counted)) for row in rows.values() if row.keys() >= {*counted}
-        )
-        return Overall(cells[0].setting, cells, counted, dict(rows), Ranking(whole), source)
+        return dict(rows)
 
-    def _counted(self, cells: Sequence[Cell], rows: Sequence[Mapping[Cell, Pooled]]) -> list[Cell]:
+    def _counted(self, cells: Sequence[Cell]) -> list[Cell]:
+        rows = list(self._rows(cells).values())
         voters = [row for row in rows if any(result.first.source for result in row.values())] or rows
         votes = {cell: sum(cell in row for row in voters) for cell in cells}
         common = [cell for cell in cells if 2 * votes[cell] > len(voters)]

@@ -246,7 +246,7 @@ def test_another_source_s_verdict_says_what_else_differs_there():
     firm = [*transfer("gcmae", 0.8), *transfer("simclr", 0.6)]
     ours = transfer("gcmae", 0.9, source="c", variant={"mask_ratio": 0.9})[0]
     measure = findings_of(chapters_of([*firm, ours, transfer("simclr", 0.6, source="c")[0]]))[1].measure
-    assert measure.endswith("¹ for gcmae (mask_ratio=0.9), on a, where 4 of its rivals did not run")
+    assert measure.endswith("¹ for gcmae (mask_ratio=0.9), on a, where 4 of its 5 rivals did not run")
 
 
 def test_seeds_on_some_targets_do_not_shrink_a_claim_to_those():
