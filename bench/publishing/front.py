@@ -235,7 +235,7 @@ def front_of(chapters: Sequence[Chapter]) -> Front | None:
 
 def seed_agreement(rows: Sequence[RankedRow]) -> float | None:
     """Kendall's tau between the rankings that single seeds give, as a mean over the pairs of seeds."""
-    by_seed = [_by_seed(row) for row in _seeded(rows)]
+    by_seed = [row.by_seed for row in _seeded(rows)]
     taus = []
     for a, b in combinations(sorted({seed for scores in by_seed for seed in scores}), 2):
         pairs = [(scores[a], scores[b]) for scores in by_seed if a in scores and b in scores]
@@ -246,14 +246,7 @@ def seed_agreement(rows: Sequence[RankedRow]) -> float | None:
 
 def _seeded(rows: Sequence[RankedRow]) -> list[RankedRow]:
     """A row that every seed scores alike would agree with itself for nothing."""
-    return [row for row in rows if len(set(_by_seed(row).values())) > 1]
-
-
-def _by_seed(row: RankedRow) -> dict[int, float]:
-    cells = [result.by_seed for result in row.results]
-    return {
-        seed: fmean(cell[seed] for cell in cells) for seed in cells[0] if all(seed in one for one in cells)
-    }
+    return [row for row in rows if len(set(row.by_seed.values())) > 1]
 
 
 def _score(row: RankedRow) -> float:

@@ -40,6 +40,13 @@ class RankedRow:
         scores = [result.score for result in self.results if result.score is not None]
         return fmean(scores) if len(scores) == len(self.results) else None
 
+    @property
+    def by_seed(self) -> dict[int, float]:
+        """The score that each seed would give alone, of the seeds that every cell has."""
+        cells = [result.by_seed for result in self.results]
+        shared = (seed for seed in cells[0] if all(seed in cell for cell in cells))
+        return {seed: fmean(cell[seed] for cell in cells) for seed in shared}
+
     @cached_property
     def effects(self) -> Effects | None:
         """`None` without the predictions."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING
 
 from bench.errors import counted
@@ -167,10 +167,11 @@ def design_note(cells: Sequence[Cell]) -> str:
     return f"Test design: {'; '.join(parts)}." if parts else ""
 
 
-def seeds(results: Sequence[Pooled]) -> str:
-    """Their number and, of several cells, the largest standard deviation."""
+def seeds(results: Sequence[Pooled], mean: RankedRow | None = None) -> str:
+    """Their number, and the standard deviation of the mean or else the largest of a cell."""
     counts = sorted(len(result.records) for result in results)
-    stds = [result.seed_std for result in results if result.seed_std is not None]
+    scores = [mean.by_seed] if mean else [result.by_seed for result in results]
+    stds = [stdev(by_seed.values()) for by_seed in scores if len(by_seed) > 1]
     number = "-".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
     return f"{number} (sd {points(max(stds))})" if stds else number
 
@@ -250,7 +251,7 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
         if several_seeds(rows):
             yield (
                 "Each score is the mean of the number of seeds under Seeds, and sd is their standard "
-                "deviation. A row of several scores shows its largest sd."
+                "deviation. In a row of several scores it is that of the Mean, or else the largest."
             )
     if spread := about_spread(tables):
         yield f"{spread}."
@@ -338,7 +339,7 @@ def overall_table(overall: Overall) -> Table:
         if row := ranked.get(name):
             start, in_the_mean = [text for _, text in columns(row)], row.results
         matrix = [points(by_cell[cell].score) if cell in by_cell else "-" for cell in overall.cells]
-        rows.append(Row([*start, *matrix, seeds(in_the_mean)], records_of(results)))
+        rows.append(Row([*start, *matrix, seeds(in_the_mean, row)], records_of(results)))
 
     sources, note = {cell.source for cell in overall.cells if cell.source}, design_note(overall.cells)
     names = [cell.route if len(sources) > 1 else cell.target for cell in overall.cells]

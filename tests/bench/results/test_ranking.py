@@ -127,6 +127,20 @@ def test_seeds_merge_into_one_row_and_a_changed_setting_has_its_own():
     ]
 
 
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ((0.8, 0.7, 0.6), "3 (sd 0.0)"),
+        ((0.7, 0.7, 0.7), "3 (sd 5.0)"),
+        ((0.7, 0.8), "2-3 (sd 7.1)"),
+        ((0.7,), "1-3"),
+    ],
+)
+def test_the_sd_beside_a_mean_is_that_of_the_mean(second, expected):
+    board = [*seeded("x", 0.6, 0.7, 0.8, target="a"), *seeded("x", *second, target="b")]
+    assert shown(board, "Seeds", overall=True) == shown(board, "Seeds", table=-1) == [[expected]]
+
+
 def test_where_seeds_are_far_apart_the_interval_is_welch_s():
     ours, theirs = [0.6, 0.75, 0.9], [0.5, 0.52, 0.7]
     [found] = bench.compare("x", "y", [*seeded("x", *ours), *seeded("y", *theirs)])
