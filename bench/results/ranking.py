@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import NamedTuple
 
 from bench.evaluation.estimate import ROUNDING, Effects, Estimate
@@ -46,6 +46,10 @@ class RankedRow:
         cells = [result.by_seed for result in self.results]
         shared = (seed for seed in cells[0] if all(seed in cell for cell in cells))
         return {seed: fmean(cell[seed] for cell in cells) for seed in shared}
+
+    @property
+    def seed_std(self) -> float | None:
+        return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
 
     @cached_property
     def effects(self) -> Effects | None:
@@ -173,7 +177,7 @@ class Rankings:
         return sorted(self.overall, key=lambda overall: overall.source is None)
 
     def _overalls(self, cells: Sequence[Cell]) -> Iterator[Overall]:
-        in_the_mean = {None, *(cell.source for cell in self._counted(cells))}
+        in_the_mean = {None, *(cell.source for cell in self._counted(cells, self._rows(cells)))}
         others = grouped((cell for cell in cells if cell.source not in in_the_mean), lambda cell: cell.source)
         apart = {source: own for source, own in others.items() if len(own) > 1}
         yield self._overall([cell for cell in cells if cell.source not in apart])
@@ -182,7 +186,8 @@ class Rankings:
 
     def _overall(self, cells: Sequence[Cell], source: str | None = None) -> Overall:
         cells = sorted(cells, key=lambda cell: (cell.source is None, cell.source or "", cell.target))
-        rows, counted = self._rows(cells), self._counted(cells)
+        rows = self._rows(cells)
+        counted = self._counted(cells, rows)
         whole = (
             RankedRow(tuple(row[c] for c in counted)) for row in rows.values() if row.keys() >= {*counted}
         )
@@ -195,8 +200,8 @@ class Rankings:
                 [rows[ranked.name][cell]] = ranked.results
         return dict(rows)
 
-    def _counted(self, cells: Sequence[Cell]) -> list[Cell]:
-        rows = list(self._rows(cells).values())
+    def _counted(self, cells: Sequence[Cell], by_name: Mapping[str, Mapping[Cell, Pooled]]) -> list[Cell]:
+        rows = list(by_name.values())
         voters = [row for row in rows if any(result.first.source for result in row.values())] or rows
         votes = {cell: sum(cell in row for row in voters) for cell in cells}
         common = [cell for cell in cells if 2 * votes[cell] > len(voters)]

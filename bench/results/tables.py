@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from bench.errors import counted
@@ -170,8 +170,8 @@ def design_note(cells: Sequence[Cell]) -> str:
 def seeds(results: Sequence[Pooled], mean: RankedRow | None = None) -> str:
     """Their number, and the standard deviation of the mean or else the largest of a cell."""
     counts = sorted(len(result.records) for result in results)
-    scores = [mean.by_seed] if mean else [result.by_seed for result in results]
-    stds = [stdev(by_seed.values()) for by_seed in scores if len(by_seed) > 1]
+    spreads = [mean.seed_std] if mean else [result.seed_std for result in results]
+    stds = [std for std in spreads if std is not None]
     number = "-".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
     return f"{number} (sd {points(max(stds))})" if stds else number
 

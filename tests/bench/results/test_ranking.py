@@ -13,6 +13,7 @@ import bench
 from bench.results.letters import letters
 from bench.results.plots import plot
 from bench.results.ranking import Rankings
+from bench.results.scores import score_rows
 from bench.results.tables import gap_interval, lay_out
 from made_up import predictions, record, saved, scoring
 
@@ -139,6 +140,11 @@ def test_seeds_merge_into_one_row_and_a_changed_setting_has_its_own():
 def test_the_sd_beside_a_mean_is_that_of_the_mean(second, expected):
     board = [*seeded("x", 0.6, 0.7, 0.8, target="a"), *seeded("x", *second, target="b")]
     assert shown(board, "Seeds", overall=True) == shown(board, "Seeds", table=-1) == [[expected]]
+
+
+def test_a_mean_s_line_of_numbers_has_its_own_sd():
+    board = [*seeded("x", 0.6, 0.7, 0.8, target="a"), *seeded("x", 0.7, 0.7, 0.7, target="b")]
+    assert [line["seed_std"] for line in score_rows(board)] == pytest.approx([0.05, 0.1, 0])
 
 
 def test_where_seeds_are_far_apart_the_interval_is_welch_s():
