@@ -55,8 +55,7 @@ class Pooled:
 
     @property
     def seed_std(self) -> float | None:
-        """The standard deviation of the seeds' scores."""
-        return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
+        return std_over_seeds(self.by_seed)
 
     @property
     def is_fixed(self) -> bool:
@@ -116,6 +115,11 @@ class Pooled:
         if seed_std:
             variances.append(Variance(seed_std**2 / len(each), len(each) - 1))
         return Estimate.of(mean, variances, optimistic=optimistic, seeded=self.is_fixed or self.seeds_differ)
+
+
+def std_over_seeds(by_seed: dict[int, float]) -> float | None:
+    """The standard deviation of the seeds' scores. One seed has none."""
+    return stdev(by_seed.values()) if len(by_seed) > 1 else None
 
 
 def pool_seeds(records: Iterable[Record]) -> list[Pooled]:

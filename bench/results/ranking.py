@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import NamedTuple
 
 from bench.evaluation.estimate import ROUNDING, Effects, Estimate
 from bench.grouping import grouped
 from bench.results.boards import Board, sources
 from bench.results.letters import letters
-from bench.results.pooling import Pooled, pool_seeds
+from bench.results.pooling import Pooled, pool_seeds, std_over_seeds
 from bench.results.record import EVALUATIONS, strength_of_design
 
 
@@ -49,7 +49,7 @@ class RankedRow:
 
     @property
     def seed_std(self) -> float | None:
-        return stdev(scores.values()) if len(scores := self.by_seed) > 1 else None
+        return std_over_seeds(self.by_seed)
 
     @cached_property
     def effects(self) -> Effects | None:
