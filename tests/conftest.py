@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,9 +13,11 @@ import pytest
 import requests
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import warm
 from bench.cli import main
+from bench.publishing.pictures import Picture
 from bench.registry import METHODS
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -74,6 +77,13 @@ def one_floor(monkeypatch):
     """The quickest; the others would only cost time."""
     for name, method in METHODS.installed.items():
         monkeypatch.setattr(method, "floor", name == "colour-histogram")
+
+
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """The leaderboard's plots keep their files and stamps. Drawing them would take most of a test's time."""
+    draw = Picture.draw
+    monkeypatch.setattr(Picture, "draw", lambda plot: draw(replace(plot, figure=lambda: Figure((0.1, 0.1)))))
 
 
 class Finished(NamedTuple):

@@ -52,6 +52,7 @@ def test_rendering_twice_gives_the_same_bytes_and_check_sees_what_is_stale(cli):
     assert len(bench.stale_pages()) == len(first) - 2  # all but the schema and the index
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_only_our_own_old_plots_and_pages_are_removed():
     [path] = saved([record("x", 0.8)])
     bench.write_leaderboard()
@@ -134,6 +135,7 @@ def test_a_row_names_its_precision_once_and_the_csv_its_rates():
 
 
 @pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])
+@pytest.mark.usefixtures("blank_plots")
 def test_somebody_s_file_is_not_replaced(name):
     saved([record("x", 0.8)])
     Path(name).write_text("mine")
@@ -145,6 +147,7 @@ def test_somebody_s_file_is_not_replaced(name):
 
 @pytest.mark.parametrize("command", [["leaderboard"], ["leaderboard", "add", "results"]])
 @pytest.mark.parametrize("name", ["README.md", "index.html", "scores.csv", "tables.tex"])
+@pytest.mark.usefixtures("blank_plots")
 def test_text_added_to_a_page_is_replaced_only_on_request(cli, command, name):
     saved([record("x", 0.8)])
     cli(*command)
@@ -156,6 +159,7 @@ def test_text_added_to_a_page_is_replaced_only_on_request(cli, command, name):
     assert [cli(*command, "--overwrite").code, cli(*command).code, bench.stale_pages()] == [0, 0, []]
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_pages_without_a_receipt_are_replaced_and_a_copy_keeps_their_added_text():
     saved([record("x", 0.8)])
     page = bench.write_leaderboard()
@@ -167,6 +171,7 @@ def test_pages_without_a_receipt_are_replaced_and_a_copy_keeps_their_added_text(
     assert bench.stale_pages() == []
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_pages_of_other_records_are_another_job_s(cli):
     saved([record("x", 0.8)])
     saved([record("y", 0.7)], "other")
@@ -197,6 +202,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.usefixtures("blank_plots")
 def test_a_bad_record_is_named_and_the_pages_stay(cli, damage):
     saved([record("x", 0.8, source=None)])
     cli("leaderboard", "add", "results")
@@ -213,6 +219,7 @@ def test_a_bad_record_is_named_and_the_pages_stay(cli, damage):
     assert files() == before
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_add_leaves_out_synthetic_runs_and_changed_budgets(cli):
     longer = {"changes": {"epochs": 9}, "config": {"suite": {"epochs": 9, "repeats": 2}, "protocol": {}}}
     saved([record("fake", 0.9, synthetic=True), record("long", 0.9, provenance=longer)])
@@ -229,6 +236,7 @@ def test_add_leaves_out_synthetic_runs_and_changed_budgets(cli):
 
 
 @pytest.mark.parametrize("theirs", [{"device": "another"}, {"code": "another"}])
+@pytest.mark.usefixtures("blank_plots")
 def test_add_keeps_the_board_s_floors_and_takes_their_new_seeds(theirs):
     saved([record("x", 0.8), record("floor", 0.6)])
     bench.add_to_leaderboard("results")
@@ -242,6 +250,7 @@ def test_add_keeps_the_board_s_floors_and_takes_their_new_seeds(theirs):
     ]
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_new_seeds_of_other_code_do_not_split_a_floor():
     saved([record("x", 0.8), record("floor", 0.6)])
     bench.add_to_leaderboard("results")
@@ -264,6 +273,7 @@ def test_a_floor_of_other_code_that_brings_a_target_is_still_ranked(runs):
     assert "10.0 points below the best floor" in Path("leaderboard/README.md").read_text()
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_add_replaces_the_same_experiment_and_keeps_every_prediction(cli):
     saved([record("x", 0.8), swept("x", 0.5, 0.1), swept("x", 0.6, 0.5)])
     cli("leaderboard", "add", "results")
@@ -295,6 +305,7 @@ def test_add_needs_the_predictions_of_a_ranked_record():
         bench.add_to_leaderboard("results")
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_the_schema_takes_records_and_no_others():
     good = record("x", 0.8)
     saved([good])
@@ -306,6 +317,7 @@ def test_the_schema_takes_records_and_no_others():
             jsonschema.validate(good.to_json() | change, schema)
 
 
+@pytest.mark.usefixtures("blank_plots")
 def test_other_records_never_replace_the_published_pages(cli):
     saved([record("x", 0.9)])
     bench.add_to_leaderboard("results")
@@ -316,6 +328,7 @@ def test_other_records_never_replace_the_published_pages(cli):
 
 
 @pytest.mark.parametrize(("score", "copies"), [(0.8, 0), (0.7, 1)])
+@pytest.mark.usefixtures("blank_plots")
 def test_add_replaces_a_record_that_an_earlier_release_named_otherwise(score, copies):
     [path] = saved([record("x", 0.8)], "leaderboard/records")
     for file in (path, path.with_suffix(".npz")):
