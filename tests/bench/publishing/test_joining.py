@@ -25,13 +25,12 @@ def write_tiles(folder, seed=0):
 
 
 @pytest.fixture(autouse=True)
-def published(monkeypatch, one_floor):
+def published(monkeypatch, one_floor, blank_plots):
     """A board of one method on a tiny copy of pcam, in place of ours."""
     shutil.copy(toys.SUITE, "toy.toml")
     write_tiles("data/pcam")
     bench.add_dataset("pcam", "data/pcam")
     bench.run("mae", **RUN, precision="fp32")
-    monkeypatch.setattr("bench.publishing.pictures.Picture.draw", lambda picture: {})
     bench.add_to_leaderboard("results")
     boards = Index.model_validate_json(Path("leaderboard/boards.json").read_bytes()).boards
     monkeypatch.setattr("bench.engine.joining.published_boards", lambda: boards)
