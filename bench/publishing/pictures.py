@@ -22,8 +22,15 @@ if TYPE_CHECKING:
 FORMATS = ("png", "svg", "pdf")
 STAMP = "Records"
 STAMPED = re.compile(STAMP.encode() + rb"[\0 ]([0-9a-f]{32})")
-STYLE = {"svg.hashsalt": MAKER, "svg.fonttype": "none", "pdf.fonttype": 42}
-"""Text stays text, in the kind of font that journals accept."""
+STYLE = {
+    "svg.hashsalt": MAKER,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+}
+"""Text stays text, in the kind of font that journals accept. An SVG lists the fonts at every label."""
+WIDE = 12
+"""Inches. A page shrinks a wider plot to fit, so its PNG needs fewer pixels to the inch."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,8 @@ class Picture:
         with style.context(["default", STYLE]):
             figure = self.figure()
             figure.suptitle("")
-            figure.savefig(drawn := io.BytesIO(), format="png", dpi=144)
+            dpi = 100 if figure.get_figwidth() > WIDE else 144
+            figure.savefig(drawn := io.BytesIO(), format="png", dpi=dpi)
             figure.set_layout_engine("none")
             figure.savefig(files["svg"], format="svg", metadata={"Description": stamp, "Date": None})
             figure.savefig(files["pdf"], format="pdf", metadata={"Subject": stamp, "CreationDate": None})
