@@ -59,6 +59,11 @@ class Panel:
     def is_reference(self, row: Curve) -> bool:
         return row[0].first.setting[self.sweep.across] is None
 
+    def name(self, row: Curve) -> str:
+        if self.is_reference(row) and not row[0].first.floor:
+            return f"{row[0].name} (not swept)"
+        return row[0].name
+
     def cell(self, row: Curve, kind: Value, value: Value) -> Pooled | None:
         def fits(result: Pooled) -> bool:
             setting, sweep = result.first.setting, self.sweep

@@ -12,7 +12,7 @@ from bench.evaluation.metrics import METRICS
 from bench.grouping import grouped
 from bench.interfaces.protocol import Value
 from bench.registry import PROTOCOLS
-from bench.results.boards import Board
+from bench.results.boards import Board, sources
 from bench.results.legend import BELOW_FLOOR, ONE_SEED, OPTIMISTIC, OUTSIDE, UNDER_FLOOR, full_key
 from bench.results.pooling import Pooled, pool_seeds, records_of, several_seeds
 from bench.results.ranking import Cell, Overall, RankedRow, Ranking, Rankings
@@ -186,12 +186,15 @@ class Page:
 
 
 def lay_out(title: str, board: Board, *, wide: bool = False) -> Page:
-    """`wide` adds what a terminal has no room for: the transfer matrices and the operations."""
+    """`wide` adds what a terminal has no room for: transfer matrices, a sweep's means and the operations."""
     summaries: list[Table] = []
     if custom := custom_layout(board):
         tables = list(custom.tables)
     elif sweep := board[0].sweep:
-        tables = [table for panel in panels(board, sweep) for table in sweep_tables(panel)]
+        found = panels(board, sweep)
+        if wide and not sweep.within:
+            summaries = list(sweep_means(found))
+        tables = summaries + [table for panel in found for table in sweep_tables(panel)]
     else:
         rankings = Rankings(board)
         if wide and board[0].is_ranked:
@@ -210,23 +213,23 @@ def _legend(board: Board, tables: Sequence[Table], custom: Layout | None) -> Ite
     if any(record.synthetic for record in board):
         yield "SYNTHETIC: generated tiles. These scores test the pipeline and say nothing about real tissue."
     suite, tiles = board[0].provenance.config["suite"], "tuning" if is_tuning(board[0]) else "test"
-    machines = sorted({f"{record.provenance.device}, {record.provenance.precision}" for record in board})
+    pretrained = [record.provenance for record in board if record.source]
+    machines = sorted({f"{provenance.device}, {provenance.precision}" for provenance in pretrained})
     repeats = f"as a mean of {suite['repeats']} repeated splits" if suite["repeats"] > 1 else "of one repeat"
-    is_pretrained = suite.get("pretraining", True)
     pretraining = f"pretraining (epochs: {suite['epochs']}) on: {'; '.join(machines)}."
     rows = pool_seeds(board)
     if board[0].is_ranked and not custom:
         text = (
             f"Percent on {tiles} tiles, {repeats}. Balanced is balanced accuracy. Params counts the encoder."
         )
-        yield f"{text} Time, which grows on a busy machine, is its {pretraining}" if is_pretrained else text
+        yield f"{text} Time, which grows on a busy machine, is its {pretraining}" if pretrained else text
         yield (
             "Rank is the place by score. 95% CI is of a row's own score, and decides nothing: a hard slide "
             "is hard for all rows, so two of these can overlap where the difference is clear."
         )
     else:
         text = f"Balanced accuracy in percent on {tiles} tiles, {repeats}"
-        yield f"{text}, after {pretraining}" if is_pretrained else f"{text}."
+        yield f"{text}, after {pretraining}" if pretrained else f"{text}."
     if any(record.main_metric != RANKED_BY for record in board):
         yield 'Where a title says "scored by", the scores, intervals and ranks are of that metric.'
     if any(record.unit == "slide" for record in board):
@@ -341,10 +344,10 @@ def overall_table(overall: Overall) -> Table:
         matrix = [points(by_cell[cell].score) if cell in by_cell else "-" for cell in overall.cells]
         rows.append(Row([*start, *matrix, seeds(in_the_mean, row)], records_of(results)))
 
-    sources, note = {cell.source for cell in overall.cells if cell.source}, design_note(overall.cells)
-    names = [cell.route if len(sources) > 1 else cell.target for cell in overall.cells]
-    if len(sources) == 1:
-        note = f"Source: {min(sources)}. {note}".strip()
+    named, note = {cell.source for cell in overall.cells if cell.source}, design_note(overall.cells)
+    names = [cell.route if len(named) > 1 else cell.target for cell in overall.cells]
+    if len(named) == 1:
+        note = f"Source: {min(named)}. {note}".strip()
     if len(overall.counted) < len(overall.cells):
         note = f"{note} Seeds are those of the mean: another cell may have fewer.".strip()
     scores = ["Mean"]
@@ -384,6 +387,37 @@ def continued_tables(rankings: Rankings) -> Iterator[Table]:
             )
 
 
+def sweep_means(found: Sequence[Panel]) -> Iterator[Table]:
+    """One for each setting and source that has several targets, each in one design."""
+    for alike in grouped(found, lambda panel: panel.setting).values():
+        for source in sources(record for panel in alike for record in panel.records):
+            own = [panel for panel in alike if source in sources(panel.records)]
+            if len(own) > 1 and len({panel.target for panel in own}) == len(own):
+                yield _mean_table(own, source)
+
+
+def _mean_table(own: Sequence[Panel], source: str | None) -> Table:
+    curves = [row for panel in own for row in panel.rows if row[0].first.source in (source, None)]
+    whole = replace(own[0], rows=curves)
+    rows = []
+    for name, by_target in grouped(curves, whole.name).items():
+        results = [result for curve in by_target for result in curve]
+        if results[0].first.floor:
+            name += " (floor)"
+        means = []
+        for value in whole.values:
+            cells = tuple(cell for curve in by_target if (cell := whole.cell(curve, None, value)))
+            if len(cells) == len(own):
+                means.append(points(RankedRow(cells).score) + collapse_mark(cells))
+            else:
+                means.append("-")
+        rows.append(Row([name, *means], records_of(results)))
+    subject = f"Mean of {counted(len(own), 'target')}" + (f" from {source}" if source else "")
+    title = f"{table_title(subject, whole.setting, whole.records)}, by {whole.sweep.across}"
+    captions = list(map(whole.caption, whole.values))
+    return Table(title, ["Method", *captions], [rows], text_columns=1, scores=captions)
+
+
 def sweep_tables(panel: Panel) -> Iterator[Table]:
     sweep, values, kinds = panel.sweep, panel.values, panel.kinds
     floors = [row for row in panel.rows if row[0].first.floor]
@@ -417,12 +451,10 @@ def sweep_tables(panel: Panel) -> Iterator[Table]:
 
     def line(row: Curve, scores: Sequence[str], kind: Value = None) -> Row:
         shown = row if kind is None else list(filter(None, (panel.cell(row, kind, v) for v in values))) or row
-        name = row[0].name
-        if panel.is_reference(row) and not row[0].first.floor:
-            name += " (not swept)"
         estimates = [result.estimate for result in shown if result.estimate]
         margin = max((min(1, estimate.margin) for estimate in estimates), default=None)
-        cells = [name, origin(most_trained(row).first), *scores, points(margin) + seed_mark(estimates)]
+        cells = [panel.name(row), origin(most_trained(row).first), *scores]
+        cells.append(points(margin) + seed_mark(estimates))
         if seeded:
             cells.append(seeds(shown))
         return Row(cells if kind is None else [str(kind), *cells], records_of(shown))

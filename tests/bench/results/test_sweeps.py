@@ -66,6 +66,40 @@ def test_a_reference_line_fills_its_row_and_marks_the_cells_below_it(cell):
     assert figure.legends[0].texts[0].get_text() == r"m\$"
 
 
+def test_a_page_has_each_source_s_mean_over_its_targets_and_none_where_a_target_is_missing(cell):
+    sweep = bench.Sweep(across="ratio")
+    scores = [
+        ("m", "one", "a", 1, 0.6),
+        ("m", "one", "b", 1, 0.9),
+        ("m", "one", "a", 2, 0.8),
+        ("m", "two", "b", 1, 0.2),
+        ("m", "two", "c", 1, 0.4),
+        ("m", "lone", "c", 1, 0.9),
+        ("floor", None, "a", None, 0.1),
+        ("floor", None, "b", None, 0.3),
+        ("floor", None, "c", None, 0.7),
+    ]
+    board = [
+        cell(sweep, method, score, ratio=ratio).model_copy(update={"source": source, "target": target})
+        for method, source, target, ratio, score in scores
+    ]
+    page = lay_out("", board, wide=True)
+    means = [sorted(row.cells for row in table.rows) for table in page.tables[: page.summaries]]
+    assert means == [
+        [["floor (floor)", "20.0", "20.0"], ["m", "75.0", "-"]],
+        [["floor (floor)", "50.0"], ["m", "30.0"]],
+    ]
+
+
+def test_the_notes_name_only_the_machines_that_pretrained(cell):
+    sweep = bench.Sweep(across="ratio")
+    trained, floor = cell(sweep, "m", 0.8, ratio=1), cell(sweep, "floor", 0.7, ratio=None)
+    floor = floor.model_copy(update={"provenance": floor.provenance.model_copy(update={"device": "Abacus"})})
+    notes = " ".join(lay_out("", [trained, floor]).notes)
+    assert trained.provenance.device in notes
+    assert "Abacus" not in notes
+
+
 def test_a_change_is_signed_and_the_baseline_stands_first(cell):
     sweep = bench.Sweep(across="way", baseline="none")
     scores = {"a": 0.6, "none": 0.7, "z": 0.9}
