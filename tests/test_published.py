@@ -28,6 +28,7 @@ def test_every_record_is_real_fits_the_schema_and_gives_its_command():
         assert not record.synthetic
         assert record.interval
         assert record.provenance.command.startswith("bench run ")
+        assert not record.provenance.commit.endswith("-dirty")
 
 
 def test_the_readme_s_answer_is_the_leaderboard_s():
