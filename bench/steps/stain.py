@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from bench.engine.step import Context, Step
+from bench.errors import counted
 from bench.progress import progress
 from bench.tiles.store import TileStore, write_store
 from bench.transforms.normalisation import NORMALISERS
@@ -50,9 +51,11 @@ class Normalise(Step[TileStore]):
 
     def load(self, context: Context, folder: Path) -> TileStore:
         unchanged = int((folder / "unchanged.txt").read_text())
-        text = f"stain-normalised ({self.stain}), but for {unchanged:,} tiles too empty or flat for it."
+        text = f"stain-normalised ({self.stain})"
+        if unchanged:
+            text += f", but for {counted(unchanged, 'tile')} too empty or flat for it"
         manifest = context.get(self.plain).manifest  # copies are found before normalisation
-        return replace(TileStore.open(folder), manifest=manifest, notes=(f"{self.plain.tiles}: {text}",))
+        return replace(TileStore.open(folder), manifest=manifest, notes=(f"{self.plain.tiles}: {text}.",))
 
     def content(self, context: Context) -> object:
         return context.get(self).content

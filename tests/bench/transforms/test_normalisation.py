@@ -72,7 +72,7 @@ def test_a_suite_can_normalise_its_tiles():
     plain = toys.run(spy, dataset, dataset)[0]
     seen.clear()
     stained = toys.run(spy, dataset, dataset, settings={"stain": "reinhard"})[0]
-    assert "toy: stain-normalised (reinhard), but for 1 tiles too empty or flat for it." in stained.notes
+    assert "toy: stain-normalised (reinhard), but for 1 tile too empty or flat for it." in stained.notes
     assert plain.conditions != stained.conditions
     assert plain.metrics != stained.metrics
     lightness = [rgb2lab(tile.permute(1, 2, 0).numpy())[..., 0].mean() for tile in seen[0].tiles]
